@@ -76,7 +76,7 @@ func (c *Batch) Run(ctx context.Context) error {
 			return err
 		}
 		defer store.Close()
-		cfg.Redis = config.RedisAt(store.Addr())
+		cfg.Redis = config.RedisWith(store.Options())
 		c.Listen = cmp.Or(c.Listen, cfg.Listen) // no other process can be serving this store
 		hooks = append(hooks, &r.replies)
 	} else if c.Restart && c.ID != nil {

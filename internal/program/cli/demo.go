@@ -65,7 +65,7 @@ func (c *Demo) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg.Redis = config.RedisAt(store.Addr())
+	cfg.Redis = config.RedisWith(store.Options())
 	if c.Listen == "" {
 		cfg.Schedules = nil
 	}

@@ -29,7 +29,6 @@ func (c *Run) reloadOn(ctx context.Context, signals <-chan os.Signal, s *session
 			continue
 		}
 		current = next
-		printWarnings(next)
 		if len(needRestart) > 0 {
 			s.log.Warn("these settings have changed, and keep their old values until a restart", "settings", strings.Join(needRestart, ","))
 		}

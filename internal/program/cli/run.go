@@ -39,7 +39,6 @@ func (c *Run) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(cfg)
 	if err := c.checkHasTasks(cfg); err != nil {
 		return err
 	}

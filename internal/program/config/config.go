@@ -23,6 +23,7 @@ type Config struct {
 	Concurrency int
 	Queues      map[string]int
 	Listen      string
+	Token       string // guards what Listen serves; "" for none
 	KeyLabels   bool
 	LogJSON     bool
 	LogLevel    slog.Level
@@ -61,7 +62,7 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.fields("redis", "limits_redis", "prefix", "concurrency", "queues", "listen", "key_labels", "log", "limits", "tasks", "schedules")
+	f := top.fields("redis", "limits_redis", "prefix", "concurrency", "queues", "listen", "token", "key_labels", "log", "limits", "tasks", "schedules")
 	c := &Config{
 		Redis:       readRedis(f["redis"]),
 		LimitsRedis: readRedis(f["limits_redis"]),
@@ -69,6 +70,7 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 		Concurrency: int(f["concurrency"].number(20, 1, 100_000)),
 		Queues:      readQueues(f["queues"]),
 		Listen:      readListen(f["listen"]),
+		Token:       f["token"].word(""),
 		KeyLabels:   f["key_labels"].boolean(),
 		Limits:      readLimits(f["limits"]),
 	}

@@ -21,8 +21,8 @@ type Redis struct {
 	cluster  *redis.ClusterOptions
 }
 
-// RedisAt describes a plain server at host:port.
-func RedisAt(address string) *Redis { return &Redis{single: &redis.Options{Addr: address}} }
+// RedisWith describes a single server.
+func RedisWith(options *redis.Options) *Redis { return &Redis{single: options} }
 
 // Client returns a new client, which the caller closes. It makes no connection.
 func (r *Redis) Client() redis.UniversalClient {

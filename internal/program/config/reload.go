@@ -15,6 +15,7 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 		"concurrency":  c.Concurrency == next.Concurrency,
 		"queues":       maps.Equal(c.Queues, next.Queues),
 		"listen":       c.Listen == next.Listen,
+		"token":        c.Token == next.Token,
 		"key_labels":   c.KeyLabels == next.KeyLabels,
 		"log":          c.LogJSON == next.LogJSON && c.LogLevel == next.LogLevel,
 	} {

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	defaultTimeout  = 30 * time.Second
-	defaultMaxReply = 1 << 20
+	defaultTimeout  = 10 * time.Minute
+	defaultMaxReply = 64 << 20
+	timeToKeepReply = 20 * time.Minute
 )
 
 // A Task is a task type: its call, and how it is enqueued.
@@ -64,15 +65,16 @@ func (c *Config) readTask(v value) *Task {
 	if strings.TrimSpace(v.name) == "" || strings.HasSuffix(v.name, "*") {
 		v.fail("a task type is an exact name, not empty and not a pattern")
 	}
-	f := v.fields("url", "method", "headers", "oauth2", "body", "timeout", "max_reply", "limits", "replies", "queue", "retries", "retention")
+	f := v.fields("url", "method", "headers", "oauth2", "body", "timeout", "repeatable", "max_reply", "limits", "replies", "queue", "retries", "retention")
 	task := &Task{
 		Task: httptask.Task{
-			Method:   strings.ToUpper(f["method"].word(http.MethodPost)),
-			Timeout:  f["timeout"].duration(defaultTimeout, time.Millisecond),
-			MaxReply: f["max_reply"].number(defaultMaxReply, 1, 64<<20),
-			Limits:   c.readTaskLimits(f["limits"]),
-			Replies:  readReplies(f["replies"]),
-			Secrets:  redact.Secrets{},
+			Method:     strings.ToUpper(f["method"].word(http.MethodPost)),
+			Timeout:    f["timeout"].duration(defaultTimeout, time.Millisecond),
+			Repeatable: f["repeatable"].boolean(),
+			MaxReply:   f["max_reply"].number(defaultMaxReply, 1, 64<<20),
+			Limits:     c.readTaskLimits(f["limits"]),
+			Replies:    readReplies(f["replies"]),
+			Secrets:    redact.Secrets{},
 		},
 		Type:      v.name,
 		Queue:     f["queue"].word("default"),
@@ -92,10 +94,8 @@ func (c *Config) readTask(v value) *Task {
 	if f["retries"].present() {
 		task.Options = append(task.Options, asynq.MaxRetry(int(f["retries"].number(0, 0, math.MaxInt32))))
 	}
-	if f["timeout"].present() {
-		// asynq drops fractions of a second; the handler keeps the exact time.
-		task.Options = append(task.Options, asynq.Timeout((task.Timeout + time.Second - 1).Truncate(time.Second)))
-	}
+	// The handler times the call itself. asynq's timeout must leave it time to keep the reply.
+	task.Options = append(task.Options, asynq.Timeout(task.Timeout+timeToKeepReply))
 	return task
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
 )
 
 // agingInterval is how early or late a key may expire. Aging visits every key
@@ -61,6 +62,9 @@ func Start() (*Store, error) {
 	})
 	return s, nil
 }
+
+// Options gives what a client needs to reach the store.
+func (s *Store) Options() *redis.Options { return &redis.Options{Addr: s.addr} }
 
 // Addr returns the store's host and port.
 func (s *Store) Addr() string { return s.addr }

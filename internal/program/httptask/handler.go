@@ -1,6 +1,7 @@
 package httptask
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,17 +51,32 @@ func (h *Handler) AwaitTokens() {
 	}
 }
 
-// ProcessTask implements asynq.Handler.
+// IDHeader names an asynq header. In a task that has it, its value is {{task.id}}.
+const IDHeader = "sluice-call-id"
+
+// ProcessTask implements asynq.Handler. It keeps the reply as the task's result.
 func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
+	reply, err := h.Call(ctx, task)
+	if results := task.ResultWriter(); results != nil && len(reply) > 0 {
+		if _, err := results.Write(reply); err != nil {
+			id, _ := asynq.GetTaskID(ctx)
+			h.log.WarnContext(ctx, "the reply was not kept", "task", id, "error", err)
+		}
+	}
+	return err
+}
+
+// Call makes a task's call and gives the whole reply, which the caller keeps. Its error is for asynq.
+func (h *Handler) Call(ctx context.Context, task *asynq.Task) ([]byte, error) {
 	t, ok := h.tasks[task.Type()]
 	if !ok {
 		// A worker leaves such a task for another, and does not bring it here.
-		return fmt.Errorf("the config has no task type %q", task.Type())
+		return nil, fmt.Errorf("the config has no task type %q", task.Type())
 	}
 	id, _ := asynq.GetTaskID(ctx)
-	reply, err := h.call(ctx, t, id, task.Payload())
+	reply, err := h.call(ctx, t, cmp.Or(task.Headers()[IDHeader], id), task.Payload())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// The call has been made: what fails from here on must not repeat it.
 	for _, l := range t.Limits {
@@ -68,12 +84,7 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 			h.log.WarnContext(ctx, "the estimated cost stands", "task", id, "limit", l.Name, "error", err)
 		}
 	}
-	if results := task.ResultWriter(); results != nil && len(reply) > 0 {
-		if _, err := results.Write(reply); err != nil {
-			h.log.WarnContext(ctx, "the reply was not kept", "task", id, "error", err)
-		}
-	}
-	return nil
+	return reply, nil
 }
 
 // call returns the body of a successful reply.

@@ -32,9 +32,11 @@ type Task struct {
 	Template *Template         // builds the body, in place of Body
 	Timeout  time.Duration     // for the whole call, reading the reply included
 	MaxReply int64             // bytes of a reply that are read
-	Limits   []Limit
-	Replies  []throttle.Reply // tried ahead of the built-in rules
-	Secrets  redact.Secrets   // kept out of errors, along with the headers' values
+	// Repeatable is the config's word that the call may be sent twice. See IsRepeatable.
+	Repeatable bool
+	Limits     []Limit
+	Replies    []throttle.Reply // tried ahead of the built-in rules
+	Secrets    redact.Secrets   // kept out of errors, along with the headers' values
 
 	LiveHeaders map[string]LiveText // those of Headers that come from files
 	OAuth2      *OAuth2             // nil if the task needs no access token

@@ -43,6 +43,7 @@ func file() node {
 		"concurrency":  whole(1, 100_000).about("How many tasks this process runs at once. 20 by default."),
 		"queues":       named(whole(1, math.MaxInt16)).about("Queues to work on, and their weights. By default, the tasks' queues."),
 		"listen":       address.about("host:port for the dashboard, /metrics, /healthz and /readyz."),
+		"token":        text().about("The credential for all that listen serves, except /metrics, /healthz and /readyz."),
 		"key_labels":   boolean.about("Label metrics with tenants' keys."),
 		"log":          ref("log").about("How to log."),
 		"limits":       named(ref("limit")).namesMatching(`^[A-Za-z0-9_.:/-]{1,64}$`).about("Rate and concurrency limits, by name."),
@@ -145,18 +146,19 @@ func content() node { return is("object", "array", "string", "number", "boolean"
 
 func task() node {
 	return mapping(keys{
-		"url":       httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload."),
-		"method":    text().about("The HTTP method. POST by default."),
-		"headers":   named(text()).about("Request headers. A value may hold {{task.id}}."),
-		"oauth2":    ref("oauth2").about("Gets and renews the Authorization header."),
-		"body":      content().about("A mapping or list in which {{path}} is filled, or the path of the part to send. By default, the payload."),
-		"timeout":   duration.about("For the whole call. 30s by default."),
-		"max_reply": whole(1, 64<<20).about("How many bytes of a reply are read. 1048576 by default."),
-		"limits":    list(anyOf(text(), ref("taskLimit")), 0, throttle.MaxNeeds).about("The limits that the call is under: names, or mappings with a key or cost."),
-		"replies":   list(ref("reply"), 0, 0).about("What this API's replies mean. The first rule that matches wins."),
-		"queue":     text().about("Where this program enqueues the task. default by default."),
-		"retries":   whole(0, math.MaxInt32).about("25 by default, and 5 in a batch. Waiting for a limit uses none."),
-		"retention": duration.about("How long a finished task stays, with the reply as its result."),
+		"url":        httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload."),
+		"method":     text().about("The HTTP method. POST by default."),
+		"headers":    named(text()).about("Request headers. A value may hold {{task.id}}."),
+		"oauth2":     ref("oauth2").about("Gets and renews the Authorization header."),
+		"body":       content().about("A mapping or list in which {{path}} is filled, or the path of the part to send. By default, the payload."),
+		"timeout":    duration.about("For the whole call. 10m by default."),
+		"repeatable": boolean.about("A call whose answer never came may be sent again."),
+		"max_reply":  whole(1, 64<<20).about("The longest reply, in bytes. A longer one fails its task. 64 MiB by default."),
+		"limits":     list(anyOf(text(), ref("taskLimit")), 0, throttle.MaxNeeds).about("The limits that the call is under: names, or mappings with a key or cost."),
+		"replies":    list(ref("reply"), 0, 0).about("What this API's replies mean. The first rule that matches wins."),
+		"queue":      text().about("Where this program enqueues the task. default by default."),
+		"retries":    whole(0, math.MaxInt32).about("25 by default, and 5 in a batch. Waiting for a limit uses none."),
+		"retention":  duration.about("How long a finished task stays, with the reply as its result."),
 	}, "url")
 }
 
