@@ -32,7 +32,7 @@ func (a *Admission) Observe(ctx context.Context, resp *http.Response, options Re
 	}
 	reply := hint.Read(resp, now, hint.Options{Rules: rules, BodyBytes: options.BodyBytes})
 	outcome := outcomeOf(resp.StatusCode, reply)
-	outcome.RetryAfter = min(reply.Wait, longestWait)
+	outcome.ByRule, outcome.RetryAfter = reply.ByRule, min(reply.Wait, longestWait)
 	outcome.Words = wordsOf(resp.StatusCode, reply.Message, resp.Request, options.Hide)
 
 	log := replyLogOf(ctx)

@@ -31,6 +31,8 @@ type Outcome struct {
 	Action hint.Action
 	// Explicit means that a user's rule or the API's own word decided on a retry or a failure, and not the status.
 	Explicit bool
+	// ByRule means that one of the user's rules gave the action.
+	ByRule bool
 	// RetryAfter is how long a retry has to wait, or zero if the reply does not say.
 	RetryAfter time.Duration
 	// Refusal comes with hint.Wait.
