@@ -18,8 +18,8 @@ type InputFlags struct {
 	ConfigFlag
 	Task   string         `short:"t" required:"" placeholder:"TYPE" help:"The task type, from the config's tasks."`
 	ID     *string        `placeholder:"ID" help:"Names the batch. The same ID and lines carry on where an interrupted run stopped."`
-	Format records.Format `placeholder:"FORMAT" help:"jsonl, json (an array), csv or tsv. By default the file's extension decides."`
-	File   string         `arg:"" help:"A CSV, TSV, JSON or JSON Lines file of payloads, or - for standard input."`
+	Format records.Format `placeholder:"FORMAT" help:"jsonl, json (an array), csv, tsv or xlsx. By default the file's extension decides."`
+	File   string         `arg:"" help:"A CSV, TSV, Excel, JSON or JSON Lines file of payloads, or - for standard input."`
 }
 
 // Enqueue is the enqueue command.
@@ -81,14 +81,7 @@ func (s *session) openInput(ctx context.Context, name string, format records.For
 	if err := s.loadLiveChanges(ctx); err != nil {
 		return nil, err
 	}
-	in, err := openInput(ctx, name, format, task, s.limiter)
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range in.warnings {
-		s.log.WarnContext(ctx, warning, "file", in.name)
-	}
-	return in, nil
+	return openInput(ctx, name, format, task, s.limiter)
 }
 
 func tasks(n int64) string {
