@@ -1,0 +1,24 @@
+package httptask
+
+import "slices"
+
+// Paths lists every payload path that the task reads, sorted and once each.
+func (t *Task) Paths() []string {
+	paths := []string{t.Body}
+	for _, part := range t.URL.parts {
+		paths = append(paths, part.field)
+	}
+	if t.Template != nil {
+		for _, part := range t.Template.parts {
+			paths = append(paths, part.field)
+		}
+	}
+	for _, limit := range t.Limits {
+		paths = append(paths, limit.Key, limit.Tier, limit.Cost)
+		if limit.Estimate != nil {
+			paths = slices.Concat(paths, limit.Estimate.Tokens, limit.Estimate.Plus)
+		}
+	}
+	slices.Sort(paths)
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
+}
