@@ -55,9 +55,6 @@ func (c *Check) Run(ctx context.Context) error {
 			return fmt.Errorf("schedule %s: %w", name, err)
 		}
 	}
-	for _, warning := range cfg.Warnings {
-		printLine("warning: %v", warning)
-	}
 	printLine("%s is valid", c.Config)
 	return nil
 }
@@ -149,8 +146,5 @@ func printSchedule(ctx context.Context, limiter *throttle.Limiter, name string, 
 	}
 	defer in.close()
 	printLine("  %d lines in %s", in.total, s.File)
-	for _, warning := range in.warnings {
-		printLine("  warning: %s", warning)
-	}
 	return nil
 }

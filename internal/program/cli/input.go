@@ -14,6 +14,7 @@ import (
 	"os"
 
 	"github.com/hibiken/asynq"
+	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/jsonl"
@@ -31,6 +32,7 @@ type input struct {
 	format      records.Format
 	task        *config.Task
 	total       int64
+	columns     []string // a table's header in order, as the payload's keys; nil for JSON
 	fingerprint string   // of the task type and the payloads, whatever the encoding and line endings
 	warnings    []string // what the user may not have meant
 }
@@ -89,12 +91,17 @@ func (in *input) checkByExtension(ctx context.Context, unread io.Reader, check f
 // checkAll reads the input from its start, to count, check and fingerprint it.
 // It gives the first payload, even with an error.
 func (in *input) checkAll(ctx context.Context, unread io.Reader, check func([]byte) error) (first []byte, err error) {
-	in.total = 0
+	in.total, in.columns = 0, nil
 	warn := func(warning string) { in.warnings = append(in.warnings, warning) }
 	lines := in.format.Read(io.MultiReader(in.reader(), unread), warn)
 	in.fingerprint, err = in.visitAll(ctx, lines, func(line jsonl.Line) error {
 		if in.total++; in.total == 1 {
 			first = line.Data
+			if in.format == records.CSV || in.format == records.TSV {
+				for name := range gjson.ParseBytes(first).ForEach {
+					in.columns = append(in.columns, name.Str)
+				}
+			}
 		}
 		err := check(line.Data)
 		if err != nil && in.total == 1 && (in.format == records.CSV || in.format == records.TSV) {
