@@ -20,7 +20,7 @@ import (
 // mailSetup gives the examples an empty store and a limit of 100 mails an hour.
 func mailSetup() (rdb *redis.Client, cfg scheduler.Config, stop func()) {
 	store := must(embedded.Start())
-	rdb = redis.NewClient(&redis.Options{Addr: store.Addr()})
+	rdb = redis.NewClient(store.Options())
 	limiter := must(throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{
 		"mail": {Rates: []throttle.Rate{{Count: 100, Per: time.Hour}}},
 	}}))

@@ -41,7 +41,7 @@ const (
 // Env is one test's store, limiter and workers. They stop when the test ends.
 type Env struct {
 	// Redis is a client of the in-memory store, for your producers and inspectors.
-	// Its Options().Addr is on the loopback interface.
+	// The store has no port: for another client, pass a copy of Options() to [redis.NewClient].
 	Redis *redis.Client
 	// Limiter has the limits that were given to [New]. Its Now is the clock that [Env.Advance] moves.
 	Limiter *throttle.Limiter
@@ -69,7 +69,7 @@ func New(t testing.TB, cfg throttle.Config) *Env {
 	store, err := embedded.Start()
 	e.check(err)
 	t.Cleanup(store.Close)
-	e.Redis = redis.NewClient(&redis.Options{Addr: store.Addr()})
+	e.Redis = redis.NewClient(store.Options())
 	t.Cleanup(func() { _ = e.Redis.Close() })
 
 	e.logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))

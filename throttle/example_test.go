@@ -25,7 +25,7 @@ func check(err error) {
 func exampleLimiter(limit throttle.Limit) (limiter *throttle.Limiter, stop func()) {
 	store, err := embedded.Start()
 	check(err)
-	rdb := redis.NewClient(&redis.Options{Addr: store.Addr()})
+	rdb := redis.NewClient(store.Options())
 	limiter, err = throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{"api": limit}})
 	check(err)
 	return limiter, func() {

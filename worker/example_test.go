@@ -24,7 +24,7 @@ func orPanic(err error) {
 func mailQueue(rate throttle.Rate, mails ...string) (rdb *redis.Client, cfg worker.Config, stop func()) {
 	store, err := embedded.Start()
 	orPanic(err)
-	rdb = redis.NewClient(&redis.Options{Addr: store.Addr()})
+	rdb = redis.NewClient(store.Options())
 	for _, mail := range mails {
 		_, err := asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("mail:send", []byte(mail)))
 		orPanic(err)

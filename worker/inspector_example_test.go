@@ -23,7 +23,7 @@ func ExampleInspector() {
 		log.Fatal(err)
 	}
 	defer store.Close()
-	rdb := redis.NewClient(&redis.Options{Addr: store.Addr()})
+	rdb := redis.NewClient(store.Options())
 	defer rdb.Close()
 	limiter, err := throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{
 		"mail": {Rates: []throttle.Rate{{Count: 10, Per: time.Hour}}},

@@ -15,17 +15,17 @@ import (
 // onEachStore runs a test on a real Redis and on the embedded store, each holding the recorded state.
 func onEachStore(t *testing.T, test func(*testing.T, *redis.Client)) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) (addr string){
-		"redis": func(t *testing.T) string { return redistest.Real(t).Addr },
-		"embedded": func(t *testing.T) string {
+	for name, start := range map[string]func(*testing.T) *redis.Options{
+		"redis": func(t *testing.T) *redis.Options { return &redis.Options{Addr: redistest.Real(t).Addr} },
+		"embedded": func(t *testing.T) *redis.Options {
 			store := must(embedded.Start())
 			t.Cleanup(store.Close)
-			return store.Addr()
+			return store.Options()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			rdb := redis.NewClient(&redis.Options{Addr: start(t)})
+			rdb := redis.NewClient(start(t))
 			t.Cleanup(func() { _ = rdb.Close() })
 			restore(t, rdb)
 			test(t, rdb)

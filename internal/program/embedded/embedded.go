@@ -1,5 +1,6 @@
 // Package embedded runs an in-memory store that speaks Redis's protocol, for
-// use where no Redis is configured. Nothing in it outlives the process.
+// use where no Redis is configured. Nothing in it outlives the process, and
+// nothing outside the process can reach it: it has no port or socket.
 //
 // The store is miniredis, with shortcuts past what is slow in it: [scripts] reuses
 // one Lua state, [ranks] keeps large sorted sets in order, and [keyspace] ages
@@ -7,7 +8,9 @@
 package embedded
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,26 +33,30 @@ type Store struct {
 	caller  *caller
 	keys    *keyspace
 	scripts *scripts
-	addr    string
 	stop    func()
+
+	dialing sync.Mutex
+	closed  bool
 
 	mu     sync.Mutex
 	agedAt time.Time
 }
 
-// Start serves an empty store on a free loopback port.
+// Start runs an empty store.
 func Start() (*Store, error) {
-	m, err := miniredis.Run()
+	m := miniredis.NewMiniRedis()
+	first, err := m.Dial() // the only way to start miniredis with no listener
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded store: %w", err)
 	}
+	first.Close()
 	c, err := newCaller(m.Server())
 	if err != nil {
 		m.Close()
 		return nil, fmt.Errorf("start the embedded store: %w", err)
 	}
 	keys := findKeyspace(m)
-	s := &Store{redis: m, caller: c, keys: keys, scripts: newScripts(m, c, keys), addr: m.Addr(), agedAt: time.Now()}
+	s := &Store{redis: m, caller: c, keys: keys, scripts: newScripts(m, c, keys), agedAt: time.Now()}
 	m.Server().SetPreHook(s.beforeCommand)
 
 	done := make(chan struct{})
@@ -58,16 +65,30 @@ func Start() (*Store, error) {
 	s.stop = sync.OnceFunc(func() {
 		close(done)
 		aging.Wait()
+		s.dialing.Lock()
+		s.closed = true
+		s.dialing.Unlock()
 		m.Close()
 	})
 	return s, nil
 }
 
 // Options gives what a client needs to reach the store.
-func (s *Store) Options() *redis.Options { return &redis.Options{Addr: s.addr} }
+func (s *Store) Options() *redis.Options {
+	// go-redis would look a host name up, and takes no address for localhost:6379. Nothing can listen on port 0.
+	return &redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial}
+}
 
-// Addr returns the store's host and port.
-func (s *Store) Addr() string { return s.addr }
+func (s *Store) dial(context.Context, string, string) (net.Conn, error) {
+	s.dialing.Lock()
+	defer s.dialing.Unlock()
+	if s.closed {
+		return nil, fmt.Errorf("the embedded store has stopped: %w", net.ErrClosed)
+	}
+	client, store := net.Pipe()
+	s.redis.Server().ServeConn(bufferReplies(store))
+	return client, nil
+}
 
 // Close disconnects every client and stops the store. It may be called again.
 func (s *Store) Close() { s.stop() }

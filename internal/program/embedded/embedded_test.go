@@ -19,7 +19,7 @@ func connect(t *testing.T) *redis.Client {
 		t.Fatal(err)
 	}
 	t.Cleanup(store.Close)
-	rdb := redis.NewClient(&redis.Options{Addr: store.Addr()})
+	rdb := redis.NewClient(store.Options())
 	t.Cleanup(func() { _ = rdb.Close() })
 	return rdb
 }

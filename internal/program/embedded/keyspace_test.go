@@ -23,7 +23,9 @@ func TestDeletedKeysAreForgottenUnlessWatched(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	ctx, rdb := t.Context(), redis.NewClient(&redis.Options{Addr: store.Addr(), ReadTimeout: -1})
+	options := store.Options()
+	options.ReadTimeout = -1
+	ctx, rdb := t.Context(), redis.NewClient(options)
 	defer rdb.Close()
 
 	churn(t, rdb)

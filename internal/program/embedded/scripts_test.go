@@ -86,7 +86,7 @@ func TestScriptsFollowTheConnectionsState(t *testing.T) {
 	increment := redis.NewScript(`return redis.call('INCR', 'n')`)
 	increment.Load(ctx, rdb)
 
-	other := redis.NewClient(&redis.Options{Addr: rdb.Options().Addr, DB: 1})
+	other := redis.NewClient(&redis.Options{Addr: rdb.Options().Addr, Dialer: rdb.Options().Dialer, DB: 1})
 	defer other.Close()
 	if increment.EvalSha(ctx, other, nil); other.Get(ctx, "n").Val() != "1" || rdb.Exists(ctx, "n").Val() != 0 {
 		t.Error("a script ran in the wrong database")

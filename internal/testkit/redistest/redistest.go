@@ -13,8 +13,6 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/sluice/sluice/internal/program/embedded"
 )
 
 const serverVariable = "SLUICE_TEST_REDIS_SERVER"
@@ -26,12 +24,7 @@ func Addr(t testing.TB) string {
 	if _, err := findServer(); err == nil || serverRequired() {
 		return Real(t).Addr
 	}
-	store, err := embedded.Start()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(store.Close)
-	return store.Addr()
+	return serveEmbedded(t)
 }
 
 // Client returns a client of an empty store, chosen as [Addr] does.
