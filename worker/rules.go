@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/hibiken/asynq"
@@ -15,7 +16,13 @@ func (c Config) policy(handler asynq.Handler, knows func(taskType string) bool) 
 	findPattern := patternsOf(handler)
 	return dispatch.Policy{
 		Handler: handler, Knows: knows, Rules: rules.Summarize(c.Tasks),
-		Needs: func(task *asynq.Task) ([]limit.Need, error) { return c.needsOf(task, findPattern) },
+		Needs: func(task *asynq.Task) ([]limit.Need, error) {
+			needs, err := c.needsOf(task, findPattern)
+			if errors.As(err, new(*misnamedError)) && lacksPattern(handler, task) {
+				return nil, nil // the mux will answer that the type is unknown, and the task waits for another worker
+			}
+			return needs, err
+		},
 	}
 }
 
@@ -30,27 +37,23 @@ type patternFinder func(Rules, *asynq.Task) string
 // needsOf applies the rules to a task. An [asynq.ServeMux] handles a type by its longest
 // registered prefix, so a type with no rules of its own takes those of that pattern.
 func (c Config) needsOf(task *asynq.Task, findPattern patternFinder) ([]limit.Need, error) {
-	own := rules.Of(c.Tasks, task.Type())
-	if mayInherit(c.Tasks, task.Type()) {
-		own = c.Tasks[findPattern(c.Tasks, task)]
+	own, listed := rules.Find(c.Tasks, task.Type())
+	if !listed && startsLikeARule(c.Tasks, task.Type()) {
+		own, listed = c.Tasks[findPattern(c.Tasks, task)]
+	}
+	if !listed {
+		return nil, c.checkNotMisnamed(task.Type(), findPattern)
 	}
 	return rules.Needs(own, task, (*limit.Limiter)(c.Limiter))
 }
 
-// mayInherit tells whether a type has no rules of its own, and starts like one that has.
-func mayInherit(rules Rules, taskType string) (startsAlike bool) {
-	if _, own := rules[taskType]; own {
-		return false
-	}
+func startsLikeARule(rules Rules, taskType string) bool {
 	for name := range rules {
-		if prefix, wild := strings.CutSuffix(name, "*"); strings.HasPrefix(taskType, prefix) {
-			if wild {
-				return false
-			}
-			startsAlike = true
+		if strings.HasPrefix(taskType, name) {
+			return true
 		}
 	}
-	return startsAlike
+	return false
 }
 
 // patternsOf asks a server's handler, and any muxes within it. It has to guess if the handler is not a mux.

@@ -27,9 +27,14 @@ var ErrTemporary = errors.New("temporary failure")
 
 // Of gives the rules of a type: its own, else those of the longest name ending in * that fits.
 func Of[R any](byType map[string][]R, taskType string) []R {
-	rules, exact := byType[taskType]
-	if exact {
-		return rules
+	rules, _ := Find(byType, taskType)
+	return rules
+}
+
+// Find is [Of], and also tells a type that is listed with no rules from one that is not listed.
+func Find[R any](byType map[string][]R, taskType string) (rules []R, listed bool) {
+	if rules, listed = byType[taskType]; listed {
+		return rules, true
 	}
 	longest := -1
 	for pattern, candidate := range byType {
@@ -37,7 +42,7 @@ func Of[R any](byType map[string][]R, taskType string) []R {
 			rules, longest = candidate, len(prefix)
 		}
 	}
-	return rules
+	return rules, longest >= 0
 }
 
 // Needs gives what a task asks of its limits. A rule may fail, or panic, if the
