@@ -1,4 +1,4 @@
-# Needs a ConfigMap and a Secret, both named sluice. README.md says how to make them.
+# Needs a ConfigMap and a Secret, both named sluice. docs/install.md says how to make them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,8 +15,8 @@ spec:
       labels: {app.kubernetes.io/name: sluice}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
-      # Calls in progress get 25 s, and the last telemetry 5 s more.
-      terminationGracePeriodSeconds: 45
+      # A stopping worker lets its calls end. Keep this a minute above the longest timeout, which is 10 minutes by default.
+      terminationGracePeriodSeconds: 660
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -27,7 +27,7 @@ spec:
           image: sluice:local # build it with the Dockerfile, and name your own copy here
           args: [run, --listen, ":8080"]
           envFrom:
-            - secretRef: {name: sluice}
+            - secretRef: {name: sluice} # the config's variables, with SLUICE_TOKEN
           ports:
             - {name: http, containerPort: 8080}
           # The worker listens once it has reached Redis, and exits if it cannot.

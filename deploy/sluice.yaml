@@ -1,5 +1,6 @@
 # A config to start from. Replace the limit and the task with your own.
 redis: ${REDIS_URL}
+token: ${SLUICE_TOKEN} # guards the dashboard
 log: {format: json}
 limits:
   mail: {rate: 10/s, margin: 50ms}
@@ -7,5 +8,4 @@ tasks:
   mail:send:
     url: https://api.example.com/send
     headers: {Authorization: "Bearer ${MAIL_TOKEN}"}
-    timeout: 20s # below the 25 s that a stopping worker gives its calls
     limits: mail

@@ -66,7 +66,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 // newDeployedSite has the sample config, and the variables that it names.
 func newDeployedSite(t *testing.T) *site {
 	s := newSite(t, deployFile(t, "sluice.yaml"), nil)
-	s.env = append(s.env, "REDIS_URL=redis://"+redistest.Addr(t), "MAIL_TOKEN=secret")
+	s.env = append(s.env, "REDIS_URL=redis://"+redistest.Addr(t), "MAIL_TOKEN=secret", "SLUICE_TOKEN="+listenToken)
 	return s
 }
 
@@ -95,7 +95,7 @@ func TestTheUnitsCommandsStartReloadAndStop(t *testing.T) {
 	p.signal(syscall.SIGTERM).exits(0)
 }
 
-func TestTheContainersCommandAnswersItsProbes(t *testing.T) {
+func TestTheContainersCommandAnswersItsProbesAndGuardsItsDashboard(t *testing.T) {
 	type probe struct {
 		HTTPGet struct{ Path string } `yaml:"httpGet"`
 	}
@@ -123,5 +123,6 @@ func TestTheContainersCommandAnswersItsProbes(t *testing.T) {
 			t.Errorf("%q answers %.100q", probe.HTTPGet.Path, got)
 		}
 	}
+	s.wantsToken(p)
 	p.signal(syscall.SIGTERM).exits(0)
 }

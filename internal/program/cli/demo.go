@@ -6,8 +6,8 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"strings"
 	"sync"
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/embedded"
@@ -22,7 +23,7 @@ import (
 )
 
 //go:embed demo.yaml
-var demoConfig []byte
+var demoConfig string
 
 const (
 	demoWorkers = 3
@@ -37,7 +38,7 @@ var demoTenants = []string{"acme", "globex", "initech", "umbrella", "hooli"}
 
 // Demo is the demo command.
 type Demo struct {
-	Listen string `placeholder:"ADDR" help:"Serve the dashboard here, and keep running while the API changes its limit and goes down."`
+	Listen string `placeholder:"ADDR" help:"Serve the dashboard here, and keep running while the API changes its limit and goes down. Off loopback, set SLUICE_TOKEN."`
 }
 
 // A demo is a fleet in one process. Its workers share nothing but the store.
@@ -54,14 +55,13 @@ func (c *Demo) Run(ctx context.Context) error {
 	} else {
 		d.api.Store(newBareAPI())
 	}
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.api.Load().ServeHTTP(w, r) }))
-	defer api.Close()
+	defer d.serveAPI().Close()
 	store, err := embedded.Start()
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	cfg, err := config.Parse("demo.yaml", demoConfig, func(string) (string, bool) { return api.URL, true })
+	cfg, err := readDemoConfig()
 	if err != nil {
 		return err
 	}
@@ -79,6 +79,25 @@ func (c *Demo) Run(ctx context.Context) error {
 		return d.keepBusy(ctx)
 	}
 	return d.drainOnce(ctx)
+}
+
+func readDemoConfig() (*config.Config, error) {
+	text := demoConfig
+	if os.Getenv("SLUICE_TOKEN") != "" {
+		text += "token: ${SLUICE_TOKEN}\n"
+	}
+	return config.Parse("demo.yaml", []byte(text), os.LookupEnv)
+}
+
+// serveAPI serves the mock API in memory. Workers copy the default transport, so all their calls arrive there.
+func (d *demo) serveAPI() *http.Server {
+	listener := bufconn.Listen(4 << 10)
+	http.DefaultTransport = &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) },
+	}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.api.Load().ServeHTTP(w, r) })}
+	go func() { _ = server.Serve(listener) }() // until Close
+	return server
 }
 
 func (d *demo) startWorkers(ctx context.Context, cfg *config.Config, listen string) (stop func(), err error) {

@@ -8,7 +8,7 @@ limits:
       acme: {rate: 30/s}
 tasks:
   mail:send:
-    url: ${API}/send
+    url: http://localhost/send # in memory
     retries: 0
     limits:
       - {name: tenant, key: tenant}

@@ -5,10 +5,16 @@ import (
 	"regexp"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/program/config"
 )
 
-func TestSupervisorsWaitLongerThanAStopTakes(t *testing.T) {
-	const longestStop = shutdownGrace + connectTimeout // the calls, and then the last telemetry
+func TestSupervisorsWaitForACallWithTheDefaultTimeout(t *testing.T) {
+	cfg, err := config.Parse("c.yaml", []byte("limits: {api: {rate: 1/s}}\ntasks: {call: {url: 'https://api.example', limits: api}}"), os.LookupEnv)
+	if err != nil {
+		t.Fatal(err)
+	}
+	longestStop := cfg.Tasks["call"].Timeout + 30*time.Second + connectTimeout // the call, its outcome, and the last telemetry
 	for file, setting := range map[string]string{
 		"deploy/sluice.service":  `TimeoutStopSec=(\d+)`,
 		"deploy/kubernetes.yaml": `terminationGracePeriodSeconds: (\d+)`,

@@ -98,13 +98,17 @@ func (s *session) serveDashboard() error {
 		return err
 	}
 	s.page = dashboard.NewEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.dashboard.Load()).ServeHTTP(w, r) }))
-	site, err := observe.Serve(s.listen, observe.Site{Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ping})
+	site, err := observe.Serve(s.listen, observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ping})
 	if err != nil {
 		return err
 	}
 	s.onClose(func() { site.Close() })
 	s.listen = site.Addr() // with the port that :0 chose
-	s.log.Info("serving the dashboard", "url", "http://"+s.listen)
+	if s.cfg.Token == "" && !site.OnLoopback() {
+		s.log.Warn(observe.HowToOpen, "url", "http://"+s.listen)
+	} else {
+		s.log.Info("serving the dashboard", "url", "http://"+s.listen)
+	}
 	return nil
 }
 

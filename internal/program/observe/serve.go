@@ -14,17 +14,21 @@ const readyTimeout = 2 * time.Second
 
 // Site is what the program serves. Dashboard and Metrics may be nil.
 type Site struct {
+	// Token guards all but the probes and Metrics. With none, the rest is served only on loopback.
+	Token     string
 	Dashboard http.Handler
 	Metrics   http.Handler
 	// Ready tells why the process cannot work at present, if it cannot.
 	Ready func(context.Context) error
 }
 
-func (s Site) handler() http.Handler {
-	mux := http.NewServeMux()
+func (s Site) handler(onLoopback bool) http.Handler {
+	private := http.NewServeMux()
 	if s.Dashboard != nil {
-		mux.Handle("/{$}", s.Dashboard)
+		private.Handle("/{$}", s.Dashboard)
 	}
+	mux := http.NewServeMux()
+	mux.Handle("/", guard(private, s.Token, onLoopback))
 	if s.Metrics != nil {
 		mux.Handle("GET /metrics", s.Metrics)
 	}
@@ -48,7 +52,7 @@ func (s Site) ready(w http.ResponseWriter, r *http.Request) {
 
 // Server is a Site being served.
 type Server struct {
-	addr   string
+	addr   *net.TCPAddr
 	server *http.Server
 	done   chan struct{}
 }
@@ -59,11 +63,12 @@ func Serve(addr string, site Site) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	bound := listener.Addr().(*net.TCPAddr)
 	s := &Server{
-		addr: listener.Addr().String(),
+		addr: bound,
 		done: make(chan struct{}),
 		server: &http.Server{
-			Handler:     site.handler(),
+			Handler:     site.handler(bound.IP.IsLoopback()),
 			ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 			MaxHeaderBytes: 64 << 10,
 		},
@@ -78,7 +83,10 @@ func Serve(addr string, site Site) (*Server, error) {
 }
 
 // Addr is the address listened on, with the port filled in.
-func (s *Server) Addr() string { return s.addr }
+func (s *Server) Addr() string { return s.addr.String() }
+
+// OnLoopback tells whether only this machine can connect.
+func (s *Server) OnLoopback() bool { return s.addr.IP.IsLoopback() }
 
 // Close stops serving at once; every request is a read that can be made again.
 func (s *Server) Close() error {
