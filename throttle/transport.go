@@ -9,13 +9,15 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/resend"
 )
 
 const defaultWaitInTask = 2 * time.Second
 
 // Transport is an [http.RoundTripper] that waits for room before each request,
 // and shows each reply to [Permit.Observe]. A pushback pauses its key, and the
-// reply is returned as it came: Transport never sends a request twice. A
+// reply is returned as it came: Transport never sends a request twice. If Base
+// does, as net/http may on a dead connection, each one waits for room of its own. A
 // concurrency slot is held until the reply's body is closed.
 //
 // Inside a limited task, requests first use up the task's own admission, and
@@ -51,21 +53,42 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		base = http.DefaultTransport
 	}
 	sentAt := time.Now()
-	resp, err := base.RoundTrip(req)
+	var mu sync.Mutex // a Base may send copies of a request side by side
+	var refused error
+	ctx, release := resend.Guard(req.Context(), func() error {
+		mu.Lock()
+		defer mu.Unlock()
+		t.Limiter.core().CountCall(req.Context(), &admission, nil, time.Since(sentAt))
+		admission.Done()
+		admission, refused = t.admit(req)
+		sentAt = time.Now()
+		return refused
+	})
+	resp, err := base.RoundTrip(req.WithContext(ctx))
+	mu.Lock()
+	defer mu.Unlock()
+	done := sync.OnceFunc(func() {
+		admission.Done()
+		release()
+	})
+	if err != nil && refused != nil {
+		done()
+		return nil, refused
+	}
 	t.Limiter.core().CountCall(req.Context(), &admission, resp, time.Since(sentAt))
 	if err != nil {
 		admission.ObserveNoReply(req.Context(), req, err, nil)
-		admission.Done()
+		done()
 		return nil, err
 	}
-	if resp.Request == nil { // a hand-written Base may leave it out
+	if resp.Request == nil || resp.Request.Context() == ctx { // a hand-written Base may leave it out
 		resp.Request = req
 	}
 	admission.Observe(req.Context(), resp, limit.ReplyOptions{ViaTransport: true})
 	if resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
-		admission.Done()
+		done()
 	} else {
-		resp.Body = &slotBody{resp.Body, sync.OnceFunc(admission.Done)}
+		resp.Body = &slotBody{resp.Body, done}
 	}
 	return resp, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -65,4 +66,23 @@ func TestTransportHoldsASlotUntilTheBodyIsClosed(t *testing.T) {
 	second, err := get("a")
 	must(t, err)
 	must(t, second.Body.Close())
+}
+
+func TestTransportCountsTheRequestsThatNetHTTPSendsAgain(t *testing.T) {
+	const room = 5
+	var requests atomic.Int32
+	get := limitedGet(t, hourly(room), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1)%2 == 0 { // it comes on a connection that was used before
+			conn, _, _ := w.(http.Hijacker).Hijack()
+			conn.Close()
+		}
+	}))
+	for range 3 {
+		resp, err := get("a")
+		must(t, err)
+		must(t, resp.Body.Close())
+	}
+	if _, err := get("a"); !errors.As(err, new(*throttle.LimitedError)) || requests.Load() != room {
+		t.Errorf("got %v after %d requests, want a refusal after %d", err, requests.Load(), room)
+	}
 }

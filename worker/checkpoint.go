@@ -13,8 +13,6 @@ const MaxCheckpointBytes = 64 << 10
 
 var errNoCheckpoints = errors.New("worker: checkpoints need the context of a task that worker.NewServer runs; Middleware keeps none")
 
-type pickupKey struct{}
-
 // Checkpoint saves a task's progress, such as the cursor of its next page, in place of
 // what it saved before. If the task is deferred or retried, or its worker dies, the next
 // run gets data from [LastCheckpoint]. The checkpoint is deleted with its task.
@@ -22,8 +20,8 @@ type pickupKey struct{}
 // It fails if data is longer than [MaxCheckpointBytes], if this run no longer has
 // the task, and under [Middleware]. While Redis is away it waits, until ctx ends.
 func Checkpoint(ctx context.Context, data []byte) error {
-	pickup, found := ctx.Value(pickupKey{}).(*dispatch.Pickup)
-	if !found {
+	pickup := dispatch.FromContext(ctx)
+	if pickup == nil {
 		return errNoCheckpoints
 	}
 	if len(data) > MaxCheckpointBytes {
@@ -37,8 +35,8 @@ func Checkpoint(ctx context.Context, data []byte) error {
 
 // LastCheckpoint gives what the task last saved with [Checkpoint], in this run or an earlier one, or nil.
 func LastCheckpoint(ctx context.Context) ([]byte, error) {
-	pickup, found := ctx.Value(pickupKey{}).(*dispatch.Pickup)
-	if !found {
+	pickup := dispatch.FromContext(ctx)
+	if pickup == nil {
 		return nil, errNoCheckpoints
 	}
 	data, err := pickup.LoadCheckpoint(ctx)

@@ -41,7 +41,7 @@ func byCause(sample []stored.Task) []Failure {
 		switch task.State {
 		case stored.Retrying:
 			failure.Retrying = 1
-		case stored.Failed:
+		case stored.Failed, stored.Unknown:
 			failure.Failed = 1
 		default: // it has moved on since it was picked
 			continue
@@ -85,7 +85,7 @@ func (s *snapshot) taskKeptByBatch(ctx context.Context, id string) (TaskStatus, 
 		if err != nil {
 			return TaskStatus{}, err
 		}
-		if t.State == string(stored.Failed) {
+		if t.State == string(stored.Failed) || t.State == string(stored.Unknown) {
 			return TaskStatus{
 				Now: s.clock.Now, ID: id, Type: t.Type, Queue: t.Queue, QueuePaused: s.queuePaused(t.Queue),
 				State: asynq.TaskStateArchived.String(), LastError: t.LastError, Retried: t.Retried, MaxRetry: t.MaxRetry,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/telemetry"
 )
 
@@ -13,15 +14,17 @@ import (
 func (rn *runner) countOutcome(ctx context.Context, task *asynq.Task, err error) {
 	retried, _ := asynq.GetRetryCount(ctx)
 	most, _ := asynq.GetMaxRetry(ctx)
-	outcome := telemetry.Retry
+	ended := telemetry.Retry
 	switch {
 	case err == nil:
-		outcome = telemetry.Done
+		ended = telemetry.Done
 	case errors.Is(err, asynq.RevokeTask):
-		outcome = telemetry.Revoked
+		ended = telemetry.Revoked
+	case errors.Is(err, outcome.ErrUnknown):
+		ended = telemetry.Unknown
 	case retried >= most || errors.Is(err, asynq.SkipRetry):
-		outcome = telemetry.Failed
+		ended = telemetry.Failed
 	}
 	queue, _ := asynq.GetQueueName(ctx)
-	rn.telemetry.Outcome(ctx, queue, task.Type(), outcome)
+	rn.telemetry.Outcome(ctx, queue, task.Type(), ended)
 }

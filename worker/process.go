@@ -8,6 +8,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/outcome"
 )
 
 var errUnknown = errors.New("the task was not dequeued through Sluice, so it cannot be limited")
@@ -27,6 +28,8 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 		return nil
 	case errors.Is(err, dispatch.ErrRulePanicked), err != nil && errors.Is(err, ctx.Err()): // failures like any other
 		return err
+	case errors.Is(err, outcome.ErrUnknown):
+		return finalError{err}
 	case err != nil:
 		return neverAdmitted(err)
 	}
@@ -41,7 +44,7 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 		why.Since = since
 		return pickup.Defer(ctx, why, s.cfg.PushbackTimeout)
 	}
-	deferred, err := s.runner.run(context.WithValue(ctx, pickupKey{}, pickup), r)
+	deferred, err := s.runner.run(dispatch.NewContext(ctx, pickup), r)
 	switch {
 	case deferred:
 		return nil
@@ -53,6 +56,8 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 		return nil
 	case err == nil:
 		pickup.Finished()
+	default:
+		pickup.Failed(err)
 	}
 	return err
 }

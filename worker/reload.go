@@ -37,7 +37,9 @@ func (s *Server) reload(next reload.Config) error {
 	// The limits come first, so that no rule names one that the limiter lacks.
 	cfg.Limiter = s.cfg.Limiter
 	s.runner.limiter.Redeclare((*limit.Limiter)(declared))
-	s.dispatcher.Replace(cfg.policy(next.Handler, cfg.hasRules))
+	policy := cfg.policy(next.Handler, cfg.hasRules)
+	policy.Once = next.Once
+	s.dispatcher.Replace(policy)
 	jobs, err := newTimedJobs(s.rdb, cfg.forScheduler(s.queueNames))
 	if err != nil {
 		return err

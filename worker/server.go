@@ -149,11 +149,12 @@ func (s *Server) Start(handler asynq.Handler) error {
 		stopObserving()
 		return err
 	}
-	knows := s.unknown.worthTrying
+	policy := s.cfg.policy(handler, s.unknown.worthTrying)
 	if program, reloads := handler.(*reload.Handler); reloads {
-		knows, program.Reload = s.cfg.hasRules, s.reload
+		policy.Knows, policy.Once = s.cfg.hasRules, program.Once
+		program.Reload, program.AwaitRunning = s.reload, s.dispatcher.AwaitRunning
 	}
-	s.dispatcher.Start(s.cfg.policy(handler, knows))
+	s.dispatcher.Start(policy)
 	s.jobs.start()
 	ctx, stopBackground := context.WithCancel(context.Background())
 	s.running = ctx

@@ -19,8 +19,8 @@ import (
 
 // A TaskFilter chooses tasks in every queue. A task must fit each field that is set.
 type TaskFilter struct {
-	// State is "failed" (no retries are left), "retrying" (another attempt is due later) or
-	// "waiting" (for a limit or a slot). The default is "failed", or with IDs any state.
+	// State is "failed" (no retries are left), "unknown" (an HTTP task's call may have been carried out),
+	// "retrying" (another attempt is due later) or "waiting" (for a limit or a slot). The default is "failed", or with IDs any state.
 	State string
 	Type  string
 	// Limit and Key are among those that a task waits for, or that its rules give.
@@ -85,8 +85,8 @@ func (in *Inspector) listed(t stored.Task) ListedTask {
 // eachPage visits the tasks that fit the filter. A page is never empty, and is of one queue.
 func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func([]stored.Task) error) error {
 	state := stored.State(filter.State)
-	if !slices.Contains([]stored.State{"", stored.Failed, stored.Retrying, stored.Waiting}, state) {
-		return fmt.Errorf("the state is %.40q; it must be failed, retrying or waiting", state)
+	if !slices.Contains([]stored.State{"", stored.Failed, stored.Unknown, stored.Retrying, stored.Waiting}, state) {
+		return fmt.Errorf("the state is %.40q; it must be failed, unknown, retrying or waiting", state)
 	}
 	names, err := queue.RegisteredQueues(ctx, in.rdb)
 	if err != nil {

@@ -31,7 +31,7 @@ func (p *Pickup) whileHeld(ctx context.Context, call func(Store) (held bool, err
 	}
 	var held bool
 	err := p.dispatcher.Retry(ctx, func() (err error) {
-		held, err = call(p.dispatcher.cfg.Queues[p.queue.name].Store)
+		held, err = call(p.store())
 		return err
 	})
 	if err == nil && !held {

@@ -173,7 +173,7 @@ func (d *decision) add(g *group) {
 		default:
 			d.slotsLeft--
 			d.discount += 1 - 1/cmp.Or(g.weight, 1)
-			m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: g.gate}, Tokens: c.tokensAt(g.gate), Weight: c.weight}
+			m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: g.gate}, Tokens: c.tokensAt(g.gate), Weight: c.weight, Once: c.once}
 			if c.limited() {
 				m.Lane = c.lane()
 			}

@@ -11,7 +11,7 @@
 // makes the calls. heads.go and strict.go keep the order while a round is slow. pickup.go follows
 // a started task until asynq is done with it, and wake.go hears of room that opens early.
 // examine.go applies the user's rules, and urgent.go fetches urgent tasks out of the
-// pending list. unknown.go leaves tasks for workers that know their type.
+// pending list. unknown.go leaves tasks for workers that know their type. call.go keeps a call from being made twice.
 package dispatch
 
 import (
@@ -45,6 +45,8 @@ type Store interface {
 	PutBack(ctx context.Context, attempt string, t lanes.Task) error
 	SaveCheckpoint(ctx context.Context, attempt, id string, data []byte) (held bool, err error)
 	LoadCheckpoint(ctx context.Context, attempt, id string) (data []byte, held bool, err error)
+	ForgetCall(ctx context.Context, attempt, id string) error
+	KeepAnswer(ctx context.Context, id string, result []byte) error
 	RoundTrip() time.Duration
 }
 
@@ -91,6 +93,8 @@ type Policy struct {
 	Needs   func(*asynq.Task) ([]limit.Need, error)
 	Rules   rules.Summary
 	Handler asynq.Handler
+	// Once tells whether a type's call must not be made again if it may have been carried out. It may be nil.
+	Once func(taskType string) bool
 }
 
 // Dispatcher serves one asynq server. It is safe for concurrent use.

@@ -48,13 +48,17 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 		}
 	}()
 	message, err := queue.DecodeMessage([]byte(task.Message))
+	once := c.policy.Once != nil && c.policy.Once(message.Type)
 	switch c.taskType, c.err = message.Type, err; {
-	case err != nil:
+	case err != nil, task.Call == lanes.CallAnswered:
 	case !c.policy.Knows(message.Type):
 		c.err = errUnknownType
+	case once && task.Call == lanes.CallBegun:
+		c.err = errCutShort
 	default:
 		c.needs, c.err = c.policy.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
 		c.reserve = d.estimates.reserveFor(c)
+		c.once, c.keepsResult = once && c.err == nil, message.Retention > 0
 	}
 	return c
 }

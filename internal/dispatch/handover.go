@@ -2,6 +2,8 @@ package dispatch
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -57,10 +59,27 @@ func (d *Dispatcher) Find(queue, id string) *Pickup {
 	return d.pickups.byTask[taskRef{queue, id}]
 }
 
-// Ending hears that asynq is about to record a task's end, and tells whether the task was parked.
-func (d *Dispatcher) Ending(queue, id string) (parked bool) {
+// Ending hears that asynq is about to record a task's end. It tells whether the task was parked, and
+// else whether this worker saw it fail in a way that leaves no doubt about its call.
+func (d *Dispatcher) Ending(queue, id string) (parked, surelyFailed bool) {
 	p := d.Find(queue, id)
-	return p != nil && d.pickups.finish(p)
+	if p == nil {
+		return false, false
+	}
+	if d.pickups.finish(p) {
+		return true, false
+	}
+	return false, p.settleCall()
+}
+
+// AwaitRunning waits until asynq is done with the tasks that it has been handed so far.
+func (d *Dispatcher) AwaitRunning() {
+	d.pickups.mu.Lock()
+	running := slices.Collect(maps.Values(d.pickups.byTask))
+	d.pickups.mu.Unlock()
+	for _, p := range running {
+		<-p.gone
+	}
 }
 
 func (ps *pickups) add(p *Pickup) {

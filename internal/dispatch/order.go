@@ -18,6 +18,10 @@ type candidate struct {
 	policy   *Policy
 	needs    []limit.Need
 	taskType string
+	// once means that starting the task may begin a call that must not be made twice.
+	once bool
+	// keepsResult means that the task stays in Redis when it is done.
+	keepsResult bool
 	// reserve is taken with the task, for its requests.
 	reserve limit.Need
 	// err is why the task can never be admitted. It is started all the same, for asynq to fail it.

@@ -32,6 +32,8 @@ type Pickup struct {
 	// ends a task without waiting for its handler, and so has to wait for this.
 	mu                      sync.Mutex
 	running, parked, isOver bool
+	// failed means that the handler has reported a failure that leaves no doubt about its call.
+	failed bool
 }
 
 func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c *candidate) *Pickup {
@@ -42,7 +44,13 @@ func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c
 func (p *Pickup) Needs() []limit.Need { return p.task.needs }
 
 // Handler gives the handler of the policy that admitted the task.
-func (p *Pickup) Handler() asynq.Handler { return p.task.policy.Handler }
+// If an earlier run has done the work, it gives one that does nothing.
+func (p *Pickup) Handler() asynq.Handler {
+	if p.task.Call == lanes.CallAnswered {
+		return asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil })
+	}
+	return p.task.policy.Handler
+}
 
 // WasRefused tells whether the task's last run ended in a pushback with no wait.
 func (p *Pickup) WasRefused() bool { return p.task.Hold.Refusals > 0 }
@@ -67,6 +75,7 @@ func (p *Pickup) Start(ctx context.Context) (admission *limit.Admission, parked 
 	case p.isOver:
 		return nil, false, cmp.Or(ctx.Err(), context.Canceled)
 	case admission == nil:
+		p.running = true
 		return nil, false, p.task.err
 	}
 	askedAt, lag := time.Now(), &p.dispatcher.startLag
@@ -166,7 +175,7 @@ func (p *Pickup) parkAt(ctx context.Context, parking lanes.Parking, askedAt time
 	d, gate := p.dispatcher, parking.Gate
 	ctx = context.WithoutCancel(ctx)
 	err := d.Retry(ctx, func() error {
-		return d.cfg.Queues[p.queue.name].Store.Park(ctx, d.now(), p.attempt, p.task.Task, parking)
+		return p.store().Park(ctx, d.now(), p.attempt, p.task.Task, parking)
 	})
 	// Even if that failed, the task must not count as done. asynq recovers it when its lease ends.
 	p.parked = true
@@ -219,8 +228,7 @@ func (d *Dispatcher) sendBack(slotless []*Pickup, askedAt time.Time) {
 func (d *Dispatcher) putBack(unwanted []*Pickup) {
 	for _, p := range slices.Backward(unwanted) {
 		p.end()
-		store := d.cfg.Queues[p.queue.name].Store
-		if err := d.Retry(d.gone, func() error { return store.PutBack(d.gone, p.attempt, p.task.Task) }); err != nil {
+		if err := d.Retry(d.gone, func() error { return p.store().PutBack(d.gone, p.attempt, p.task.Task) }); err != nil {
 			d.cfg.Logger.Error("could not put a task back before shutting down", "queue", p.queue.name, "task", p.task.ID, "error", err)
 		}
 	}

@@ -54,6 +54,7 @@ func (e *Encoded) Size() int { return len(e.message) }
 // Protobuf merges a field that is appended to a message into the message.
 const (
 	retriedNumber protowire.Number = 6
+	errorNumber   protowire.Number = 7
 	headersNumber protowire.Number = 15
 )
 
@@ -106,4 +107,9 @@ func (capturingClient) EvalSha(ctx context.Context, _ string, keys []string, arg
 	}
 	e.keys = keys
 	return redis.NewCmdResult(int64(1), nil)
+}
+
+// WithError gives a message with another last error.
+func WithError(message []byte, text string) []byte {
+	return protowire.AppendString(protowire.AppendTag(slices.Clip(message), errorNumber, protowire.BytesType), text)
 }

@@ -16,11 +16,12 @@ type Message struct {
 	// Retried is how many of its MaxRetry retries the task has used.
 	Retried, MaxRetry int
 	LastFailed        time.Time // zero if it never has
+	Retention         time.Duration
 }
 
 // DecodeMessage reads asynq's protobuf. The payload shares encoded's memory.
 func DecodeMessage(encoded []byte) (m Message, err error) {
-	const typeField, payloadField, idField, queueField, errorField, headerField = 1, 2, 3, 4, 7, 15
+	const typeField, payloadField, idField, queueField, headerField = 1, 2, 3, 4, 15
 	err = eachBytesField(encoded, func(field protowire.Number, value []byte) error {
 		switch field {
 		case typeField:
@@ -31,7 +32,7 @@ func DecodeMessage(encoded []byte) (m Message, err error) {
 			m.ID = string(value)
 		case queueField:
 			m.Queue = string(value)
-		case errorField:
+		case errorNumber:
 			m.ErrorMsg = string(value)
 		case headerField:
 			return m.addHeader(value)
@@ -45,7 +46,7 @@ func DecodeMessage(encoded []byte) (m Message, err error) {
 }
 
 func (m *Message) readNumbers(encoded []byte) {
-	const maxRetryField, lastFailedField = 5, 11
+	const maxRetryField, lastFailedField, retentionField = 5, 11, 12
 	eachNumberField(encoded, func(field protowire.Number, value uint64) {
 		switch field {
 		case maxRetryField:
@@ -54,6 +55,8 @@ func (m *Message) readNumbers(encoded []byte) {
 			m.Retried = int(int32(value))
 		case lastFailedField:
 			m.LastFailed = time.Unix(int64(value), 0)
+		case retentionField:
+			m.Retention = time.Duration(value) * time.Second
 		}
 	})
 }

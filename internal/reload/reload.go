@@ -11,6 +11,10 @@ import (
 // Handler is for worker.Server.Start. It handles exactly the types that the server has in its rules.
 type Handler struct {
 	asynq.Handler
+	// Once tells whether a type's call must not be made again if it may have been carried out.
+	Once func(taskType string) bool
+	// AwaitRunning is set by Start. After Stop, it waits for the tasks that are running, however long they take.
+	AwaitRunning func()
 	// Reload is set by Start. If it gives an error, nothing has changed.
 	Reload func(Config) error
 }
@@ -21,4 +25,5 @@ type Config struct {
 	Tasks     scheduler.Rules
 	Schedules map[string]scheduler.Schedule
 	Handler   asynq.Handler
+	Once      func(taskType string) bool
 }

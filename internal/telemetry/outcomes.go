@@ -16,6 +16,7 @@ const (
 	Done    Outcome = "done"
 	Retry   Outcome = "retry"
 	Failed  Outcome = "failed"
+	Unknown Outcome = "unknown"
 	Revoked Outcome = "revoked"
 )
 

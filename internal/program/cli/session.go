@@ -169,7 +169,7 @@ func (s *session) workWith(queues map[string]int, wrap asynq.MiddlewareFunc, onF
 
 func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, onFailure asynq.ErrorHandlerFunc) (stop func(), err error) {
 	s.calls = httptask.NewHandler(s.httpTasks(), s.cfg.Concurrency, s.log)
-	s.handler = &reload.Handler{Handler: wrap(s.calls)}
+	s.handler = &reload.Handler{Handler: wrap(s.calls), Once: s.calls.Once}
 	s.onClose(func() {
 		s.calls.Close()
 		s.closing.Wait()
@@ -180,7 +180,7 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 		RetryDelayFunc:           retryDelay,
 		DelayedTaskCheckInterval: time.Second,
 		ErrorHandler:             onFailure,
-		ShutdownTimeout:          shutdownGrace,
+		ShutdownTimeout:          grace(),
 		LogLevel:                 asynq.WarnLevel,
 	}, s.options)
 	if err != nil {
@@ -189,8 +189,22 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 	if err := s.serve(); err != nil {
 		return nil, err
 	}
-	return server.Shutdown, server.Start(s.handler)
+	return func() { s.stopWorker(server) }, server.Start(s.handler)
 }
+
+// stopWorker lets each call run to its own timeout, since one that is cut has no known outcome.
+func (s *session) stopWorker(server *worker.Server) {
+	slow := time.AfterFunc(2*time.Second, func() {
+		s.log.Warn("waiting for the calls in progress; a second signal ends the process at once, and leaves their outcomes unknown")
+	})
+	server.Stop()
+	s.handler.AwaitRunning()
+	slow.Stop()
+	server.Shutdown()
+}
+
+// grace is how long a worker that stops waits for Redis, once its calls have ended.
+func grace() time.Duration { return 25 * time.Second }
 
 func (s *session) ping(ctx context.Context) error {
 	return errors.Join(s.queue.Ping(ctx).Err(), s.limits.Ping(ctx).Err())

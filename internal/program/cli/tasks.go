@@ -19,7 +19,7 @@ import (
 // Tasks is the group of commands on tasks that have failed, will be retried or wait.
 type Tasks struct {
 	List  listTasks  `cmd:"" help:"List tasks, with their last errors."`
-	Retry retryTasks `cmd:"" help:"Put failed or retrying tasks back in line, under their limits."`
+	Retry retryTasks `cmd:"" help:"Put failed, unknown or retrying tasks back in line, under their limits."`
 	Drop  dropTasks  `cmd:"" help:"Delete tasks for good."`
 }
 
@@ -27,7 +27,7 @@ type Tasks struct {
 type TaskFlags struct {
 	ConfigFlag
 	JSONFlag
-	State *string  `enum:"failed,retrying,waiting" placeholder:"STATE" help:"failed, retrying or waiting. The default is failed, or with IDs any state."`
+	State *string  `enum:"failed,unknown,retrying,waiting" placeholder:"STATE" help:"failed, unknown, retrying or waiting. The default is failed, or with IDs any state."`
 	Task  *string  `short:"t" placeholder:"TYPE" help:"Only tasks of this type."`
 	Limit *string  `placeholder:"NAME" help:"Only tasks under this limit."`
 	Key   *string  `placeholder:"KEY" help:"Only tasks with this key."`
@@ -78,9 +78,20 @@ func (f TaskFlags) inspect(ctx context.Context, command func(*worker.Inspector) 
 	})
 }
 
-// hintAtStates is for a user who found nothing, and may not know that the state has a default.
-func (f TaskFlags) hintAtStates(found int64) {
-	if found == 0 && f.State == nil && len(f.IDs) == 0 {
+// hintAtStates is for a user who may not know that the state has a default.
+func (f TaskFlags) hintAtStates(ctx context.Context, inspector *worker.Inspector, found int64) {
+	if f.State != nil || len(f.IDs) > 0 {
+		return
+	}
+	unknown := f.filter()
+	unknown.State = "unknown"
+	for _, err := range inspector.Tasks(ctx, unknown) {
+		if err == nil {
+			fmt.Fprintln(os.Stderr, "Calls that the API may have carried out were left out. For those, give --state unknown.")
+		}
+		return
+	}
+	if found == 0 {
 		fmt.Fprintln(os.Stderr, "For tasks that have not failed for good, give --state retrying or --state waiting.")
 	}
 }
@@ -98,7 +109,7 @@ func (c *listTasks) Run(ctx context.Context) error {
 		n, err := printAll(os.Stdout, inspector.Tasks(ctx, c.filter()))
 		if err == nil {
 			fmt.Fprintln(os.Stderr, c.count(n))
-			c.hintAtStates(n)
+			c.hintAtStates(ctx, inspector, n)
 		}
 		return err
 	})
@@ -177,7 +188,7 @@ func (f TaskFlags) change(ctx context.Context, verb string, act func(*worker.Ins
 			return err
 		})
 		if err == nil {
-			f.hintAtStates(n)
+			f.hintAtStates(ctx, inspector, n)
 		}
 		return cmp.Or(err, printErr)
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/worker"
 )
@@ -28,9 +29,7 @@ type Handler struct {
 
 // NewHandler returns a handler that keeps a connection open for each worker slot.
 func NewHandler(tasks map[string]*Task, workerSlots int, log *slog.Logger) *Handler {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, workerSlots
-	transport.MaxResponseHeaderBytes = 1 << 20
+	transport := newTransport(workerSlots)
 	// A redirect would take the client's secret to wherever it points.
 	tokenClient := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &Handler{tasks: tasks, transport: transport, log: log, tokenClient: tokenClient}
@@ -54,16 +53,22 @@ func (h *Handler) AwaitTokens() {
 // IDHeader names an asynq header. In a task that has it, its value is {{task.id}}.
 const IDHeader = "sluice-call-id"
 
-// ProcessTask implements asynq.Handler. It keeps the reply as the task's result.
+// Once tells whether a type's call must not be made again if it may have been carried out.
+func (h *Handler) Once(taskType string) bool {
+	t, known := h.tasks[taskType]
+	return known && !t.IsRepeatable()
+}
+
+// ProcessTask implements asynq.Handler for a worker.Server. A task with a retention gets the reply as its result.
 func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	reply, err := h.Call(ctx, task)
-	if results := task.ResultWriter(); results != nil && len(reply) > 0 {
-		if _, err := results.Write(reply); err != nil {
-			id, _ := asynq.GetTaskID(ctx)
-			h.log.WarnContext(ctx, "the reply was not kept", "task", id, "error", err)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	if err := dispatch.FromContext(ctx).KeepAnswer(reply); err != nil {
+		return h.tasks[task.Type()].inDoubt(fmt.Errorf("the reply could not be stored: %w", err))
+	}
+	return nil
 }
 
 // Call makes a task's call and gives the whole reply, which the caller keeps. Its error is for asynq.
@@ -91,8 +96,11 @@ func (h *Handler) Call(ctx context.Context, task *asynq.Task) ([]byte, error) {
 func (h *Handler) call(ctx context.Context, t *Task, id string, payload []byte) ([]byte, error) {
 	for {
 		reply, err := h.send(ctx, t, id, payload)
+		if err == nil {
+			return reply, nil
+		}
 		if !errors.Is(err, errStale) {
-			return reply, err
+			return nil, err
 		}
 		if isLimited(ctx) { // the next call needs room of its own
 			return nil, waitAlone(ctx, err)
@@ -105,9 +113,9 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 	if err != nil {
 		return nil, err
 	}
-	callCtx, cancel := context.WithTimeoutCause(ctx, t.Timeout, fmt.Errorf("no whole reply within %v", t.Timeout))
+	ctx, cancel := t.callContext(ctx)
 	defer cancel()
-	req, err := t.request(callCtx, id, payload)
+	req, err := t.request(ctx, id, payload)
 	if err != nil {
 		return nil, finalError{err}
 	}
@@ -117,41 +125,38 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 	if refusal := limit.HeldRoute(ctx, req); refusal.Refused() {
 		return nil, limitedError(refusal)
 	}
-	client := http.Client{Transport: h.transport, CheckRedirect: t.checkRedirect}
-	sentAt := time.Now()
-	resp, err := client.Do(req)
-	if badRedirect, ok := errors.AsType[finalError](err); ok {
-		limit.CountCall(ctx, resp, time.Since(sentAt))
-		return nil, badRedirect
+	first := req
+	for redirects := 0; ; redirects++ {
+		x := t.roundTrip(h.transport, req)
+		// A request that has left its origin has no credentials to be stale.
+		if x.resp != nil && len(req.Header) > 0 && h.isStale(t, id, first, token, x.resp) {
+			return nil, errStale
+		}
+		t.observe(req, &x)
+		if !x.isRedirect() {
+			return x.body, t.decide(x)
+		}
+		if req, x.cannotFollow = t.follow(first, req, x.resp, redirects); x.cannotFollow != nil {
+			return nil, t.decide(x)
+		}
+		if err := admitFurther(ctx); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		limit.CountCall(ctx, nil, time.Since(sentAt))
-		limit.ObserveNoReply(callCtx, req, err, t.hide)
-		return nil, t.withoutSecrets(err)
+}
+
+// callContext bounds a call by its timeout and by the task's deadline. A call that cannot be repeated
+// goes on when asynq merely gives the task up, as it does when Redis is away, so that its answer is not lost.
+func (t *Task) callContext(task context.Context) (context.Context, context.CancelFunc) {
+	ctx, deadline := task, time.Now().Add(t.Timeout)
+	cause := fmt.Errorf("no whole reply within %v, the task's timeout", t.Timeout)
+	if end, bounded := task.Deadline(); bounded && end.Before(deadline) {
+		deadline, cause = end, errors.New("no whole reply by the deadline or timeout that the task was enqueued with")
 	}
-	defer resp.Body.Close()
-	if h.isStale(t, id, req, token, resp) {
-		limit.CountCall(ctx, resp, time.Since(sentAt))
-		return nil, errStale
+	if !t.IsRepeatable() && task.Err() == nil {
+		ctx = context.WithoutCancel(task)
 	}
-	if err := t.preload(resp); err != nil {
-		limit.CountCall(ctx, nil, time.Since(sentAt))
-		limit.ObserveNoReply(callCtx, req, err, t.hide)
-		return nil, err
-	}
-	limit.CountCall(ctx, resp, time.Since(sentAt))
-	if err := t.judge(ctx, resp); err != nil {
-		return nil, err
-	}
-	reply, err := t.readBody(resp, t.MaxReply+1)
-	if err != nil {
-		return nil, err
-	}
-	if int64(len(reply)) > t.MaxReply {
-		h.log.WarnContext(ctx, "the reply is cut at max_reply", "task", id, "bytes", t.MaxReply)
-		reply = reply[:t.MaxReply]
-	}
-	return reply, nil
+	return context.WithDeadlineCause(ctx, deadline, cause)
 }
 
 func settle(ctx context.Context, l Limit, reply []byte) error {

@@ -100,29 +100,6 @@ func TestNetworkErrorIsRetriedAndShowsNoURL(t *testing.T) {
 	}
 }
 
-func TestTimeoutCoversTheBody(t *testing.T) {
-	task := newTask(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		w.(http.Flusher).Flush()
-		<-r.Context().Done()
-	}))
-	task.Timeout = 100 * time.Millisecond
-	if _, err := call(t, task, "{}"); errors.Is(err, asynq.SkipRetry) || !strings.Contains(fmt.Sprint(err), "within 100ms") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestEndlessReplyIsCut(t *testing.T) {
-	task := newTask(t, serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		for err := error(nil); err == nil; {
-			_, err = w.Write(make([]byte, 4096))
-		}
-	}))
-	if reply, err := call(t, task, "{}"); err != nil || int64(len(reply)) != task.MaxReply {
-		t.Errorf("got %d bytes, %v", len(reply), err)
-	}
-}
-
 func TestRedirectsKeepHeadersToTheirHost(t *testing.T) {
 	var home string
 	away := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -141,7 +118,7 @@ func TestRedirectsKeepHeadersToTheirHost(t *testing.T) {
 		fmt.Fprint(w, r.Header.Get("X-Api-Key"), r.Header.Get("Authorization"))
 	})
 	task := newTask(t, home+"/{{path}}?key=secret")
-	task.Headers = map[string]string{"X-Api-Key": "one", "Authorization": "two"}
+	task.Method, task.Headers = http.MethodGet, map[string]string{"X-Api-Key": "one", "Authorization": "two"}
 	for path, want := range map[string]string{"stay": "onetwo", "leave": "", "return": ""} {
 		if got, err := call(t, task, `{"path":"`+path+`"}`); got != want || err != nil {
 			t.Errorf("%s: the last host got %q (%v), want %q", path, got, err, want)
@@ -171,22 +148,20 @@ func TestMovedPostIsSentAgainWholeOnItsOwnOrigin(t *testing.T) {
 			http.Redirect(w, r, "/?hops="+rest, status)
 		}
 	})
-	const whole, bare = "POST|text/plain; charset=utf-8|hello", "GET||"
 	task := newTask(t, home+"/?hops={{hops}}")
 	task.Body = "text"
-	for hops, want := range map[string]string{
-		"301": whole, "308": whole, "301-307": whole, "301-301": whole, "307-away": whole,
-		"302": bare, "303": bare, "302-301": bare, "301-303": bare, "303-301-away": bare,
-	} {
-		if got, err := call(t, task, `{"text":"hello","hops":"`+hops+`"}`); got != want {
-			t.Errorf("%s: the last hop got %q (%v), want %q", hops, got, err, want)
+	for _, hops := range []string{"301", "308", "301-307", "301-301"} {
+		if got, err := call(t, task, `{"text":"hello","hops":"`+hops+`"}`); got != "POST|text/plain; charset=utf-8|hello" {
+			t.Errorf("%s: the last hop got %q (%v)", hops, got, err)
 		}
 	}
-	for _, status := range []string{"301", "308"} {
-		_, err := call(t, task, `{"text":"hello","hops":"`+status+`-away"}`)
-		got := fmt.Sprint(err)
-		if !errors.Is(err, asynq.SkipRetry) || !strings.HasPrefix(got, "HTTP "+status) || !strings.Contains(got, away+": a POST") {
-			t.Errorf("a %s to another origin gave %s", status, got)
+	for hops, place := range map[string]string{
+		"301-away": away + ": a POST", "302-away": away + ": a POST", "307-away": away + ": a POST", "308-away": away + ": a POST",
+		"302": "302 Found to /,", "303": "303 See Other to /,", "301-303": "303 See Other to /,",
+	} {
+		_, err := call(t, task, `{"text":"hello","hops":"`+hops+`"}`)
+		if outcomeOf(err) != "failed" || !strings.Contains(err.Error(), place) {
+			t.Errorf("%s: got %v, want a failure that names %s", hops, err, place)
 		}
 	}
 }

@@ -3,57 +3,57 @@ package httptask
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/limit/hint"
 )
 
 const maxRedirects = 10
 
-// bodyHeaders are those that net/http drops along with a body.
-var bodyHeaders = []string{"Content-Type", "Content-Encoding", "Content-Language", "Content-Location"}
+// movedStatuses say that the resource is elsewhere. The other redirects send a client on to see another page.
+var movedStatuses = []int{http.StatusMovedPermanently, http.StatusTemporaryRedirect, http.StatusPermanentRedirect}
 
-// checkRedirect keeps configured headers to the configured scheme, host and
-// port. net/http would pass most of them on, and the old URL as Referer. It
-// would also turn a POST into a GET on a 301, whose success would hide that nothing was sent.
-func (t *Task) checkRedirect(req *http.Request, via []*http.Request) error {
-	if len(via) > maxRedirects {
-		return finalError{fmt.Errorf("more than %d redirects", maxRedirects)}
+// isRedirect is false for one that a rule has given a meaning.
+func (x exchange) isRedirect() bool {
+	if x.resp == nil || x.meaning.ByRule || x.meaning.Action == hint.Wait {
+		return false
 	}
-	first, method, status := via[0], via[len(via)-1].Method, req.Response.StatusCode
-	elsewhere := func(hop *http.Request) bool {
-		return hop.URL.Scheme != first.URL.Scheme || !strings.EqualFold(hop.URL.Host, first.URL.Host)
-	}
-	leftOrigin := elsewhere(req) || slices.ContainsFunc(via, elsewhere)
-
-	if method != http.MethodGet && method != http.MethodHead && status != http.StatusFound && status != http.StatusSeeOther {
-		if leftOrigin && status != http.StatusTemporaryRedirect {
-			return finalError{t.withoutSecrets(fmt.Errorf("%s to %s://%s: a %s is not sent on to another origin, so change the task's url",
-				statusText(status), req.URL.Scheme, req.URL.Host, method))}
-		}
-		if err := repeat(first, req); err != nil {
-			return err
-		}
-	}
-	if leftOrigin {
-		req.Header.Del("Referer")
-		if t.OAuth2 != nil {
-			req.Header.Del("Authorization")
-		}
-		for name := range t.Headers {
-			req.Header.Del(name)
-		}
-	}
-	return nil
+	status := x.resp.StatusCode
+	return status == http.StatusFound || status == http.StatusSeeOther || slices.Contains(movedStatuses, status)
 }
 
-// repeat gives next the method and body of first.
-func repeat(first, next *http.Request) (err error) {
-	for _, name := range bodyHeaders {
-		if values := first.Header[name]; values != nil {
-			next.Header[name] = values
-		}
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
+
+// follow gives the request that a redirect asks for. A call that only reads goes anywhere, but leaves its
+// headers and body behind at the configured origin. Any other is sent again whole or not at all,
+// since the success of some other page would hide that it was not carried out.
+func (t *Task) follow(first, last *http.Request, resp *http.Response, redirects int) (*http.Request, error) {
+	status := statusText(resp.StatusCode)
+	place, err := resp.Location()
+	switch {
+	case err != nil || place.Scheme != "http" && place.Scheme != "https":
+		return nil, fmt.Errorf("%s with no usable Location", status)
+	case redirects == maxRedirects:
+		return nil, fmt.Errorf("more than %d redirects", maxRedirects)
 	}
-	next.Method, next.ContentLength, next.GetBody = first.Method, first.ContentLength, first.GetBody
-	next.Body, err = first.GetBody()
-	return err
+	atHome := sameOrigin(place, first.URL) && sameOrigin(last.URL, first.URL)
+	switch reads := t.Method == http.MethodGet || t.Method == http.MethodHead; {
+	case !reads && !atHome:
+		return nil, t.withoutSecrets(fmt.Errorf("%s to %s://%s: a %s is not sent on to another origin, so change the task's url", status, place.Scheme, place.Host, t.Method))
+	case !reads && !slices.Contains(movedStatuses, resp.StatusCode):
+		return nil, t.withoutSecrets(fmt.Errorf("%s to %.200s, which is another page; if that means success, add the rule {status: %d, then: done}", status, place.EscapedPath(), resp.StatusCode))
+	}
+	next := last.Clone(last.Context())
+	next.URL = place
+	if atHome {
+		next.URL.User = last.URL.User
+	} else {
+		next.Header, next.Host, next.Body, next.GetBody, next.ContentLength = http.Header{}, "", nil, nil, 0
+	}
+	if next.GetBody != nil {
+		next.Body, err = next.GetBody()
+	}
+	return next, err
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/testkit/redistest"
@@ -24,6 +25,7 @@ import (
 // rig is a real worker, for one task type and a limit named "api".
 type rig struct {
 	*testing.T
+	rdb       *redis.Client
 	limiter   *throttle.Limiter
 	client    *asynq.Client
 	inspector *asynq.Inspector
@@ -36,7 +38,7 @@ func startWorker(t *testing.T, task *Task) *rig { return startSizedWorker(t, tas
 
 func startSizedWorker(t *testing.T, task *Task, slots int, perSecond int64) *rig {
 	rdb := redistest.Client(t)
-	r := &rig{T: t, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb), returned: make(chan error, 1000)}
+	r := &rig{T: t, rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb), returned: make(chan error, 1000)}
 	var err error
 	r.limiter, err = throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{
 		"api": {Rates: []throttle.Rate{{Count: perSecond, Per: time.Second}}},

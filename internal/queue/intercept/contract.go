@@ -147,6 +147,6 @@ func (p *probe) Next() string {
 	}
 }
 
-func (p *probe) Ending(_, _ string) (parked bool) { return false }
+func (p *probe) Ending(_, _ string) (parked, surelyFailed bool) { return false, true }
 
 func (p *probe) Retry(_ context.Context, write func() error) error { return write() }

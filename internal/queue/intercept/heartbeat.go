@@ -98,15 +98,6 @@ func marked(args []any) []any {
 	return args
 }
 
-// Eval keeps the text of the script that writes a server's state, since a background write has to send it if Redis lacks it.
-func (c *interceptor) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
-	if !isServerState(keys) || len(args) == 0 {
-		return c.UniversalClient.Eval(ctx, source, keys, args...)
-	}
-	c.stateScript.Store(redis.NewScript(source))
-	return c.writeState(ctx, "", keys, args)
-}
-
 // ZAddXX is how a beat renews the leases in one queue.
 func (c *interceptor) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
 	defer c.heartbeat.call()()

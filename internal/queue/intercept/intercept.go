@@ -9,13 +9,10 @@ import (
 	"net"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/queue/batch"
-	"github.com/sluice/sluice/internal/queue/schedule"
 )
 
 //go:embed lua/*.lua
@@ -35,14 +32,15 @@ type Dispatcher interface {
 	// Next gives the message of a task that it has made active, or "" if there is none for now.
 	Next() string
 	// Ending hears that asynq is about to record a task's end. It tells
-	// whether the task was parked, in which case nothing is recorded.
-	Ending(queue, id string) (parked bool)
+	// whether the task was parked, in which case nothing is recorded, and
+	// whether it is known to have failed with no doubt about its call.
+	Ending(queue, id string) (parked, surelyFailed bool)
 	// Retry runs write until it succeeds, ctx ends or the server is gone.
 	Retry(ctx context.Context, write func() error) error
 }
 
 // interceptor is the client that an asynq server is given. It passes on every
-// call but four kinds: dequeue, forward, the heartbeat, and those that end an active task.
+// call but five kinds: dequeue, forward, the heartbeat, results, and those that end an active task.
 type interceptor struct {
 	redis.UniversalClient
 	dispatcher  Dispatcher
@@ -83,10 +81,37 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 	if !recognised {
 		return c.UniversalClient.EvalSha(ctx, sha, keys, args...)
 	}
-	if c.dispatcher.Ending(end.queue.Name, end.id) {
+	parked, surelyFailed := c.dispatcher.Ending(end.queue.Name, end.id)
+	switch {
+	case parked:
 		return redis.NewCmdResult("OK", nil)
+	case end.kind == archived:
+		return c.archive(ctx, end, surelyFailed, keys, args)
 	}
 	return c.record(ctx, end, func() *redis.Cmd { return end.queue.RunAsynqs(ctx, sha, keys, args...) })
+}
+
+// Eval is how asynq sends a script that Redis lacks, as after a restart.
+func (c *interceptor) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
+	if isServerState(keys) && len(args) > 0 {
+		// A background write has to send the text if Redis lacks it.
+		c.stateScript.Store(redis.NewScript(source))
+		return c.writeState(ctx, "", keys, args)
+	}
+	send := func() *redis.Cmd { return c.UniversalClient.Eval(ctx, source, keys, args...) }
+	if end, recognised := c.recogniseEnd(keys, args); recognised {
+		return c.record(ctx, end, send)
+	}
+	return send()
+}
+
+// HSet is how a handler's result is written. It is seen through an outage as the task's end is.
+func (c *interceptor) HSet(ctx context.Context, key string, values ...any) (cmd *redis.IntCmd) {
+	_ = c.withinLease(ctx, func() error { // cmd holds the error
+		cmd = c.UniversalClient.HSet(ctx, key, values...)
+		return unlessAsynqs(cmd.Err())
+	})
+	return cmd
 }
 
 func isServerState(keys []string) bool {
@@ -100,68 +125,4 @@ func quietly(forward *redis.Cmd) *redis.Cmd {
 		return redis.NewCmdResult(int64(0), nil)
 	}
 	return forward
-}
-
-// taskEnd is a call that takes a task out of the active list.
-type taskEnd struct {
-	queue         *queue.Queue
-	id            string
-	final, failed bool
-	message       []byte // of an archived task
-}
-
-func (c *interceptor) recogniseEnd(keys []string, args []any) (end taskEnd, recognised bool) {
-	if len(keys) < 4 || len(args) == 0 {
-		return end, false
-	}
-	end.id, _ = args[0].(string)
-	if end.queue = c.byActive[keys[0]]; end.queue != nil { // done, complete or requeue
-		end.final = keys[2] != end.queue.AsynqKey("pending")
-	} else if end.queue = c.byActive[keys[1]]; end.queue != nil && len(args) > 1 { // retry or archive
-		end.final = keys[3] == end.queue.AsynqKey("archived")
-		end.failed = true
-		end.message, _ = args[1].([]byte)
-	}
-	return end, end.queue != nil && end.id != ""
-}
-
-// record sees asynq's write through an outage. asynq's own second try has a
-// context that is already cancelled, so the task would run again and lose a retry.
-func (c *interceptor) record(ctx context.Context, end taskEnd, write func() *redis.Cmd) *redis.Cmd {
-	if _, bounded := ctx.Deadline(); !bounded {
-		const asynqLease = 30 * time.Second
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, asynqLease)
-		defer cancel()
-	}
-	var cmd *redis.Cmd
-	err := c.dispatcher.Retry(ctx, func() error {
-		if end.final {
-			message, _ := queue.DecodeMessage(end.message) // only for the reason
-			if err := batch.RecordOutcome(ctx, end.queue, end.id, end.failed, message.ErrorMsg); err != nil {
-				return err
-			}
-			if err := schedule.NoteOutcome(ctx, end.queue, end.id, end.failed, message.ErrorMsg); err != nil {
-				return err
-			}
-		}
-		repeated := cmd != nil
-		cmd = write()
-		switch err := cmd.Err(); {
-		case repeated && redis.HasErrorPrefix(err, "NOT FOUND"): // the earlier try arrived
-			cmd = redis.NewCmdResult("OK", nil)
-		case !isAsynqsToHandle(err):
-			return err
-		}
-		return nil
-	})
-	if err != nil {
-		return redis.NewCmdResult(nil, err)
-	}
-	return cmd
-}
-
-func isAsynqsToHandle(err error) bool {
-	return err == nil || errors.Is(err, redis.ErrClosed) ||
-		redis.HasErrorPrefix(err, "NOSCRIPT") || redis.HasErrorPrefix(err, "NOT FOUND") || redis.HasErrorPrefix(err, "INTERNAL")
 }

@@ -12,14 +12,15 @@ import (
 )
 
 var (
-	parkScript    = queue.NewScript(luaFiles, "run_at", "park")
-	putBackScript = queue.NewScript(luaFiles, "put_back")
+	parkScript    = queue.NewScript(luaFiles, "run_at", "call", "park")
+	putBackScript = queue.NewScript(luaFiles, "call", "put_back")
 )
 
 // Task is a task as a worker claimed it.
 type Task struct {
 	ID      string
 	Message string // asynq's, encoded
+	Call    CallState
 	// Lane is where the task was last parked. It is empty, and the fields below are zero, for a new task.
 	Lane queue.Lane
 	// Place is when the task was first seen, and PushedBack when an API first refused it.
@@ -49,9 +50,9 @@ func (h Hold) text() string {
 	return fmt.Sprintf("%d %d %s %d %d", h.NotBefore, h.Reserve, cmp.Or(h.ReserveAt, noGate), h.Tried, h.Refusals)
 }
 
-// readTask reads {ID, message, mark, hold}.
+// readTask reads {ID, message, mark, hold, call}.
 func readTask(r reply) Task {
-	t := Task{ID: r.text(0), Message: r.text(1)}
+	t := Task{ID: r.text(0), Message: r.text(1), Call: readCallState(r.text(4))}
 	mark := strings.Fields(r.text(2))
 	if len(mark) != 3 {
 		return t

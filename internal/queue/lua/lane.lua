@@ -22,8 +22,8 @@
 --
 -- A task's mark is the field "sluice" of asynq's hash for it. The mark is "<place> <lane>
 -- <first pushback, or 0>" while the task is parked, and "@<attempt>" once a worker starts it.
--- Three more fields are ours: "sluice_hold" (see lanes/task.go), "sluice_checkpoint" (see
--- lanes/lua/checkpoint.lua) and "sluice_sent" (see put.lua).
+-- Four more fields are ours: "sluice_hold" (see lanes/task.go), "sluice_call" (see lanes/call.go),
+-- "sluice_checkpoint" (see lanes/lua/checkpoint.lua) and "sluice_sent" (see put.lua).
 local due, pending = KEYS[1], KEYS[2]
 local base, asynq = string.sub(due, 1, -4), string.sub(pending, 1, -8)
 local tasks, urgentDue = asynq .. 't:', base .. 'urgent'

@@ -33,10 +33,10 @@ func Retry(ctx context.Context, page []Task, routeOf func(Task) queue.Route, now
 	args := queue.PutArgs(now, rand.Text(), time.Now().UnixNano(), queue.WithRetriesRestored(nil))
 	for i, t := range page {
 		var route queue.Route
-		if _, _, inBatch := t.batch(); inBatch && t.State == Failed {
+		if _, _, inBatch := t.batch(); inBatch && t.State.inAsynq() == Failed {
 			route = routeOf(t)
 		}
-		args = append(args, t.ID, string(t.State), string(route.Lane), route.Paces(), now.UnixMicro()+int64(i))
+		args = append(args, t.ID, string(t.State.inAsynq()), string(route.Lane), route.Paces(), now.UnixMicro()+int64(i))
 	}
 	results, err := page[0].Queue.Run(ctx, retryScript, args...).Text()
 	return []Result(results), err
@@ -46,7 +46,7 @@ func Retry(ctx context.Context, page []Task, routeOf func(Task) queue.Route, now
 func Drop(ctx context.Context, page []Task) ([]Result, error) {
 	args := queue.PutArgs(time.Time{}, rand.Text())
 	for _, t := range page {
-		args = append(args, t.ID, string(t.State))
+		args = append(args, t.ID, string(t.State.inAsynq()))
 	}
 	results, err := page[0].Queue.Run(ctx, dropScript, args...).Text()
 	return []Result(results), err

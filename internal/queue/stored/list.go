@@ -69,7 +69,7 @@ func listIDs(ctx context.Context, q *queue.Queue, state State) (ids []string, er
 	found := ranks{}
 	note := func(id string, score float64) { found[id] = score }
 	switch state {
-	case Failed:
+	case Failed, Unknown:
 		if err = found.addBatchFailures(ctx, q); err == nil {
 			err = scanSet(ctx, q, q.AsynqKey("archived"), note)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
 )
@@ -18,12 +19,29 @@ type State string
 // The states of a task.
 const (
 	Failed    State = "failed"    // it has no retries left
+	Unknown   State = "unknown"   // its call may have been carried out, so only a person sends it again
 	Retrying  State = "retrying"  // it waits for the time of its next attempt
 	Waiting   State = "waiting"   // for a limit or a slot
 	Scheduled State = "scheduled" // for a later time, or for its aggregation group
 	Running   State = "running"
 	Done      State = "done"
 )
+
+// inAsynq gives the state that the scripts go by. To asynq an unknown task is a failed one.
+func (s State) inAsynq() State {
+	if s == Unknown {
+		return Failed
+	}
+	return s
+}
+
+// endedWith gives the state of an archived task.
+func endedWith(lastError string) State {
+	if outcome.IsUnknown(lastError) {
+		return Unknown
+	}
+	return Failed
+}
 
 // A Ref names a task that may not exist.
 type Ref struct {
@@ -76,6 +94,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref) ([]Task, e
 			// asynq's archive has dropped the task. The batch made its copy before the last failure was written.
 			t := newTask(refs[i], "archived", "", message)
 			t.Message.ErrorMsg, t.Message.LastFailed = field(r.batchError, 0), time.Time{}
+			t.State = endedWith(t.Message.ErrorMsg)
 			tasks = append(tasks, t)
 		}
 	}
@@ -116,7 +135,7 @@ func newTask(ref Ref, state, mark, message string) Task {
 	}
 	switch fields := strings.Fields(mark); {
 	case state == "archived":
-		t.State = Failed
+		t.State = endedWith(t.Message.ErrorMsg)
 	case state == "retry":
 		t.State = Retrying
 	case state == "pending":

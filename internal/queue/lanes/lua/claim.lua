@@ -52,11 +52,11 @@ local function claim(id, fields)
   claimedHere[id], bytesLeft = claimEnd, bytesLeft - #fields[1]
   newClaims[#newClaims + 1] = claimEnd
   newClaims[#newClaims + 1] = id
-  return {id, fields[1], fields[2] or '', fields[3] or ''}
+  return {id, fields[1], fields[2] or '', fields[3] or '', fields[5] or ''}
 end
 
 local function read(id)
-  return redis.call('HMGET', tasks .. id, 'msg', 'sluice', 'sluice_hold', 'state')
+  return redis.call('HMGET', tasks .. id, 'msg', 'sluice', 'sluice_hold', 'state', 'sluice_call')
 end
 
 -- 1. Wake gates.

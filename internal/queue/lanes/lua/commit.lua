@@ -5,7 +5,7 @@
 -- ARGV[2]  attempt: names this call, and marks the tasks that it starts
 -- ARGV[3]  leaseEnd: the end of asynq's lease on those tasks, in Unix seconds
 -- ARGV[4]  earliestRunAt: when plain asynq would run a task that is parked and due now, in Unix seconds
--- ARGV[5]  how many task moves follow, ten arguments each:
+-- ARGV[5]  how many task moves follow, eleven arguments each:
 --            action      'start', 'park', 'behind' (park only if others wait) or 'leave'
 --            id
 --            from        the task's lane, or '' if it is pending
@@ -16,6 +16,7 @@
 --            place       its place in the lane
 --            pushedBack  when an API first refused it, or 0
 --            weight      for 'start', that of its lane at the gate
+--            once        for 'start', '1' if the task's call must not be made twice; see ../call.go
 -- Then how many gate updates follow, three arguments each: gate, dueAt, width
 -- Then lane moves to the end, four arguments each: lane, fromGate, toGate, dueAt of toGate
 --
@@ -61,15 +62,17 @@ local function hasOlder(lane, place)
   return firstPlace and tonumber(firstPlace) <= tonumber(place)
 end
 
-local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushedBack, weight)
+local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushedBack, weight, once)
   if action == 'leave' then
     return 'left', ''
   end
-  local task = redis.call('HMGET', tasks .. id, 'state', 'sluice', 'msg', 'sluice_hold')
+  local task = redis.call('HMGET', tasks .. id, 'state', 'sluice', 'msg', 'sluice_hold', 'sluice_call')
   local state, mark, message = task[1], task[2], task[3]
   if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
     redis.call('ZADD', asynq .. 'lease', leaseEnd, id)
     return 'started', message
+  elseif once == '1' and task[5] then -- another attempt has begun the call since the claim
+    return 'left', ''
   end
 
   -- Another round may just have parked an older task in the lane of one that is to start.
@@ -97,6 +100,9 @@ local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushed
   redis.call('LPUSH', asynq .. 'active', id)
   redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt)
   redis.call('ZADD', asynq .. 'lease', leaseEnd, id)
+  if once == '1' then
+    redis.call('HSET', tasks .. id, 'sluice_call', attempt)
+  end
   if task[4] then
     redis.call('HDEL', tasks .. id, 'sluice_hold')
   end
@@ -108,13 +114,13 @@ end
 
 local outcomes, decided, at = {}, {}, 6
 for _ = 1, tonumber(ARGV[5]) do
-  local outcome, detail = moveTask(unpack(ARGV, at, at + 9))
+  local outcome, detail = moveTask(unpack(ARGV, at, at + 10))
   outcomes[#outcomes + 1] = outcome
   outcomes[#outcomes + 1] = detail
   if outcome ~= 'clear' then
     decided[#decided + 1] = ARGV[at + 1]
   end
-  at = at + 10
+  at = at + 11
 end
 if #decided > 0 then
   redis.call('ZREM', claimed, unpack(decided))

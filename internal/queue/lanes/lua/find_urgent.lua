@@ -57,9 +57,9 @@ for i = #ids, 1, -1 do
     unseen = 0 -- those behind it wait for the round that has it, to keep their order
     break
   else
-    local fields = redis.call('HMGET', tasks .. id, 'sluice', 'sluice_hold')
+    local fields = redis.call('HMGET', tasks .. id, 'sluice', 'sluice_hold', 'sluice_call')
     redis.call('ZADD', claimed, ARGV[2], id)
-    found[#found + 1] = {id, message, fields[1] or '', fields[2] or ''}
+    found[#found + 1] = {id, message, fields[1] or '', fields[2] or '', fields[3] or ''}
   end
   last, unseen, bytes = id, unseen - 1, bytes + #message
 end

@@ -20,6 +20,7 @@ if task[1] ~= 'active' or task[2] ~= '@' .. ARGV[3] then
 end
 redis.call('LREM', asynq .. 'active', '1', id)
 redis.call('ZREM', asynq .. 'lease', id)
+forgetCall(id, ARGV[3])
 if ARGV[11] ~= '' then
   redis.call('HSET', tasks .. id, 'sluice_hold', ARGV[11])
 end

@@ -15,6 +15,7 @@ end
 redis.call('LREM', asynq .. 'active', '1', id)
 redis.call('ZREM', asynq .. 'lease', id)
 redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', ARGV[3], 'sluice', ARGV[4])
+forgetCall(id, ARGV[2])
 if ARGV[5] ~= '' then
   redis.call('HSET', tasks .. id, 'sluice_hold', ARGV[5])
 end

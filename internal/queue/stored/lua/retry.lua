@@ -23,7 +23,7 @@ local function retry(id, state, lane, paces, place)
   if state == 'failed' then
     local message = (redis.call('HGET', key, 'msg') or redis.call('HGET', b.messages, task.index)) .. ARGV[5]
     redis.call('HSET', key, 'msg', message)
-    redis.call('HDEL', key, 'sluice', 'sluice_hold') -- its place, and its time of being pushed back, start afresh
+    redis.call('HDEL', key, 'sluice', 'sluice_hold', 'sluice_call') -- its place, and its time of being pushed back, start afresh
     local schedule = scheduleOf(id)
     if schedule then
       redis.call('HDEL', schedule, 'noted_run')
