@@ -31,16 +31,17 @@ type input struct {
 	leftover    bool        // a temporary file that is removed on closing
 	format      records.Format
 	task        *config.Task
+	paths       []string // the payload's fields that the task reads
+	gzipped     bool     // file is unzipped on each reading
 	total       int64
 	columns     []string // a table's header in order, as the payload's keys; nil for JSON
 	fingerprint string   // of the task type and the payloads, whatever the encoding and line endings
-	warnings    []string // what the user may not have meant
 }
 
 // openInput reads a file, or standard input for "-", and names the first line
 // that could never run. With no format, the extension decides.
 func openInput(ctx context.Context, name string, format records.Format, task *config.Task, limiter *throttle.Limiter) (*input, error) {
-	in := &input{name: "standard input", file: os.Stdin, format: format, task: task}
+	in := &input{name: "standard input", file: os.Stdin, format: format, task: task, paths: task.Paths()}
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
@@ -51,12 +52,12 @@ func openInput(ctx context.Context, name string, format records.Format, task *co
 	unread, err := in.spool(ctx)
 	if err == nil {
 		defer unread.Close()
-		check := payloadChecker(limiter, task)
-		if format == "" {
-			err = in.checkByExtension(ctx, unread, check)
-		} else {
-			_, err = in.checkAll(ctx, unread, check)
-		}
+		err = in.unpack(ctx, unread)
+	}
+	if check := payloadChecker(limiter, task); err == nil && in.format == "" {
+		err = in.checkByExtension(ctx, unread, check)
+	} else if err == nil {
+		_, err = in.checkAll(ctx, unread, check)
 	}
 	if err != nil {
 		in.close()
@@ -65,25 +66,24 @@ func openInput(ctx context.Context, name string, format records.Format, task *co
 	return in, nil
 }
 
-// checkByExtension settles the format and checks the input. A file that the
-// task can run as JSON Lines is JSON Lines under any name, since many are
-// called .json. That holds even for an array on one line, which is one payload.
+// checkByExtension settles the format and checks the input. A file of objects,
+// one on each line, is JSON Lines under any name, since many are called .json.
 func (in *input) checkByExtension(ctx context.Context, unread io.Reader, check func([]byte) error) error {
 	in.format = records.JSONLines
 	first, err := in.checkAll(ctx, unread, check)
 	named := records.FormatOf(in.name)
+	oneArray := in.total == 1 && bytes.HasPrefix(first, []byte("["))
 	switch {
 	case bytes.HasPrefix(first, []byte("{")) || ctx.Err() != nil:
-		return err
-	case err != nil && named != records.JSONLines:
+	case named == records.JSONArray && (err != nil || oneArray), named.IsTable() && err != nil:
 		in.format = named
 		_, err = in.checkAll(ctx, unread, check)
 	case err != nil && in.total <= 1:
 		err = fmt.Errorf("%w (read as JSON Lines; for a table or an array, give the format csv or json)", err)
-	case in.total == 1 && named == records.JSONArray && first[0] == '[':
-		in.warnings = append(in.warnings, "the array is on one line, so it is the payload of one task; for a task for each item, give the format json")
-	case in.total > 0 && (named == records.CSV || named == records.TSV):
-		in.warnings = append(in.warnings, "every line is JSON, so each is a payload as it stands; if the first is a header, give the format csv")
+	case named == "" && oneArray:
+		err = fmt.Errorf("%s is one array; give the format json for a task for each item, or jsonl for one task", in.name)
+	case named.IsTable() && in.total > 0:
+		err = fmt.Errorf("every line of %s is JSON; give the format %s if the first is a header, or jsonl if each is a payload", in.name, named)
 	}
 	return err
 }
@@ -92,21 +92,18 @@ func (in *input) checkByExtension(ctx context.Context, unread io.Reader, check f
 // It gives the first payload, even with an error.
 func (in *input) checkAll(ctx context.Context, unread io.Reader, check func([]byte) error) (first []byte, err error) {
 	in.total, in.columns = 0, nil
-	warn := func(warning string) { in.warnings = append(in.warnings, warning) }
-	lines := in.format.Read(io.MultiReader(in.reader(), unread), warn)
-	in.fingerprint, err = in.visitAll(ctx, lines, func(line jsonl.Line) error {
-		if in.total++; in.total == 1 {
-			first = line.Data
-			if in.format == records.CSV || in.format == records.TSV {
-				for name := range gjson.ParseBytes(first).ForEach {
-					in.columns = append(in.columns, name.Str)
-				}
-			}
-		}
+	in.fingerprint, err = in.scan(ctx, io.MultiReader(in.reader(), unread), func(line jsonl.Line) error {
 		err := check(line.Data)
-		if err != nil && in.total == 1 && (in.format == records.CSV || in.format == records.TSV) {
-			// The first row fails when the config and the header spell a name differently.
-			err = fmt.Errorf("%w; %s", err, records.DescribeColumns(line.Data))
+		if in.total++; in.total > 1 {
+			return err
+		}
+		if first = line.Data; in.format.IsTable() {
+			for name := range gjson.ParseBytes(first).ForEach {
+				in.columns = append(in.columns, name.Str)
+			}
+			if err != nil { // the first row fails when the config names a column that the header lacks
+				err = fmt.Errorf("%w; %s", err, records.DescribeColumns(in.columns))
+			}
 		}
 		return err
 	})
@@ -129,12 +126,9 @@ func (in *input) spool(ctx context.Context) (unread io.ReadCloser, err error) {
 	case info.Mode().IsRegular() && source != os.Stdin:
 		return io.NopCloser(bytes.NewReader(nil)), nil
 	}
-	spool, err := os.CreateTemp("", "sluice-input-*")
-	if err != nil {
-		return nil, fmt.Errorf("keeping a copy of %s: %w", in.name, err)
+	if err := in.useTemporaryFile(); err != nil {
+		return nil, err
 	}
-	// Where an open file can be removed, even kill -9 leaves nothing behind.
-	in.file, in.leftover = spool, os.Remove(spool.Name()) != nil
 	// A read from a terminal cannot be interrupted, but one from this pipe can.
 	r, w := io.Pipe()
 	go func() {
@@ -146,7 +140,18 @@ func (in *input) spool(ctx context.Context) (unread io.ReadCloser, err error) {
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.TeeReader(r, spool), r}, nil
+	}{io.TeeReader(r, in.file), r}, nil
+}
+
+// useTemporaryFile replaces in.file with an empty one, and leaves the old one open.
+func (in *input) useTemporaryFile() error {
+	file, err := os.CreateTemp("", "sluice-input-*")
+	if err != nil {
+		return fmt.Errorf("keeping a copy of %s: %w", in.name, err)
+	}
+	// Where an open file can be removed, even kill -9 leaves nothing behind.
+	in.file, in.leftover = file, os.Remove(file.Name()) != nil
+	return nil
 }
 
 func (in *input) close() {
@@ -156,11 +161,22 @@ func (in *input) close() {
 	}
 }
 
-func (in *input) reader() io.Reader { return io.NewSectionReader(in.file, 0, math.MaxInt64) }
+// reader reads the input from its start.
+func (in *input) reader() io.Reader {
+	stored := io.NewSectionReader(in.file, 0, math.MaxInt64)
+	if in.gzipped {
+		return &unzipper{packed: stored}
+	}
+	return stored
+}
 
 // scan visits every line, and returns the fingerprint of what it read.
 func (in *input) scan(ctx context.Context, r io.Reader, visit func(jsonl.Line) error) (string, error) {
-	return in.visitAll(ctx, in.format.Read(r, func(string) {}), visit) // the warnings were noted on opening
+	stored := in.format
+	if stored == records.Workbook {
+		stored = records.JSONLines // see copyWorkbook
+	}
+	return in.visitAll(ctx, stored.Read(r, in.paths), visit)
 }
 
 func (in *input) visitAll(ctx context.Context, lines iter.Seq2[jsonl.Line, error], visit func(jsonl.Line) error) (string, error) {
@@ -172,6 +188,9 @@ func (in *input) visitAll(ctx context.Context, lines iter.Seq2[jsonl.Line, error
 		}
 		if err == nil {
 			err = visit(line)
+		}
+		if err != nil && line.Number == 0 {
+			return "", fmt.Errorf("%s: %w", in.name, err)
 		}
 		if err != nil {
 			return "", fmt.Errorf("%s: %s: %w", in.name, in.format.Place(line.Number), err)

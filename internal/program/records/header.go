@@ -4,32 +4,25 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/tidwall/gjson"
 )
 
 // A header is the row that names a table's columns.
 type header struct {
 	row
-	width     int // up to the last column with a name
-	separator byte
+	keys []string // in the payload, up to the last column with a name; "" for one with none
 }
 
 // readHeader reads the header, which is the first row from line on that is not empty.
 // It gives io.EOF for an empty file.
-func readHeader(rows *rowReader, line int64, warn func(string)) (header, error) {
-	first, err := nextFilled(rows)
-	h := header{row: first, separator: rows.separator}
+func readHeader(rows rowSource, line int64, paths []string) (h header, err error) {
+	h.row, err = nextFilled(rows)
 	for err == nil && h.line < line {
 		h.row, err = nextFilled(rows)
 	}
 	if err != nil {
 		return h, err
 	}
-	if h.line != first.line {
-		warn(fmt.Sprintf("line %d is taken for the header, and the text above it for a title", h.line))
-	}
-	columns := map[string]int{}
+	columns, width := map[string]int{}, 0
 	for i, name := range h.cells {
 		if name == "" {
 			continue
@@ -37,31 +30,58 @@ func readHeader(rows *rowReader, line int64, warn func(string)) (header, error) 
 		if earlier, taken := columns[name]; taken {
 			return h, fmt.Errorf("columns %d and %d of the header are both named %.60q; rename one", earlier, i+1, name)
 		}
-		columns[name], h.width = i+1, i+1
+		columns[name], width = i+1, i+1
 	}
+	h.keys = respell(h.cells[:width], paths)
 	return h, nil
 }
+
+// respell gives a column the spelling of a path, if no other column fits that
+// path and no path reads the column as it is spelled.
+func respell(names, paths []string) []string {
+	keys := slices.Clone(names)
+	for _, path := range paths {
+		wanted := unescape(path)
+		var fitting []int
+		for i, name := range names {
+			if name != "" && fold(name) == fold(wanted) {
+				fitting = append(fitting, i)
+			}
+		}
+		if len(fitting) == 1 && !isRead(keys[fitting[0]], paths) {
+			keys[fitting[0]] = wanted
+		}
+	}
+	return keys
+}
+
+func isRead(key string, paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return path == key || unescape(path) == key })
+}
+
+var (
+	unescape     = strings.NewReplacer(`\\`, `\`, `\`, "").Replace
+	dropWordGaps = strings.NewReplacer(" ", "", "\u00a0", "", "\n", "", "_", "", "-", "").Replace
+)
+
+// fold makes First Name, first_name and firstName the same.
+func fold(name string) string { return strings.ToLower(dropWordGaps(name)) }
 
 // isRepeatedBy spots the header of a second file joined to the first. In a
 // single column, the same word could as well be a value.
 func (h header) isRepeatedBy(r row) bool {
-	return h.width > 1 && slices.Equal(h.cells, r.cells)
+	return len(h.keys) > 1 && slices.Equal(h.cells, r.cells)
 }
 
-// DescribeColumns lists the columns of a row's payload, for an error message.
-func DescribeColumns(payload []byte) string {
+// DescribeColumns lists a table's columns, for an error message.
+func DescribeColumns(columns []string) string {
 	const mostShown = 20
 	var names []string
-	var hint string
-	for name := range gjson.ParseBytes(payload).ForEach {
-		if len(names) < mostShown {
-			names = append(names, fmt.Sprintf("%.60q", name.Str))
-		} else if len(names) == mostShown {
-			names = append(names, "and more")
-		}
-		if hint == "" && strings.ContainsAny(name.Str, `.|\`) {
-			hint = fmt.Sprintf("; the path to %.60q is written %.120s", name.Str, gjson.Escape(name.Str))
-		}
+	for _, name := range columns[:min(len(columns), mostShown)] {
+		names = append(names, fmt.Sprintf("%.60q", name))
 	}
-	return "the columns are " + strings.Join(names, ", ") + hint
+	if len(columns) > mostShown {
+		names = append(names, "and more")
+	}
+	return "the columns are " + strings.Join(names, ", ")
 }

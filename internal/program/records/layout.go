@@ -18,8 +18,8 @@ const sampleBytes = 64 << 10
 var separatorLine = regexp.MustCompile(`^"?(?i:sep)=([\t -~])"?[,;\t ]*(?:[\r\n]|$)`)
 
 // openRows gives a reader of a table's rows, and the line of its header if a title may come first.
-func openRows(r io.Reader, preferred byte) (rows *rowReader, headerLine int64, err error) {
-	rows = &rowReader{text: bufio.NewReaderSize(r, sampleBytes)}
+func openRows(r io.Reader, preferred byte) (_ rowSource, headerLine int64, err error) {
+	rows := &rowReader{text: bufio.NewReaderSize(r, sampleBytes)}
 	sample, err := rows.text.Peek(sampleBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, 0, err

@@ -19,15 +19,17 @@ import (
 )
 
 type result struct {
-	payloads, warnings []string
-	numbers            []int64
-	failure            string
+	payloads []string
+	numbers  []int64
+	failure  string
 }
 
-func read(format records.Format, r io.Reader) (got result) {
-	for line, err := range format.Read(r, func(warning string) { got.warnings = append(got.warnings, warning) }) {
+func read(format records.Format, r io.Reader, paths ...string) (got result) {
+	for line, err := range format.Read(r, paths) {
 		if err != nil {
-			got.failure = fmt.Sprintf("%s: %v", format.Place(line.Number), err)
+			if got.failure = err.Error(); line.Number > 0 {
+				got.failure = format.Place(line.Number) + ": " + got.failure
+			}
 			continue
 		}
 		got.payloads, got.numbers = append(got.payloads, string(line.Data)), append(got.numbers, line.Number)
@@ -79,7 +81,6 @@ func TestUnusualTablesKeepTheirText(t *testing.T) {
 		"word\nword\n\nb":             `{"word":"word"} {"word":"b"}`,
 		"a,\nx,\n":                    `{"a":"x"}`,
 		"a\nx; y\nz\n":                `{"a":"x; y"} {"a":"z"}`,
-		"a\n\nx\n\ny; z\n":            `{"a":"x"} {"a":"y; z"}`,
 		"First name,a.b\n\" x \",\n":  `{"First name":" x ","a.b":""}`,
 		"a;price, net\nx;1,5\ny;2\n":  `{"a":"x","price, net":"1,5"} {"a":"y","price, net":"2"}`,
 		"a\tb\tc\n\t\t\"\"\"x\"\"\"":  `{"a":"","b":"","c":"\"x\""}`,
@@ -90,23 +91,79 @@ func TestUnusualTablesKeepTheirText(t *testing.T) {
 	wantPayloads(t, records.TSV, "a\nx, y\nz\n", `{"a":"x, y"} {"a":"z"}`)
 }
 
-func TestRowsAreNumberedByTheirFirstLineAndGuessesAreReported(t *testing.T) {
-	got := read(records.CSV, strings.NewReader("sep=,\r\nTitle\r\n\r\na,b\r\n1,\"x\r\ny\"\r\n\r\nTotal,\r\n"))
-	if fmt.Sprint(got.numbers) != "[5 8]" || len(got.warnings) != 2 ||
-		!strings.HasPrefix(got.warnings[0], "line 4 is taken for the header") || !strings.HasPrefix(got.warnings[1], "line 8 looks like a row of totals") {
+func TestRowsAreNumberedByTheirFirstLine(t *testing.T) {
+	got := read(records.CSV, strings.NewReader("sep=,\r\nTitle\r\n\r\na,b\r\n1,\"x\r\ny\"\r\n\r\n2,z\r\n"))
+	if fmt.Sprint(got.numbers) != "[5 8]" || got.failure != "" {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func TestPossibleTitleAboveOneColumnIsReported(t *testing.T) {
-	if got := read(records.CSV, strings.NewReader("Title\n\nname\nx\n")); len(got.warnings) != 1 || !strings.Contains(got.warnings[0], "if it is a title") {
+func TestHeaderOfOneColumnAboveAnEmptyRowMustBeTheTasksField(t *testing.T) {
+	if got := read(records.CSV, strings.NewReader("Title\n\nname\nx\n"), "name"); !strings.HasPrefix(got.failure, "line 1: this could be a title") || got.payloads != nil {
+		t.Errorf("got %+v", got)
+	}
+	if got := read(records.CSV, strings.NewReader("A\n\nx\n\ny; z\n"), "a"); fmt.Sprint(got.payloads) != `[{"a":"x"} {"a":"y; z"}]` || got.failure != "" {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func TestRowsThatAreAllWiderThanTheHeaderAreReported(t *testing.T) {
-	if got := read(records.CSV, strings.NewReader("name,note\nDoe, J,\nRoe, K,\n")); len(got.warnings) != 1 || !strings.Contains(got.warnings[0], "needs quotes") {
-		t.Errorf("got %+v", got)
+func TestRowOfTotalsIsRefused(t *testing.T) {
+	for rows, line := range map[string]int{
+		"ann,100\nbo,200\nTotal,300":                         4,
+		"ann,100\nTOTAL:,100":                                3,
+		"ann,100\nbo,200\n\nGrand Total,300\n\n\nExported":   5,
+		"ann,1\nbo,2\nEast total,3\ncy,4":                    4,
+		"ann,\"$1,000.50\"\nbo,($2)\nTotal (2 rows),$998.50": 4,
+		"ann,\"1.000,5\"\nbo,\"2,25\"\nSumme,\"1.002,75 €\"": 4,
+		"ann,33.33\nbo,33.33\ncy,33.33\nTotal,100.00":        5,
+		"Total,300\nann,100\nbo,200":                         2,
+		"ann,100\nbo,200\n,300":                              4,
+		"ann,100\nbo,200\nTotal,":                            4,
+	} {
+		if got := read(records.CSV, strings.NewReader("name,amount\n"+rows)); !strings.HasPrefix(got.failure, fmt.Sprintf("line %d: this is a row of totals", line)) {
+			t.Errorf("%q gave %+v", rows, got)
+		}
+	}
+}
+
+func TestRowWithOneSignOfTotalsIsATask(t *testing.T) {
+	for _, rows := range []string{
+		"Shell,100\nBP,200\nTotal,250", "ann,100\nbo,200\ncy,300", "Total,5\nShell,5", "a,0\nb,0\nTotal,0",
+		"1,a\n2,b\n3,", "1,a\n2,b\n3,Total cost of it", "Shell,\nBP,x\nTotal,", "a,x\nb,y\nTotal Wine,",
+	} {
+		if got := read(records.CSV, strings.NewReader("a,b\n"+rows)); got.failure != "" || len(got.payloads) != strings.Count(rows, "\n")+1 {
+			t.Errorf("%q gave %+v", rows, got)
+		}
+	}
+}
+
+func TestFooterIsSkipped(t *testing.T) {
+	for _, footer := range []string{"\n\n\"Contacts\"\n\"Copyright, 2024\"\n\nConfidential\n\n", "\n(2 rows)", "# end of the report\n"} {
+		wantPayloads(t, records.CSV, "a,b\n1,x\n2,\n"+footer, `{"a":"1","b":"x"} {"a":"2","b":""}`)
+	}
+	wantPayloads(t, records.CSV, "a,b\n\n1,x\n\n2,\n", `{"a":"1","b":"x"} {"a":"2","b":""}`)
+	wantPayloads(t, records.CSV, "a,b\n1,x\n\n2,\n3,y", `{"a":"1","b":"x"} {"a":"2","b":""} {"a":"3","b":"y"}`)
+}
+
+func TestQuotesThatAreTextAreSentAsWritten(t *testing.T) {
+	wantPayloads(t, records.CSV, "a,b\n1,\"Best buy\" says the box \n", `{"a":"1","b":"\"Best buy\" says the box"}`)
+	wantPayloads(t, records.TSV, "a\tb\n\"Stop\", I said\t\"x\" or \"y\"", `{"a":"\"Stop\", I said","b":"\"x\" or \"y\""}`)
+	wantPayloads(t, records.TSV, "a\tb\n1\t\"two\nlines\"\n", `{"a":"1","b":"two\nlines"}`)
+	wantPayloads(t, records.CSV, "\"a\";b, net\n\"x\";1,5\n", `{"a":"x","b, net":"1,5"}`)
+}
+
+func TestColumnTakesTheTasksSpellingIfNoOtherFits(t *testing.T) {
+	for _, c := range []struct{ header, paths, want string }{
+		{"NAME,Other", "name", `{"name":"1","Other":"2"}`},
+		{"First Name,ZIP-code", "first_name zipCode", `{"first_name":"1","zipCode":"2"}`},
+		{"User.ID,User.Name", `user\.id user.name`, `{"user.id":"1","user.name":"2"}`},
+		{"NAME,Name", "name", `{"NAME":"1","Name":"2"}`},
+		{"NAME,name", "name", `{"NAME":"1","name":"2"}`},
+		{"Name,b", "NAME Name", `{"Name":"1","b":"2"}`},
+	} {
+		if got := read(records.CSV, strings.NewReader(c.header+"\n1,2\n"+c.header), strings.Fields(c.paths)...); fmt.Sprint(got.payloads) != "["+c.want+"]" {
+			t.Errorf("%+v gave %+v", c, got)
+		}
 	}
 }
 
@@ -122,23 +179,29 @@ func TestDecimalCommasDoNotDecideTheSeparatorOfALongFile(t *testing.T) {
 
 func TestBadTableNamesTheLineAndTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"a,b,a\n1,2,3":              `line 1: columns 1 and 3 of the header are both named "a"`,
-		"a,,c\n1,,3\n1,2,3":         "line 3: column 2 has a value, but no name",
-		",b\nx,1":                   "line 2: column 1 has a value, but no name",
-		"a,b,c\n1,x,\n2,y, z,":      "line 3: the row has 4 cells and the one on line 2 has 3",
-		"a,b,c\n1,y, z,\n2,x,":      "line 3: the row has 3 cells and the one on line 2 has 4",
-		"a,b\n1,2\n3":               "line 3: the row ends after cell 1",
-		"a,b\n1,2\n\n3,4,5":         "line 4: the row has 3 cells",
-		"name\nDoe, J\nRoe, J":      "line 2: the row has 2 cells",
-		"Title\na;b\n1;2":           "line 2: the row has 2 cells",
-		"a,b\n1,\"x\n2,y\n":         "line 2: a quote that opens a cell is never closed",
-		"a,b\n1,\"x\n2,\"y\"\n":     "line 2: there is text after a cell's closing quote",
-		"a;b\n1,5;2\n1,5\n1,5\n":    "line 3: the row ends after cell 1",
-		"A\nB\nC\na;b\n1;2":         "line 4: the row has 2 cells",
-		"a,b\n1,caf\xe9":            "line 2: the row is not UTF-8",
-		"a\x00,\x00b\x00":           "line 1: the row is not UTF-8",
-		"a;b, c\n1;2,5\n3;4,5\n":    "line 1: both ',' and ';' could be the separator",
-		"By,me\n\na,b,c\n1,2,3\n\n": "line 3: the row has 3 cells",
+		"a,b,a\n1,2,3":                 `line 1: columns 1 and 3 of the header are both named "a"`,
+		"a,,c\n1,,3\n1,2,3":            "line 3: column 2 has a value, but no name",
+		",b\nx,1":                      "line 2: column 1 has a value, but no name",
+		"a,b,c\n1,x,\n2,y, z,":         "line 3: the row has 4 cells",
+		"a,b,c\n1,y, z,\n2,x,":         "line 2: the row has 4 cells",
+		"name,amount,note\nann,1,200,": "line 2: the row has 4 cells",
+		"a\tb\n1\t\"Great, but\n2\tlate\n3\tit is 27\"": "line 2: a quote joins this line to those below",
+		"a,b\n1,\"a \"big\" one\"":                      "line 2: there is text after a cell's closing quote",
+		"a,b\n1,2\n\n3\n4,5":                            "line 4: the row ends after cell 1",
+		"a,b\n\n1,2\n\n3":                               "line 5: the row ends after cell 1",
+		"a,b\n1,2\n,\nReport,\nby me,":                  "line 4: from here on, the rows could be a footer",
+		"a,b\n1,2\n3":                                   "line 3: the row ends after cell 1",
+		"a,b\n1,2\n\n3,4,5":                             "line 4: the row has 3 cells",
+		"name\nDoe, J\nRoe, J":                          "line 2: the row has 2 cells",
+		"Title\na;b\n1;2":                               "line 2: the row has 2 cells",
+		"a,b\n1,\"x\n2,y\n":                             "line 2: a quote that opens a cell is never closed",
+		"a,b\n1,\"x\n2,\"y\"\n":                         "line 2: there is text after a cell's closing quote",
+		"a;b\n1,5;2\n1,5\n1,5\n":                        "line 3: the row ends after cell 1",
+		"A\nB\nC\na;b\n1;2":                             "line 4: the row has 2 cells",
+		"a,b\n1,caf\xe9":                                "line 2: the row is not UTF-8",
+		"a\x00,\x00b\x00":                               "line 1: the row is not UTF-8",
+		"a;b, c\n1;2,5\n3;4,5\n":                        "both ',' and ';' could be the separator",
+		"By,me\n\na,b,c\n1,2,3\n\n":                     "line 3: the row has 3 cells",
 	} {
 		if got := read(records.CSV, strings.NewReader(text)); !strings.HasPrefix(got.failure, want) {
 			t.Errorf("%q gave %+v, want %s", text, got, want)
@@ -168,6 +231,9 @@ func TestWhatACSVWriterWroteIsReadBack(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := read(records.CSV, bytes.NewReader(text.Bytes()))
+		if writer.Comma == '\t' && strings.Contains(got.failure, "each could be a row") {
+			continue // TSV that reads as well with no quoting is refused
+		}
 		if len(got.payloads) != len(table)-1 {
 			t.Fatalf("%q gave %+v", text.String(), got)
 		}

@@ -22,6 +22,17 @@ var (
 type row struct {
 	line  int64 // where it starts
 	cells []string
+	// open is set if the empty cells at its end are not stored, as in a workbook.
+	open bool
+}
+
+// A rowSource gives a table's rows, from text or from a workbook.
+type rowSource interface {
+	// next gives the next row, empty ones included, or io.EOF after the last.
+	next() (row, error)
+	// fit checks the latest row against the header, and gives it a cell for each key.
+	fit(r row, h header) (row, error)
+	close()
 }
 
 // filled counts the cells that are not empty.
@@ -43,18 +54,17 @@ type rowReader struct {
 	text      *bufio.Reader
 	separator byte
 	linesRead int64
-	rowBytes  int
+	raw       []byte // the latest row as it is written, with LF for each line ending
 	afterCR   bool
 	cell      []byte
 }
 
-// next gives the next row, empty ones included, or io.EOF after the last.
 func (r *rowReader) next() (row, error) {
 	next := row{line: r.linesRead + 1}
-	r.rowBytes = 0
+	r.raw = r.raw[:0]
 	for {
 		cell, end, err := r.readCell()
-		if errors.Is(err, io.EOF) && r.rowBytes > 0 {
+		if errors.Is(err, io.EOF) && len(r.raw) > 0 {
 			end, err = '\n', nil // the last line needs no ending
 		}
 		if err != nil {
@@ -68,6 +78,36 @@ func (r *rowReader) next() (row, error) {
 		}
 	}
 }
+
+func (r *rowReader) fit(next row, h header) (row, error) {
+	switch {
+	case len(next.cells) < len(h.keys):
+		return next, fmt.Errorf("the row ends after cell %d, but the header on line %d has %d columns", len(next.cells), h.line, len(h.keys))
+	case len(next.cells) > len(h.cells):
+		// Even if the extra cells are empty: a separator in 1,200 may have pushed them out.
+		return next, fmt.Errorf("the row has %d cells, but the header on line %d has %d; put quotes around a cell that holds %q, "+
+			"end the header with %[4]q if every row ends so, or remove any rows above the real header", len(next.cells), h.line, len(h.cells), r.separator)
+	case r.separator == '\t' && r.couldBeSeveralRows(len(h.keys)):
+		return next, errors.New(`a quote joins this line to those below, though each could be a row; if the quote is text, ` +
+			`put its cell in quotes and write it as "", and if the cell has several lines, save the file as CSV`)
+	}
+	return next, nil
+}
+
+// couldBeSeveralRows reports whether the latest row spans lines that each have
+// a row's cells. Most programs write TSV with no quoting, so its quotes may be text.
+func (r *rowReader) couldBeSeveralRows(columns int) bool {
+	lines := 0
+	for line := range bytes.Lines(r.raw) {
+		if len(line) > 1 && bytes.Count(line, []byte{r.separator}) < columns-1 {
+			return false
+		}
+		lines++
+	}
+	return lines > 1
+}
+
+func (*rowReader) close() {}
 
 // readCell gives a cell and the byte that ended it. Space around a cell is
 // dropped, unless it is inside the quotes.
@@ -89,6 +129,7 @@ func (r *rowReader) readCell() (cell string, end byte, err error) {
 
 func (r *rowReader) readQuotedCell() (cell string, end byte, err error) {
 	r.cell = r.cell[:0]
+	start := len(r.raw) - 1
 	for {
 		b, err := r.readByte()
 		if errors.Is(err, io.EOF) {
@@ -99,27 +140,39 @@ func (r *rowReader) readQuotedCell() (cell string, end byte, err error) {
 		}
 		if b == '"' {
 			if b, err = r.readByte(); err != nil || b != '"' {
-				return r.endQuotedCell(b, err)
+				return r.endQuotedCell(start, b, err)
 			}
 		}
 		r.cell = append(r.cell, b)
 	}
 }
 
-// endQuotedCell goes on from the read that followed a closing quote.
-func (r *rowReader) endQuotedCell(b byte, err error) (string, byte, error) {
-	for err == nil && b != r.separator && b != '\n' {
-		if b != ' ' && b != '\t' {
-			return "", 0, errAfterQuote
-		}
-		b, err = r.readByte()
+// endQuotedCell goes on from the read that followed a closing quote. If text
+// follows, as in `"Best buy" says the box`, the cell is taken as it is written.
+func (r *rowReader) endQuotedCell(start int, b byte, err error) (string, byte, error) {
+	var after []byte
+	for ; err == nil && b != r.separator && b != '\n'; b, err = r.readByte() {
+		after = append(after, b)
 	}
-	return string(r.cell), b, err
+	if after = bytes.Trim(after, " \t"); len(after) == 0 {
+		return string(r.cell), b, err
+	}
+	written := r.raw[start:]
+	if err == nil {
+		written = written[:len(written)-1]
+	}
+	spansCells := bytes.ContainsAny(r.cell, string(r.separator)+"\n")
+	// These are a quoted cell with bare quotes inside, and a file with another separator.
+	misquoted := r.separator != '\t' && (after[len(after)-1] == '"' || bytes.ContainsAny(after, ",;\t"))
+	if spansCells || misquoted {
+		return "", 0, errAfterQuote
+	}
+	return string(trim(written)), b, err
 }
 
 // readByte gives LF for every kind of line ending.
 func (r *rowReader) readByte() (byte, error) {
-	if r.rowBytes > jsonl.MaxLineBytes {
+	if len(r.raw) > jsonl.MaxLineBytes {
 		return 0, errRowTooLong
 	}
 	b, err := r.text.ReadByte()
@@ -129,11 +182,11 @@ func (r *rowReader) readByte() (byte, error) {
 	if err != nil {
 		return 0, err
 	}
-	r.rowBytes++
 	if r.afterCR = b == '\r'; b == '\r' || b == '\n' {
 		r.linesRead++
-		return '\n', nil
+		b = '\n'
 	}
+	r.raw = append(r.raw, b)
 	return b, nil
 }
 

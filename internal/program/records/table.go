@@ -7,76 +7,122 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/program/jsonl"
 )
 
 // readTable yields an object for each row below the header, with a string for each column.
-func readTable(r io.Reader, preferredSeparator byte, warn func(string)) iter.Seq2[jsonl.Line, error] {
+func readTable(open func() (rows rowSource, headerLine int64, err error), paths []string) iter.Seq2[jsonl.Line, error] {
 	return func(yield func(jsonl.Line, error) bool) {
-		rows, headerLine, err := openRows(r, preferredSeparator)
+		rows, headerLine, err := open()
 		if err != nil {
-			yield(jsonl.Line{Number: 1}, err)
+			yield(jsonl.Line{}, err)
 			return
 		}
-		header, err := readHeader(rows, headerLine, warn)
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				yield(jsonl.Line{Number: header.line}, err)
-			}
-			return
-		}
-		var last row
-		for {
-			next, err := nextFilled(rows)
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			if last.line == 0 && header.width == 1 && next.line > header.line+1 {
-				warn(fmt.Sprintf("line %d is taken for the header of the only column; if it is a title, remove it", header.line))
-			}
-			line := jsonl.Line{Number: next.line}
-			if err == nil && header.isRepeatedBy(next) {
-				continue
-			}
-			if err == nil {
-				line.Data, err = header.payload(next)
-			}
-			if err == nil {
-				err = header.checkSurplus(next, last, warn)
-			}
-			if !yield(line, err) || err != nil {
+		defer rows.close()
+		t := table{rows: rows, paths: paths}
+		t.header, err = readHeader(rows, headerLine, paths)
+		line := jsonl.Line{Number: t.header.line}
+		for err == nil {
+			if line, err = t.next(); err == nil && !yield(line, nil) {
 				return
 			}
-			last = next
 		}
-		if looksLikeTotals(last) {
-			warn(fmt.Sprintf("line %d looks like a row of totals, and is a task like the others", last.line))
+		if !errors.Is(err, io.EOF) {
+			yield(line, err)
 		}
 	}
 }
 
-func nextFilled(rows *rowReader) (row, error) {
+// A table tells the rows that are tasks from what people put around them.
+type table struct {
+	rows      rowSource
+	paths     []string
+	header    header
+	totals    totals
+	started   bool  // whether a row has been read below the header
+	widestGap int   // the most empty rows in a run so far
+	footer    int64 // where the latest rows start, if they could be a footer as well as tasks
+}
+
+// next gives the next payload, or io.EOF after the last.
+func (t *table) next() (jsonl.Line, error) {
+	r, gap, err := nextAfterGap(t.rows)
+	for err == nil && t.header.isRepeatedBy(r) {
+		r, gap, err = nextAfterGap(t.rows)
+	}
+	line := jsonl.Line{Number: r.line}
+	switch {
+	case errors.Is(err, io.EOF):
+		return t.end()
+	case err != nil:
+		return line, err
+	case !t.started && gap > 0 && t.header.filled() == 1 && !isRead(t.header.keys[len(t.header.keys)-1], t.paths):
+		return jsonl.Line{Number: t.header.line}, errors.New("this could be a title or the header of the only column; remove the title, or the empty rows below the header")
+	}
+	// In a file with an empty row after every row, one more sets nothing off.
+	setOff := t.started && gap > t.widestGap
+	t.started, t.widestGap = true, max(t.widestGap, gap)
+	lone := t.header.filled() > 1 && isLone(r)
+	// A footer that is too short for a task is skipped. One that could be tasks is refused at the end.
+	if lone && len(r.cells) == 1 && !r.open && (setOff || strings.HasPrefix(r.cells[0], "# ")) && t.skipFooter() {
+		return t.end()
+	}
+	if !lone {
+		t.footer = 0
+	} else if setOff && t.footer == 0 {
+		t.footer = r.line
+	}
+	if r, err = t.rows.fit(r, t.header); err != nil {
+		return line, err
+	}
+	if err := t.totals.add(r); err != nil {
+		return line, err
+	}
+	line.Data, err = t.header.payload(r)
+	return line, err
+}
+
+// skipFooter reads on, and reports whether only lone cells follow.
+func (t *table) skipFooter() bool {
 	for {
-		if next, err := rows.next(); err != nil || next.filled() > 0 {
-			return next, err
+		if r, err := nextFilled(t.rows); err != nil || !isLone(r) {
+			return errors.Is(err, io.EOF)
 		}
 	}
 }
 
-func looksLikeTotals(r row) bool {
-	return r.filled() < len(r.cells) && slices.ContainsFunc(r.cells, func(cell string) bool {
-		return slices.Contains([]string{"total", "totals", "grand total", "sum"}, strings.ToLower(strings.TrimSuffix(cell, ":")))
-	})
+// end judges the last rows, and gives io.EOF if they are tasks like the others.
+func (t *table) end() (jsonl.Line, error) {
+	if t.footer != 0 {
+		return jsonl.Line{Number: t.footer}, errors.New("from here on, the rows could be a footer or tasks with empty cells; remove the footer, or the empty rows above the tasks")
+	}
+	if line := t.totals.atEitherEnd(); line != 0 {
+		return jsonl.Line{Number: line}, errTotals
+	}
+	return jsonl.Line{}, io.EOF
+}
+
+// isLone reports whether a row has text in its first cell alone.
+func isLone(r row) bool { return r.cells[0] != "" && r.filled() == 1 }
+
+// nextAfterGap gives the next row that is not empty, and the number of empty ones before it.
+func nextAfterGap(rows rowSource) (next row, gap int, err error) {
+	for ; ; gap++ {
+		if next, err = rows.next(); err != nil || next.filled() > 0 {
+			return next, gap, err
+		}
+	}
+}
+
+func nextFilled(rows rowSource) (row, error) {
+	next, _, err := nextAfterGap(rows)
+	return next, err
 }
 
 // payload makes an object of a row.
 func (h header) payload(r row) ([]byte, error) {
-	if len(r.cells) < h.width {
-		return nil, fmt.Errorf("the row ends after cell %d, but the header on line %d has %d columns", len(r.cells), h.line, h.width)
-	}
 	var object bytes.Buffer
 	encoder := json.NewEncoder(&object)
 	encoder.SetEscapeHTML(false)
@@ -88,36 +134,20 @@ func (h header) payload(r row) ([]byte, error) {
 	before := byte('{')
 	for i, cell := range r.cells {
 		switch {
-		case i < h.width && h.cells[i] != "":
-			writeString(before, h.cells[i])
+		case i < len(h.keys) && h.keys[i] != "":
+			writeString(before, h.keys[i])
 			writeString(':', cell)
 			before = ','
 		case cell == "", i == 0 && isDigits(cell): // pandas and R number the rows in a first column with no name
-		case i < len(h.cells):
-			return nil, fmt.Errorf("column %d has a value, but no name in the header on line %d; name it, or remove any rows above the real header", i+1, h.line)
 		default:
-			return nil, fmt.Errorf("the row has %d cells, but the header on line %d has %d; put quotes around a cell that holds %q, or remove any rows above the real header",
-				len(r.cells), h.line, len(h.cells), h.separator)
+			return nil, fmt.Errorf("column %d has a value, but no name in the header on line %d; name it, or remove any rows above the real header", i+1, h.line)
+		}
+		if object.Len() >= jsonl.MaxLineBytes {
+			return nil, fmt.Errorf("as JSON, the row is longer than %d bytes", jsonl.MaxLineBytes)
 		}
 	}
-	if object.WriteByte('}'); object.Len() > jsonl.MaxLineBytes {
-		return nil, fmt.Errorf("as JSON, the row is longer than %d bytes", jsonl.MaxLineBytes)
-	}
+	object.WriteByte('}')
 	return object.Bytes(), nil
-}
-
-// checkSurplus looks at empty cells beyond the header. Some programs end every row with
-// a separator. In a lone row, one in a cell's text has pushed the empty last cell out.
-func (h header) checkSurplus(r, previous row, warn func(string)) error {
-	switch {
-	case max(len(r.cells), len(previous.cells)) <= len(h.cells):
-	case previous.line == 0:
-		warn(fmt.Sprintf("the rows have more cells than the header, and the empty ones at the end are dropped; a cell that holds %q needs quotes", h.separator))
-	case len(r.cells) != len(previous.cells):
-		return fmt.Errorf("the row has %d cells and the one on line %d has %d, but the header has %d; put quotes around a cell that holds %q, or remove the extra one at the row's end",
-			len(r.cells), previous.line, len(previous.cells), len(h.cells), h.separator)
-	}
-	return nil
 }
 
 func isDigits(text string) bool { return strings.Trim(text, "0123456789") == "" }
