@@ -2,24 +2,39 @@ package main
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/sluice/sluice/internal/testkit/mockapi"
 )
 
-func TestWarningsAreShownByCheckAndAtStart(t *testing.T) {
-	const advice = "did you mean 50ms?"
-	s := newSite(t, shared+"log: {format: json, level: error}\n"+limited("{rate: 50/s, margin: 50s}"), mockapi.New(mockapi.Config{}))
-	s.start("check").exits(0, advice, "is valid")
-	s.pipe(numbered(1), "batch --task call -").exits(0, advice)
-	p := s.start("run")
-	s.await("the warning", func() bool { return strings.Contains(p.stderr.String(), advice) })
-	p.signal(syscall.SIGTERM)
-	first, _, _ := strings.Cut(p.stderr.String(), "\n")
-	if entry := decode[struct{ Level string }](t, first); entry.Level != "WARN" {
-		t.Errorf("logged %s", first)
+func TestALikelyMistakeStopsEveryCommandWithItsCure(t *testing.T) {
+	api := mockapi.New(mockapi.Config{})
+	s := newSite(t, shared+limited("{rate: 50/s, margin: 50s}"), api)
+	for _, command := range []string{"check", "run", "batch --task call -"} {
+		s.pipe(numbered(1), command).exits(1, "limits.api.margin", "such as 50ms")
 	}
+	if calls := api.Calls(); len(calls) > 0 {
+		t.Errorf("sent %v", calls)
+	}
+}
+
+func TestALineThatCannotFillAHeaderIsRefusedBeforeAnyCall(t *testing.T) {
+	api := mockapi.New(mockapi.Config{})
+	s := newSite(t, shared+`tasks: {call: {url: "${API}", headers: {Idempotency-Key: "{{order}}"}}}`, api)
+	for _, command := range []string{"batch --task call -", "enqueue --task call -"} {
+		s.pipe(`{"order":"a"}`+"\n"+`{"order":"b\nc"}`+"\n", command).exits(1, "line 2", "Idempotency-Key", "line break")
+	}
+	if calls := api.Calls(); len(calls) > 0 {
+		t.Errorf("sent %v", calls)
+	}
+}
+
+func TestOnlyACommandThatListensNeedsTheTokensVariable(t *testing.T) {
+	s := newSite(t, shared+"listen: 127.0.0.1:0\ntoken: ${UNSET_TOKEN}\n"+limited("{rate: 50/s}"), mockapi.New(mockapi.Config{}))
+	s.start("status").exits(0)
+	s.pipe(numbered(1), "batch --task call -").exits(0, "1 done")
+	s.start("run").exits(1, "token: ${UNSET_TOKEN} is not set")
+	s.start("check").exits(1, "token: ${UNSET_TOKEN} is not set")
 }
 
 func TestEachFaultHasALineOfItsOwn(t *testing.T) {

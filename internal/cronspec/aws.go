@@ -1,31 +1,37 @@
 package cronspec
 
 import (
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
+// The places of AWS's fields.
+const dayOfMonth, dayOfWeek, year = 2, 4, 5
+
 // awsWeekday matches a weekday's number, or a step, which is not one.
 var awsWeekday = regexp.MustCompile(`/?\d+`)
 
-// FromAWS gives the five fields that mean here what expr means in AWS, if it
-// looks like one of AWS's and there are such fields.
+// checkNotAWS refuses an expression that was written for AWS, since it would run at other times here.
 //
 // AWS has six fields, from minute to year, and one of its two day fields is
 // always "?". Six fields here begin with seconds, so that "?" would stand for
 // the hour or the month, where nobody writes it.
-func FromAWS(expr string) (string, bool) {
-	const dayOfMonth, dayOfWeek, year = 2, 4, 5
-	words := strings.Fields(expr)
-	var zone []string
-	if _, ok := zonePrefix(words); ok {
-		zone, words = words[:1], words[1:]
+func checkNotAWS(words []string) error {
+	if len(words) != 6 || words[dayOfMonth] != "?" && words[dayOfWeek] != "?" {
+		return nil
 	}
-	if !looksLikeAWS(words) || words[year] != "*" {
-		return "", false
+	cure := "five fields, with no year and with Sunday as 0"
+	if translated, ok := fromAWS(slices.Clone(words)); ok {
+		cure = strconv.Quote(translated)
 	}
+	return errors.New("this is AWS's form, and six fields begin with seconds here; write " + cure)
+}
+
+// fromAWS gives the five fields that mean here what the six mean in AWS, if there are such.
+func fromAWS(words []string) (string, bool) {
 	words[dayOfWeek] = awsWeekday.ReplaceAllStringFunc(words[dayOfWeek], func(number string) string {
 		if n, err := strconv.Atoi(number); err == nil {
 			return strconv.Itoa(n - 1) // AWS's Sunday is 1
@@ -35,28 +41,7 @@ func FromAWS(expr string) (string, bool) {
 	for _, i := range []int{dayOfMonth, dayOfWeek} {
 		words[i] = strings.ReplaceAll(words[i], "?", "*")
 	}
-	translated := strings.Join(slices.Concat(zone, words[:year]), " ")
+	translated := strings.Join(words[:year], " ")
 	_, err := Parse(translated, "")
-	return translated, err == nil
-}
-
-// LooksLikeAWS says whether an expression was probably written for AWS.
-func LooksLikeAWS(expr string) bool {
-	words := strings.Fields(expr)
-	if _, ok := zonePrefix(words); ok {
-		words = words[1:]
-	}
-	return looksLikeAWS(words)
-}
-
-func looksLikeAWS(words []string) bool {
-	return len(words) == 6 && (words[2] == "?" || words[4] == "?")
-}
-
-// AWSAdvice tells the writer of an expression that [LooksLikeAWS] what to write here.
-func AWSAdvice(expr string) string {
-	if translated, ok := FromAWS(expr); ok {
-		return "for AWS's meaning write " + strconv.Quote(translated)
-	}
-	return "write five fields, with no year and with Sunday as 0"
+	return translated, err == nil && words[year] == "*"
 }

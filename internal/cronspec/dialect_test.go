@@ -39,21 +39,26 @@ func TestEveryTakesDays(t *testing.T) {
 	}
 }
 
-func TestAWSExpressionsAreTranslated(t *testing.T) {
+func TestAWSExpressionsAreRefusedWithWhatToWrite(t *testing.T) {
 	for expr, want := range map[string]string{
-		"0 12 * * ? *":       "0 12 * * *",
-		"0 8 ? * 2-6/2,1 *":  "0 8 * * 1-5/2,0",
-		"TZ=UTC 0 8 1 * ? *": "TZ=UTC 0 8 1 * *",
-		"0 12 * * ? 2030":    "",
-		"0 12 L * ? *":       "",
-		"0 0 12 * * ?":       "",
-		"0 0 12 ? * MON":     "",
+		"0/5 * * * ? *":      `write "0/5 * * * *"`,
+		"0 12 * * ? *":       `write "0 12 * * *"`,
+		"0 8 ? * 2-6/2,1 *":  `write "0 8 * * 1-5/2,0"`,
+		"0 18 ? * MON-FRI *": `write "0 18 * * MON-FRI"`,
+		"TZ=UTC 0 8 1 * ? *": `write "0 8 1 * *"`,
+		"0 12 * * ? 2030":    "write five fields",
+		"0 12 L * ? *":       "write five fields",
 	} {
-		if got, ok := cronspec.FromAWS(expr); ok != (want != "") || ok && got != want {
-			t.Errorf("%q: got %q, %t; want %q", expr, got, ok, want)
+		if _, err := cronspec.Parse(expr, ""); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %s", expr, err, want)
 		}
 	}
-	if _, err := cronspec.Parse("0 18 ? * MON-FRI *", ""); !strings.Contains(fmt.Sprint(err), `"0 18 * * MON-FRI"`) {
-		t.Errorf("got %v, want the expression to write", err)
+}
+
+func TestAQuestionMarkForADayAfterSecondsIsAccepted(t *testing.T) {
+	for _, expr := range []string{"0 0 12 * * ?", "0 0 12 ? * MON"} {
+		if got, want := parse(t, expr, "").Next(instant(t, "2027-01-04T00:00:00Z")), instant(t, "2027-01-04T12:00:00Z"); !got.Equal(want) {
+			t.Errorf("%q: got %v, want %v", expr, got, want)
+		}
 	}
 }

@@ -41,9 +41,6 @@ func Parse(expr, timezone string) (*Spec, error) {
 	}
 	spec := &Spec{zone: zone}
 	if err := spec.parse(strings.Fields(expr), timezone != ""); err != nil {
-		if LooksLikeAWS(expr) {
-			err = fmt.Errorf("%w; six fields begin with seconds here, unlike in AWS: %s", err, AWSAdvice(expr))
-		}
 		return nil, fmt.Errorf("cron %q: %w", expr, err)
 	}
 	return spec, nil
@@ -69,6 +66,9 @@ func (s *Spec) parse(words []string, zoneGiven bool) error {
 	}
 	if words[0] == "@every" {
 		return s.parseInterval(strings.Join(words[1:], " "))
+	}
+	if err := checkNotAWS(words); err != nil {
+		return err
 	}
 	return s.parseCalendar(strings.Join(words, " "))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 
 	"github.com/sluice/sluice/internal/program/config"
@@ -15,9 +14,14 @@ type ConfigFlag struct {
 	Config string `short:"c" required:"" env:"SLUICE_CONFIG" placeholder:"FILE" help:"The YAML config file."`
 }
 
-// load reads a config that must name a Redis, since other processes are to see
-// what the command does.
-func (f ConfigFlag) load() (*config.Config, error) { return f.loadWith(config.Load) }
+// load reads a worker's config. It must name a Redis, since other processes are to see what the worker does.
+func (f ConfigFlag) load() (*config.Config, error) {
+	cfg, err := f.loadWith(config.Load)
+	if err == nil && cfg.Listen != "" {
+		err = cfg.TokenFault
+	}
+	return cfg, err
+}
 
 func (f ConfigFlag) loadWith(load func(file string) (*config.Config, error)) (*config.Config, error) {
 	cfg, err := loadConfigWith(load, f.Config)
@@ -41,9 +45,16 @@ func (f ConfigFlag) with(ctx context.Context, command func(*session) error) erro
 	return command(s)
 }
 
-// loadConfig reads a config. If it has several faults, each is printed on a line of its own.
-func loadConfig(file string) (*config.Config, error) { return loadConfigWith(config.Load, file) }
+// loadConfig reads a config with all that any command could need of it.
+func loadConfig(file string) (*config.Config, error) {
+	cfg, err := loadConfigWith(config.Load, file)
+	if err == nil {
+		err = cfg.TokenFault
+	}
+	return cfg, err
+}
 
+// loadConfigWith prints each of several faults on a line of its own.
 func loadConfigWith(load func(file string) (*config.Config, error), file string) (*config.Config, error) {
 	cfg, err := load(file)
 	if faults, ok := errors.AsType[config.Faults](err); ok {
@@ -53,23 +64,11 @@ func loadConfigWith(load func(file string) (*config.Config, error), file string)
 	return cfg, err
 }
 
-// loadToRun reads the config of a command that runs tasks, and prints its warnings.
+// loadToRun reads the config of a batch, which follows the config's listen only when it has no Redis.
 func loadToRun(file string) (*config.Config, error) {
-	cfg, err := loadConfig(file)
-	if err == nil {
-		printWarnings(cfg)
+	cfg, err := loadConfigWith(config.Load, file)
+	if err == nil && cfg.Listen != "" && cfg.Redis == nil {
+		err = cfg.TokenFault
 	}
 	return cfg, err
-}
-
-// printWarnings is for the start of a command that runs tasks. It ignores the
-// log's level, but keeps a JSON log free of other lines.
-func printWarnings(cfg *config.Config) {
-	for _, warning := range cfg.Warnings {
-		if cfg.LogJSON {
-			slog.New(slog.NewJSONHandler(os.Stderr, nil)).Warn("likely mistake in the config", "warning", warning)
-		} else {
-			fmt.Fprintln(os.Stderr, "warning:", warning)
-		}
-	}
 }

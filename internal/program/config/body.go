@@ -25,14 +25,19 @@ func readBody(v value, task *httptask.Task) {
 		v.fail("a template builds JSON or an application/x-www-form-urlencoded form, and the Content-Type is neither")
 	}
 	task.Template = &httptask.Template{}
-	addToTemplate(v.forCalls(), task)
+	if addToTemplate(v.forCalls(), task); v.faulty() {
+		return
+	}
+	for _, limit := range task.Limits {
+		if limit.Estimate != nil {
+			limit.Estimate.Template = task.Template.Tokens()
+		}
+	}
 }
 
 func addToTemplate(v value, task *httptask.Task) {
 	template := task.Template
 	switch {
-	case v.isMapping() && len(v.node.Content) > 0 && v.node.Content[0].Kind == yaml.MappingNode:
-		v.fail(`put a placeholder in quotes: "{{field}}"`)
 	case v.isMapping():
 		template.AddJSON("{")
 		for i, entry := range v.entries() {
@@ -56,6 +61,10 @@ func addToTemplate(v value, task *httptask.Task) {
 		}
 		template.AddJSON("]")
 	case v.node.ShortTag() == "!!str":
+		// Elsewhere a variable or a file may be a template itself, such as a long prompt.
+		if httptask.NamesCredential(v.name) {
+			v = v.withLiteralVariables()
+		}
 		v.check(template.AddString(v.secretText(task.Secrets)))
 	default:
 		template.AddJSON(string(v.appendJSON(nil)))

@@ -24,13 +24,13 @@ type Config struct {
 	Queues      map[string]int
 	Listen      string
 	Token       string // guards what Listen serves; "" for none
+	TokenFault  error  // why the token's variable or file gives none; only a command that listens minds
 	KeyLabels   bool
 	LogJSON     bool
 	LogLevel    slog.Level
 	Limits      map[string]throttle.Limit
 	Tasks       map[string]*Task
 	Schedules   map[string]Schedule
-	Warnings    []*Error // likely mistakes, in the order of their lines
 }
 
 // Load reads a file, with variables from the environment.
@@ -70,20 +70,19 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 		Concurrency: int(f["concurrency"].number(20, 1, 100_000)),
 		Queues:      readQueues(f["queues"]),
 		Listen:      readListen(f["listen"]),
-		Token:       f["token"].word(""),
 		KeyLabels:   f["key_labels"].boolean(),
 		Limits:      readLimits(f["limits"]),
 	}
 	if c.Redis == nil && c.LimitsRedis != nil && !f["redis"].faulty() {
 		f["limits_redis"].fail("needs redis too, for the queue")
 	}
+	c.readToken(f["token"])
 	c.readLog(f["log"])
 	c.readTasks(f["tasks"])
 	c.readSchedules(f["schedules"])
 	if err := doc.err(); err != nil {
 		return nil, err
 	}
-	c.Warnings = c.findWarnings(top)
 	return c, nil
 }
 

@@ -16,10 +16,13 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-const secret = "hunter2"
+const (
+	secret = "hunter2"
+	braces = "hush{{id}}{{{task.id}}{{"
+)
 
 func parse(text string) (*Config, error) {
-	env := map[string]string{"SECRET": secret, "SLOTS": "7", "YAML": "a: [b\n#c", "EMPTY": ""}
+	env := map[string]string{"SECRET": secret, "SLOTS": "7", "YAML": "a: [b\n#c", "EMPTY": "", "BRACES": braces, "PROMPT": "Say {{id}}"}
 	return Parse("c.yaml", []byte(text), func(name string) (string, bool) {
 		content, ok := env[name]
 		return content, ok
@@ -115,10 +118,10 @@ func TestEveryField(t *testing.T) {
 		{Field: "result", Equals: "null", Then: throttle.ActionRetry, For: "30s"},
 		{Header: "X-State", Contains: "duplicate", Then: throttle.ActionDone},
 	})
-	equal(t, fmt.Sprintln(send.Method, send.Timeout, bulk.Method, bulk.Timeout), "POST 30s PUT 1.5s\n")
+	equal(t, fmt.Sprintln(send.Method, send.Timeout, bulk.Method, bulk.Timeout), "POST 10m0s PUT 1.5s\n")
 	equal(t, bulk.Headers, map[string]string{"Authorization": "Bearer " + secret})
 	equal(t, bulk.Limits, []httptask.Limit{{Name: "mail"}})
-	equal(t, fmt.Sprint(bulk.Options), `[Queue("bulk") Retention(1h0m0s) MaxRetry(0) Timeout(2s)]`)
+	equal(t, fmt.Sprint(bulk.Options), `[Queue("bulk") Retention(1h0m0s) MaxRetry(0) Timeout(20m1.5s)]`)
 
 	digest, nightly := c.Schedules["digest"], c.Schedules["nightly"]
 	equal(t, string(digest.Payload), `{"tenant":"acme","recipients":["a@example.com"]}`)
@@ -272,7 +275,7 @@ func TestFaultsNameLineAndFieldAndNoSecret(t *testing.T) {
 		{"tasks:\n  t: {url: 'http://{{h}}/" + secret + "'}", ":2: tasks.t.url", "host"},
 		{"queues: {other: 1}\n" + task, ":6: tasks.t.queue", "no worker"},
 		{task + "    headers: {A: \"" + secret + "\\nb\"}", ":7: tasks.t.headers.A", "line break"},
-		{task + "    headers: {A: '" + secret + "{{id}}'}", ":7: tasks.t.headers.A", "{{task.id}}"},
+		{task + "    headers: {A: '" + secret + "{{id'}", ":7: tasks.t.headers.A", "{{field}}"},
 		{task + "    headers:\n      A: {{task.id}}", ":8: tasks.t.headers.A", "quotes"},
 		{task + "    headers: {A: b, a: c}", ":7: tasks.t.headers.a", "already set"},
 		{task + "    limits: [a, b]", ":7: tasks.t.limits[1]", `no limit "b"`},

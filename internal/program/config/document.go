@@ -23,14 +23,13 @@ const (
 // A document is a file being read. It collects the faults, so that reading
 // code can run on with zero values instead of checking each step.
 type document struct {
-	file     string
-	lookup   func(string) (string, bool)
-	secrets  redact.Secrets                  // every variable expanded so far
-	files    map[string]*httptask.SecretFile // by path
-	warnings findings
-	faults   findings
-	failed   map[string]bool // the fields that have a fault of their own
-	faulty   map[string]bool // those, and the fields that hold them
+	file    string
+	lookup  func(string) (string, bool)
+	secrets redact.Secrets                  // every variable expanded so far
+	files   map[string]*httptask.SecretFile // by path
+	faults  findings
+	failed  map[string]bool // the fields that have a fault of their own
+	faulty  map[string]bool // those, and the fields that hold them
 
 	withoutSecrets bool            // see LoadWithoutSecrets
 	standIns       map[string]bool // the fields in which a secret was left out

@@ -11,10 +11,10 @@ import (
 	"github.com/sluice/sluice/internal/redact"
 )
 
-// maxFaults is how many faults of one file are listed, and how many warnings.
+// maxFaults is how many faults of one file are listed.
 const maxFaults = 50
 
-// An Error is a fault in a config file, or a warning about one.
+// An Error is a fault in a config file.
 type Error struct {
 	File    string
 	Line    int    // 0 when the fault is the whole file's
@@ -44,7 +44,7 @@ func (f Faults) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// findings collects faults or warnings.
+// findings collects the faults of a file.
 type findings struct {
 	list    []*Error
 	seen    map[finding]bool

@@ -1,13 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"net"
+	"regexp"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -24,9 +28,10 @@ func readLimits(v value) map[string]throttle.Limit {
 
 func readLimit(v value) throttle.Limit {
 	f := v.fields("rate", "window", "burst", "timezone", "margin", "concurrency", "unit", "max_pause", "adapt", "breaker", "reserve", "mode", "tiers", "overrides")
+	window := readWindow(f["window"])
 	limit := throttle.Limit{
-		Rates:       readRates(f["rate"]),
-		Window:      readWindow(f["window"]),
+		Rates:       readRates(f["rate"], window),
+		Window:      window,
 		Burst:       f["burst"].number(0, 1, math.MaxInt64),
 		Timezone:    f["timezone"].word(""),
 		Margin:      f["margin"].duration(0, 0),
@@ -36,8 +41,8 @@ func readLimit(v value) throttle.Limit {
 		Adapt:       f["adapt"].optionalBoolean(),
 		Breaker:     f["breaker"].optionalBoolean(),
 		Mode:        throttle.Mode(f["mode"].oneOf(string(throttle.Enforce), string(throttle.Observe))),
-		Tiers:       readOverrides(f["tiers"]),
-		Overrides:   readOverrides(f["overrides"]),
+		Tiers:       readOverrides(f["tiers"], window),
+		Overrides:   readOverrides(f["overrides"], window),
 	}
 	if limit.Unit == "requests" {
 		limit.Unit = ""
@@ -46,6 +51,7 @@ func readLimit(v value) throttle.Limit {
 		limit.Reserve = *reserve
 	}
 	checkLimit(v, f, limit)
+	checkMargin(f["margin"], limit)
 	// Make a limiter to check the name, since package throttle has the rule for names.
 	if limiter, err := Offline(map[string]throttle.Limit{v.name: {Concurrency: 1}}); err != nil {
 		v.check(errors.Unwrap(err))
@@ -55,8 +61,24 @@ func readLimit(v value) throttle.Limit {
 	return limit
 }
 
+// checkMargin refuses a margin that would halve some rate or worse, as 50s does where 50ms was meant.
+func checkMargin(v value, limit throttle.Limit) {
+	rates := slices.Clone(limit.Rates)
+	for _, overrides := range []map[string]throttle.Override{limit.Tiers, limit.Overrides} {
+		for _, name := range slices.Sorted(maps.Keys(overrides)) {
+			rates = append(rates, overrides[name].Rates...)
+		}
+	}
+	for _, rate := range rates {
+		if rate.Per > 0 && limit.Margin >= rate.Per {
+			v.fail(fmt.Sprintf("would let %s through only %d in each %v; write a margin shorter than the period, such as %v, or a lower rate",
+				rate, rate.Count, rate.Per+limit.Margin, min(50*time.Millisecond, rate.Per/10)))
+		}
+	}
+}
+
 // readOverrides reads a limit's tiers, or the overrides of its keys.
-func readOverrides(v value) map[string]throttle.Override {
+func readOverrides(v value, window throttle.Window) map[string]throttle.Override {
 	if !v.present() {
 		return nil
 	}
@@ -64,7 +86,7 @@ func readOverrides(v value) map[string]throttle.Override {
 	for _, entry := range v.entries() {
 		f := entry.fields("rate", "concurrency", "weight", "reserve")
 		overrides[entry.name] = throttle.Override{
-			Rates:       readRates(f["rate"]),
+			Rates:       readRates(f["rate"], window),
 			Concurrency: int(f["concurrency"].number(0, 1, math.MaxInt32)),
 			Weight:      readWeight(f["weight"]),
 			Reserve:     readReserve(f["reserve"]),
@@ -172,27 +194,38 @@ var nowhere = sync.OnceValue(func() *redis.Client {
 	}})
 })
 
-func readRates(v value) []throttle.Rate {
+func readRates(v value, window throttle.Window) []throttle.Rate {
 	var rates []throttle.Rate
 	for _, item := range v.list() {
-		rates = append(rates, readRate(item))
+		rates = append(rates, readRate(item, window))
 	}
 	return rates
 }
 
-// readRate reads 10/s, or a mapping that gives one rate a window of its own.
-func readRate(v value) throttle.Rate {
+// readRate reads 10/s, or a mapping that gives one rate a window other than its limit's.
+func readRate(v value, window throttle.Window) throttle.Rate {
 	if !v.isMapping() {
-		rate, err := throttle.ParseRate(v.word(""))
-		v.check(err)
-		return rate
+		return readRateText(v, window)
 	}
 	f := v.fields("rate", "window", "burst", "timezone")
-	rate, err := throttle.ParseRate(f["rate"].required().word(""))
-	f["rate"].check(err)
-	rate.Window = readWindow(f["window"])
+	ownWindow := readWindow(f["window"])
+	rate := readRateText(f["rate"].required(), cmp.Or(ownWindow, window))
+	rate.Window = ownWindow
 	rate.Burst = f["burst"].number(0, 1, math.MaxInt64)
 	rate.Timezone = f["timezone"].word("")
+	return rate
+}
+
+var fractionalCount = regexp.MustCompile(`^\d*\.\d*[1-9]`)
+
+// readRateText refuses a fraction in a fixed window: it lengthens the period, which moves the window's edges.
+func readRateText(v value, window throttle.Window) throttle.Rate {
+	text := v.word("")
+	rate, err := throttle.ParseRate(text)
+	v.check(err)
+	if window == throttle.Fixed && fractionalCount.MatchString(text) {
+		v.fail(fmt.Sprintf("a fixed window needs a whole number; write %s if those are the API's windows, or else window: sliding", rate))
+	}
 	return rate
 }
 

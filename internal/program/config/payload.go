@@ -5,7 +5,25 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/sluice/sluice/internal/program/httptask"
 )
+
+// readPayload gives the text of a schedule's payload around each {{tick}}.
+func readPayload(v value) []string {
+	text := "{}"
+	if v.isScalar() {
+		text = v.text()
+	} else if v.present() {
+		text = string(v.appendJSON(nil))
+	}
+	if v.faulty() {
+		return nil
+	}
+	aroundTick, err := httptask.SplitAround(text, "tick")
+	v.check(err)
+	return aroundTick
+}
 
 // appendJSON writes a value as JSON, with its keys in order and its numbers as
 // they are written. What only YAML takes for a number or a date, such as the

@@ -15,7 +15,7 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 		"concurrency":  c.Concurrency == next.Concurrency,
 		"queues":       maps.Equal(c.Queues, next.Queues),
 		"listen":       c.Listen == next.Listen,
-		"token":        c.Token == next.Token,
+		"token":        c.Token == next.Token || c.TokenFault != nil && next.TokenFault != nil,
 		"key_labels":   c.KeyLabels == next.KeyLabels,
 		"log":          c.LogJSON == next.LogJSON && c.LogLevel == next.LogLevel,
 	} {
@@ -30,6 +30,6 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 		}
 	}
 	merged = new(*c)
-	merged.Limits, merged.Tasks, merged.Schedules, merged.Warnings = next.Limits, next.Tasks, next.Schedules, next.Warnings
+	merged.Limits, merged.Tasks, merged.Schedules = next.Limits, next.Tasks, next.Schedules
 	return merged, needRestart
 }

@@ -17,13 +17,13 @@ func readReply(v value) throttle.Reply {
 	f := v.fields("status", "field", "header", "equals", "contains", "then", "for")
 	reply := throttle.Reply{
 		Status:   int(f["status"].number(0, 100, 599)),
-		Field:    readPath(f["field"]),
+		Field:    readReplyPath(f["field"]),
 		Header:   f["header"].word(""),
 		Equals:   readEquals(f["equals"]),
 		Contains: f["contains"].word(""),
 		Then: throttle.Action(f["then"].required().oneOf(
 			string(throttle.ActionDone), string(throttle.ActionRetry), string(throttle.ActionFail), string(throttle.ActionWait))),
-		For: readPath(f["for"]),
+		For: readReplyPath(f["for"]),
 	}
 	if field, err := hint.Rule(reply).Check(); err != nil && !v.faulty() {
 		f[field].check(err)

@@ -3,17 +3,26 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/throttle"
 )
 
 const formHeader = "headers: {Content-Type: application/x-www-form-urlencoded}, "
 
 func configWithTask(settings string) string {
-	return "limits: {l: {rate: 1/s}}\ntasks:\n  t: {url: 'http://api.test/', " + settings + "}"
+	return "limits: {l: {rate: 1/s}}\ntasks:\n  t: {<<: {url: 'http://api.test/', limits: []}, " + settings + "}"
 }
 
 // bodyFor gives the body that a task would send, or the error that both Check and Preview give.
@@ -55,6 +64,88 @@ func TestBodyIsBuiltFromFieldsOrNamesTheOneAtFault(t *testing.T) {
 			t.Errorf("%s\ngot  %s\nwant %s", settings, got, want)
 		}
 	}
+}
+
+func TestAPathThatIsAColumnsNameMeansThatColumn(t *testing.T) {
+	const payload = `{"Discount Amount":"5","*Amount":"100","Paid1":"no","Paid?":"yes","a":{"b":1},"a.b":2,"#":"7","@this":"x","[x] y":"z","tags[0]":"t","items":[{"id":9}]}`
+	for path, want := range map[string]string{
+		"*Amount": "100", "Paid?": "yes", "a.b": "2", `a\.b`: "2", "a|b": "1", "#": "7", "@this": "x", "[x] y": "z", "tags[0]": "t", "items[0].id": "9", "a['b']": "1",
+	} {
+		settings := fmt.Sprintf("url: %q, headers: {Accept: %q}, body: [%q], limits: {name: l, key: %q, tier: %[4]q}", "http://h/{{"+path+"}}", "{{"+path+"}}", "is {{"+path+"}}", path)
+		task := mustParse(t, configWithTask(settings)).Tasks["t"]
+		request, err := task.Preview([]byte(payload))
+		equal(t, err, nil)
+		equal(t, request, fmt.Sprintf("POST http://h/%s\nAccept: %[1]s\nContent-Type: application/json\n\n[\"is %[1]s\"]", want))
+		needs, _ := task.Check([]byte(payload))
+		equal(t, needs, []throttle.Need{{Limit: "l", Key: want, Tier: want, Cost: 1}})
+		equal(t, bodyFor(t, fmt.Sprintf("body: %q", path), payload), want)
+	}
+	equal(t, bodyFor(t, `body: ["{{*Amount}}"]`, `{"Discount Amount":5}`), `body: field "*Amount" is missing`)
+	equal(t, bodyFor(t, `body: ["{{o.*Amount}}", '{{l.#(n%"a*").v}}']`, `{"o":{"Discount Amount":5,"*Amount":100},"l":[{"n":"ab","v":1}]}`), `[100,1]`)
+}
+
+func TestAnEmptyCellIsAnEmptyValueOrNull(t *testing.T) {
+	const payload = `{"unit":"","floor":" ","none":null}`
+	task := mustParse(t, configWithTask(`url: "http://h/?unit={{unit}}&floor={{floor|number}}", body: ["{{floor|number}}", "{{none|number}}", "on {{floor|number}}"]`)).Tasks["t"]
+	request, err := task.Preview([]byte(payload))
+	equal(t, err, nil)
+	equal(t, request, "POST http://h/?unit=&floor=\nContent-Type: application/json\n\n"+`[null,null,"on "]`)
+	equal(t, bodyFor(t, `url: "http://h/units/{{unit}}"`, payload), `url: field "unit" is "", which would lead to another path`)
+}
+
+func TestHeadersAreFilledFromFieldsOrNameTheOneAtFault(t *testing.T) {
+	const settings = `method: GET, headers: {Idempotency-Key: "order-{{id}}", X-Note: "{{note}}", X-Sign: "typed-in:{{id}}", Authorization: "Bearer {{key}}"}`
+	task := mustParse(t, configWithTask(settings)).Tasks["t"]
+	equal(t, task.Paths(), []string{"id", "key", "note"})
+	request, _ := task.Preview([]byte(`{"id":9007199254740993,"note":"","key":"hush"}`))
+	equal(t, request, "GET http://api.test/\nAuthorization: Bearer [redacted]\nIdempotency-Key: order-9007199254740993\nX-Note: \nX-Sign: [X-Sign]9007199254740993")
+	for fields, want := range map[string]string{
+		`"note":"a"`:               `header Idempotency-Key: field "id" is missing`,
+		`"id":null`:                `header Idempotency-Key: field "id" is null`,
+		`"id":" "`:                 `header Idempotency-Key: field "id" is empty`,
+		`"id":[1]`:                 `header Idempotency-Key: field "id" is an object or an array`,
+		`"id":"1\r\nHost: other"`:  `header Idempotency-Key: field "id" holds a line break`,
+		`"id":1,"note":"a\n"`:      `header X-Note: field "note" holds a line break`,
+		`"id":1,"note":"a\u0000b"`: `header X-Note: field "note" holds a line break or another control character`,
+		`"id":"` + strings.Repeat("9", 70_000) + `"`: `header Idempotency-Key: field "id" makes it longer`,
+	} {
+		if got := bodyFor(t, settings, `{"key":"k",`+fields+"}"); !strings.HasPrefix(got, want) {
+			t.Errorf("%.30s: got %.90s, want %s", fields, got, want)
+		}
+	}
+}
+
+func TestASecretsBracesAreSentAsTheyAre(t *testing.T) {
+	dir := t.TempDir()
+	equal(t, os.WriteFile(filepath.Join(dir, "key"), []byte(braces), 0o600), nil)
+	var sent []string
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		sent = []string{r.Header.Get("A"), r.Header.Get("B"), r.Header.Get("C"), string(body)}
+		http.Error(w, fmt.Sprint(sent), http.StatusBadRequest)
+	}))
+	defer api.Close()
+	headers := `A: "${BRACES}/{{id}}", B: "Key ${file:` + filepath.Join(dir, "key") + `}", C: "${UNSET:-{{id}}}"`
+	task := mustParse(t, configWithTask(`url: "`+api.URL+`", headers: {`+headers+`}, body: {password: "${BRACES}", text: "${PROMPT}"}`)).Tasks["t"]
+	handler := httptask.NewHandler(map[string]*httptask.Task{"t": &task.Task}, 1, slog.New(slog.DiscardHandler))
+	defer handler.Close()
+	err := handler.ProcessTask(t.Context(), asynq.NewTask("t", []byte(`{"id":7}`)))
+	api.Close() // waits for the handler
+	equal(t, sent, []string{braces + "/7", "Key " + braces, "7", `{"password":"` + braces + `","text":"Say 7"}`})
+	if got := fmt.Sprint(err); !strings.Contains(got, "HTTP 400") || strings.Contains(got, "hush") {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestTokenCostCountsTheTemplatesOwnText(t *testing.T) {
+	cost := func(system string) int64 {
+		body := `body: {messages: [{role: system, content: "` + system + `"}, {role: user, content: "{{text}}"}]}`
+		needs, err := mustParse(t, configWithTask(body+", limits: {name: l, cost: {tokens: text}}")).Tasks["t"].Check([]byte(`{"text":"hello"}`))
+		equal(t, err, nil)
+		return needs[0].Cost
+	}
+	equal(t, cost(strings.Repeat(" hello", 1400))-cost(""), 2*1400)
+	equal(t, cost("hello {{text}}")-cost("hello "), 0)
 }
 
 func TestFieldTextStaysInItsValue(t *testing.T) {

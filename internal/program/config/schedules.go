@@ -2,6 +2,8 @@ package config
 
 import (
 	"errors"
+	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/cronspec"
 	"github.com/sluice/sluice/internal/program/records"
@@ -13,11 +15,18 @@ type Schedule struct {
 	Cron, Timezone string
 	Spec           *cronspec.Spec
 	Task           *Task
-	Payload        []byte
+	Payload        []byte         // that of the next tick, for checking; see PayloadAt
 	File           string         // read at each tick, so it need not exist yet
 	Format         records.Format // of File; "" leaves it to the extension
 	Missed         scheduler.Missed
 	Overlap        scheduler.Overlap
+
+	aroundTick []string // the payload's text before, between and after each {{tick}}
+}
+
+// PayloadAt gives the payload of one tick, with that time for each {{tick}}.
+func (s Schedule) PayloadAt(tick time.Time) []byte {
+	return []byte(strings.Join(s.aroundTick, tick.In(s.Spec.Zone()).Format(time.RFC3339Nano)))
 }
 
 func (c *Config) readSchedules(v value) {
@@ -32,9 +41,8 @@ func (c *Config) readSchedule(v value) Schedule {
 	s := Schedule{
 		Cron:     f["cron"].required().word(""),
 		Timezone: f["timezone"].word(""),
-		Payload:  []byte("{}"),
 		File:     f["file"].path(),
-		Format:   records.Format(f["format"].oneOf("jsonl", "json", "csv", "tsv")),
+		Format:   records.Format(f["format"].oneOf("jsonl", "json", "csv", "tsv", "xlsx")),
 	}
 	if s.Format != "" && s.File == "" {
 		f["format"].fail("only a schedule with a file has a format")
@@ -54,14 +62,13 @@ func (c *Config) readSchedule(v value) Schedule {
 	taskType := f["task"].required().word("")
 	s.Task, err = c.Task(taskType)
 	f["task"].checkReference("tasks", taskType, err)
-	switch payload := f["payload"]; {
-	case s.File != "" && payload.present():
+	if s.File != "" && f["payload"].present() {
 		f["file"].fail("a schedule has a payload or a file, not both")
-	case payload.isScalar():
-		s.Payload = []byte(payload.text())
-	case payload.present():
-		s.Payload = payload.appendJSON(nil)
 	}
+	if s.aroundTick = readPayload(f["payload"].withLiteralVariables()); s.Spec == nil {
+		return s
+	}
+	s.Payload = s.PayloadAt(s.Spec.Next(time.Now()))
 	if s.File == "" && s.Task != nil && !v.doc.faulty["tasks."+taskType] && !anyFaulty(f["file"], f["payload"]) {
 		_, err = s.Task.Check(s.Payload, c.observedLimits()...)
 		f["payload"].check(err)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -54,9 +55,32 @@ func (c *Config) readTasks(v value) {
 	for _, entry := range v.entries() {
 		c.Tasks[entry.name] = c.readTask(entry)
 	}
+	if !v.faulty() {
+		c.checkLimitsAreUsed(v)
+	}
 	if len(c.Queues) == 0 {
 		for _, task := range c.Tasks {
 			c.Queues[task.Queue] = 1
+		}
+	}
+}
+
+// checkLimitsAreUsed refuses a task that says nothing of limits beside a limit that no
+// task uses. The limit was most likely meant for that task, which would run unlimited.
+func (c *Config) checkLimitsAreUsed(tasks value) {
+	unused := maps.Clone(c.Limits)
+	for _, task := range c.Tasks {
+		for _, limit := range task.Limits {
+			delete(unused, limit.Name)
+		}
+	}
+	if len(unused) == 0 {
+		return
+	}
+	name := slices.Min(slices.Collect(maps.Keys(unused)))
+	for _, task := range tasks.entries() {
+		if !task.entry("limits").present() {
+			task.fail(fmt.Sprintf("would run unlimited, while no task uses the limit %s; give it limits: [%[1]s], or limits: [] if that is meant", name))
 		}
 	}
 }
@@ -68,7 +92,7 @@ func (c *Config) readTask(v value) *Task {
 	f := v.fields("url", "method", "headers", "oauth2", "body", "timeout", "repeatable", "max_reply", "limits", "replies", "queue", "retries", "retention")
 	task := &Task{
 		Task: httptask.Task{
-			Method:     strings.ToUpper(f["method"].word(http.MethodPost)),
+			Method:     readMethod(f["method"]),
 			Timeout:    f["timeout"].duration(defaultTimeout, time.Millisecond),
 			Repeatable: f["repeatable"].boolean(),
 			MaxReply:   f["max_reply"].number(defaultMaxReply, 1, 64<<20),
@@ -84,9 +108,6 @@ func (c *Config) readTask(v value) *Task {
 	readHeaders(f["headers"].forCalls(), &task.Task)
 	readBody(f["body"], &task.Task)
 	task.OAuth2 = c.readOAuth2(f["oauth2"].forCalls(), &task.Task)
-	if !httpguts.ValidHeaderFieldName(task.Method) { // both are HTTP tokens
-		f["method"].fail("must be an HTTP method such as GET or POST")
-	}
 	if len(c.Queues) > 0 && c.Queues[task.Queue] == 0 {
 		f["queue"].check(fmt.Errorf("queue %q is not under queues, so no worker would run this task", task.Queue))
 	}
@@ -99,33 +120,58 @@ func (c *Config) readTask(v value) *Task {
 	return task
 }
 
+var commonMethods = []string{"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"}
+
+// readMethod accepts any method, such as PROPFIND, but a slip for a common one.
+func readMethod(v value) string {
+	method := strings.ToUpper(v.word(http.MethodPost))
+	if !httpguts.ValidHeaderFieldName(method) { // both are HTTP tokens
+		v.fail("must be an HTTP method such as GET or POST")
+	}
+	if meant := nearest(method, commonMethods); meant != "" && meant != method {
+		v.fail("is not an HTTP method; did you mean " + meant + "?")
+	}
+	return method
+}
+
 func readHeaders(v value, task *httptask.Task) {
-	headers := map[string]string{}
+	task.Headers, task.LiveHeaders = map[string]string{}, map[string]httptask.LiveText{}
 	for _, entry := range v.entries() {
 		name := http.CanonicalHeaderKey(entry.name)
-		if _, set := headers[name]; set {
+		if _, set := task.Headers[name]; set {
 			entry.fail("is already set; header names ignore case")
 		}
-		text := entry.liveText(task.Secrets)
+		entry = entry.withLiteralVariables()
+		text := strings.TrimSpace(entry.secretText(task.Secrets))
 		if entry.hasStandIn() && name == "Content-Type" { // a body is then checked as JSON
 			continue
 		}
-		if headers[name] = text.Read(); text.HasFile() {
-			if task.LiveHeaders == nil {
-				task.LiveHeaders = map[string]httptask.LiveText{}
-			}
-			task.LiveHeaders[name] = text
+		task.Headers[name] = text
+		if live := entry.liveText(task.Secrets); live.HasFile() {
+			task.LiveHeaders[name] = live
 		}
-		entry.check(httptask.CheckHeader(name, headers[name]))
+		entry.check(task.CheckHeader(name))
 	}
-	task.Headers = headers
 }
 
-// readPath reads a gjson path.
+// readPath reads a path into a payload.
 func readPath(v value) string {
 	path := v.word("")
-	if strings.Contains(path, "{{") || strings.HasPrefix(path, "$.") || strings.HasPrefix(path, ".") {
+	if strings.Contains(path, "{{") || strings.HasPrefix(path, "$.") || strings.HasPrefix(path, "$[") || strings.HasPrefix(path, ".") {
 		v.fail("must be a bare path such as tenant, user.id or recipients.#")
+	}
+	return path
+}
+
+// foreignBracket matches a bracket straight after a name, as in errors[*], outside gjson's queries and escapes.
+var foreignBracket = regexp.MustCompile(`^[^(\\]*[\pL\w]\[`)
+
+// readReplyPath reads a path into a reply. One that finds nothing is no error
+// there, so a path that could never find anything is refused here.
+func readReplyPath(v value) string {
+	path := httptask.WithDots(readPath(v))
+	if foreignBracket.MatchString(path) {
+		v.fail(`[ ] holds only an index; write a path such as errors.0.code, or errors.#(code=="busy") for any item that matches`)
 	}
 	return path
 }
@@ -160,7 +206,7 @@ func readTaskLimit(v value) httptask.Limit {
 		Name:     f["name"].required().word(""),
 		Key:      readPath(f["key"]),
 		Tier:     readPath(f["tier"]),
-		Settle:   readPath(f["settle"]),
+		Settle:   readReplyPath(f["settle"]),
 		Urgent:   f["urgent"].boolean(),
 		Pushback: f["pushback"].boolean(),
 	}

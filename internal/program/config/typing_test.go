@@ -13,7 +13,7 @@ import (
 func TestDaysAndFractionsAreAccepted(t *testing.T) {
 	c := mustParse(t, `
 limits: {a: {rate: 0.5/s, max_pause: 1d}}
-tasks: {t: {url: "http://h", retention: 1 week, replies: [{status: 402, then: wait, for: 2d}, {status: 403, then: wait, for: 0.seconds}]}}`)
+tasks: {t: {url: "http://h", limits: a, retention: 1 week, replies: [{status: 402, then: wait, for: 2d}, {status: 403, then: wait, for: 0.seconds}]}}`)
 	equal(t, c.Limits["a"], throttle.Limit{Rates: []throttle.Rate{{Count: 1, Per: 2 * time.Second}}, MaxPause: 24 * time.Hour})
 	equal(t, c.Tasks["t"].Retention, 7*24*time.Hour)
 	equal(t, c.Tasks["t"].Replies[0].For, "2d")
@@ -76,42 +76,94 @@ func TestAFloodOfFaultsIsCutShort(t *testing.T) {
 	equal(t, len(faults), maxFaults+1)
 }
 
-func TestLikelyMistakesLoadWithAWarning(t *testing.T) {
+func TestLikelyMistakesAreRefusedWithTheirCure(t *testing.T) {
 	const limit = "limits:\n  a:\n    rate: 50/s\n"
-	const task = limit + "tasks:\n  t:\n    url: http://h\n"
+	const task = "tasks:\n  t:\n    url: http://h\n"
 	const schedule = task + "schedules:\n  s:\n    task: t\n"
 	for _, c := range []struct{ text, place, says string }{
-		{limit + "    margin: 50s", ":4: limits.a.margin", "did you mean 50ms?"},
-		{limit + "    margin: 50m", ":4: limits.a.margin", "did you mean 50ms?"},
-		{limit + "    margin: 1s", ":4: limits.a.margin", "only 50 through in each 2s"},
+		{limit + "    margin: 50s", ":4: limits.a.margin", "such as 50ms"},
+		{limit + "    margin: 1s", ":4: limits.a.margin", "only 50 in each 2s"},
+		{"limits: {a: {rate: 1/h, margin: 50s, tiers: {pro: {rate: 1/s}}}}", ":1: limits.a.margin", "only 1 in each 51s"},
 		{"limits: {a: {rate: 2.5/s, window: fixed}}", ":1: limits.a.rate", "3/1200ms"},
-		{task + "    method: PSOT", ":7: tasks.t.method", "did you mean POST?"},
-		{task + "    method: ${SECRET}", ":7: tasks.t.method", "GET, POST"},
-		{task + "    limits:\n      name: a\n      key: items[0].id", ":9: tasks.t.limits.key", "did you mean items.0.id?"},
-		{task + "    limits: {name: a, cost: 'a[*].b[1]'}", ":7: tasks.t.limits.cost", "did you mean a.#.b.1?"},
-		{task + "    replies: {field: '[0].code', then: fail}", ":7: tasks.t.replies.field", "did you mean 0.code?"},
-		{task + "    body: a['b']", ":7: tasks.t.body", "did you mean a.b?"},
-		{"tasks: {t: {url: 'http://h/{{ids[0]}}?f[1]=" + secret + "'}}", ":1: tasks.t.url", "did you mean ids.0?"},
-		{task + "    headers: {A: Bearer $TOKEN}", ":7: tasks.t.headers.A", "did you mean ${TOKEN}?"},
-		{task + "    headers: {A: a%SLOTS%}", ":7: tasks.t.headers.A", "did you mean ${SLOTS}?"},
-		{"redis: {url: 'redis://h', password: $HUNTER2}", ":1: redis.password", "${NAME}"},
-		{schedule + "    cron: 0 12 * * ? *", ":10: schedules.s.cron", "runs hourly at minute 12"},
-		{schedule + "    cron: 0 12 * * ? *", ":10: schedules.s.cron", `daily at 12:00; for AWS's meaning write "0 12 * * *"`},
+		{"limits: {a: {rate: {rate: 2.5/s, window: fixed}}}", ":1: limits.a.rate.rate", "window: sliding"},
+		{"limits: {a: {rate: 1/s, window: fixed, overrides: {k: {rate: 2.5/s}}}}", ":1: limits.a.overrides.k.rate", "whole number"},
+		{limit + task, ":5: tasks.t", "limits: [a], or limits: []"},
+		{limit + "  b: {rate: 1/s}\n" + task + "  u: {url: 'http://h', limits: a}", ":6: tasks.t", "limits: [b]"},
+		{task + "    method: PSOT", ":4: tasks.t.method", "did you mean POST?"},
+		{task + "    replies: {field: 'errors[*].code', then: fail}", ":4: tasks.t.replies.field", "errors.0.code"},
+		{task + "    headers: {A: Bearer $TOKEN}", ":4: tasks.t.headers.A", "write ${TOKEN}"},
+		{task + "    headers: {A: a%SLOTS%}", ":4: tasks.t.headers.A", "write ${SLOTS}, or ${%}"},
+		{task + "    body: {n: 'use $SLOTS slots'}", ":4: tasks.t.body.n", "write ${SLOTS}, or ${$}"},
+		{task + "    body: {n: $(SLOTS)}", ":4: tasks.t.body.n", "write ${SLOTS}"},
+		{"redis: {url: 'redis://h', password: '$env:SECRET'}", ":1: redis.password", "write ${SECRET}"},
+		{task + "    headers: {idempotency-key: '${SECRET}'}", ":4: tasks.t.headers.idempotency-key", `write "{{task.id}}"`},
+		{task + "    headers: {X-Idempotency-Key: '{{{{id}}'}", ":4: tasks.t.headers.X-Idempotency-Key", "only the first"},
+		{task + "    headers: {host: '{{shop}}.example.com'}", ":4: tasks.t.headers.host", "never chooses the host"},
+		{schedule + "    cron: 0/5 * * * ? *", ":7: schedules.s.cron", `write "0/5 * * * *"`},
+		{schedule + "    cron: '@daily'\n    payload: {day: '{{today}}'}", ":8: schedules.s.payload", "{{tick}}"},
+		{schedule + "    cron: '@daily'\n    payload: {day: {{tick}}}", ":8: schedules.s.payload.day", "in quotes"},
+		{"token: " + secret, ":1: token", "at least 16"},
+		{"token: ''", ":1: token", "empty"},
 	} {
-		warnings := mustParse(t, c.text).Warnings
-		got := Faults(warnings).Error()
-		if len(warnings) != 1 || !strings.HasPrefix(got, "c.yaml"+c.place+": ") || !strings.Contains(got, c.says) || strings.Contains(strings.ToLower(got), secret) {
+		_, err := parse(c.text)
+		got := fmt.Sprint(err)
+		if strings.Contains(got, "\n") || !strings.HasPrefix(got, "c.yaml"+c.place+": ") || !strings.Contains(got, c.says) || strings.Contains(got, secret) {
 			t.Errorf("%q\ngot  %s\nwant c.yaml%s: …%s…", c.text, got, c.place, c.says)
 		}
 	}
 }
 
-func TestWhatIsMeantGetsNoWarning(t *testing.T) {
-	equal(t, mustParse(t, full).Warnings, nil)
-	equal(t, mustParse(t, `
-limits: {a: {rate: 0.5/s, margin: 1s}}
+func TestWhatOnlyLooksLikeAMistakeLoads(t *testing.T) {
+	c := mustParse(t, `
+limits:
+  a: {rate: [0.5/s, {rate: 100/day, window: fixed}], margin: 1s}
+  shared: {rate: 10/s, reserve: 20%, tiers: {pro: {weight: 2}}}
+  elsewhere: {rate: {rate: 2.5/s, window: sliding}, window: fixed}
 tasks:
-  t: {url: "http://h/%C3%A9?$filter=a&ids[0]=1", method: propfind, body: '[a,b.#(c==1).d,e.[0]]', headers: {A: "$5 $${TOKEN}"}}
-  u: {url: "http://h"}
-schedules: {s: {cron: "0 0 12 * * ?", task: u}}`).Warnings, nil)
+  t: {url: "http://h/%C3%A9?$filter=a&ids[0]=1", method: propfind, body: '[a,b.#(c==1).d,e.[0]]', limits: [a, shared]}
+  u: {url: "http://h", limits: []}
+schedules:
+  s: {cron: "0 0 12 * * ?", task: u, payload: "$5 in $USD, pa$$SLOTS, 5%off%, ${$}SLOTS ${%}SLOTS% {{{{name}}"}`)
+	equal(t, c.Tasks["t"].Method, "PROPFIND")
+	equal(t, string(c.Schedules["s"].Payload), "$5 in $USD, pa$$SLOTS, 5%off%, $SLOTS %SLOTS% {{name}}")
+	mustParse(t, "limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a}, u: {url: 'http://h'}}")
+}
+
+func TestAnIndexInBracketsIsReadAsMeantInAReply(t *testing.T) {
+	for written, want := range map[string]string{
+		`errors[0].code`: "errors.0.code", `[0].code`: "0.code", `a["b"][1]`: "a.b.1",
+		`errors.#(text=="a[0]")`: `errors.#(text=="a[0]")`, `a\[0\]`: `a\[0\]`, `[a,b]`: `[a,b]`,
+	} {
+		task := mustParse(t, configWithTask(fmt.Sprintf("limits: {name: l, settle: '%s'}, replies: {field: '%[1]s', then: wait, for: '%[1]s'}", written))).Tasks["t"]
+		equal(t, []string{task.Replies[0].Field, task.Replies[0].For, task.Limits[0].Settle}, []string{want, want, want})
+	}
+}
+
+func TestTheTokensVariableIsAFaultOnlyForWhoeverListens(t *testing.T) {
+	for written, want := range map[string]string{"${UNSET}": "is not set", "${EMPTY}": "is empty", "${SECRET}": "at least 16", "${file:gone}": "cannot be read"} {
+		c := mustParse(t, "token: "+written)
+		if got := fmt.Sprint(c.TokenFault); !strings.HasPrefix(got, "c.yaml:1: token: ") || !strings.Contains(got, want) || strings.Contains(got, secret) {
+			t.Errorf("%s: got %s, want %s", written, got, want)
+		}
+		if len(c.Token) < minTokenLength {
+			t.Errorf("%s: a listener would have the token %q", written, c.Token)
+		}
+	}
+	c := mustParse(t, "token: ${SECRET}-012345678")
+	equal(t, c.TokenFault, nil)
+	equal(t, c.Token, secret+"-012345678")
+}
+
+func TestTickInAPayloadIsItsTimeInTheSchedulesZone(t *testing.T) {
+	tick := time.Date(2027, 7, 1, 5, 0, 0, 0, time.UTC)
+	for settings, want := range map[string]string{
+		`cron: "@daily", timezone: Europe/Berlin, payload: {until: "{{tick}}", s: ["at {{ tick }}!"]}`: `{"until":"2027-07-01T07:00:00+02:00","s":["at 2027-07-01T07:00:00+02:00!"]}`,
+		`cron: "CRON_TZ=America/New_York @daily", payload: '{"a":{"b":"{{tick}}"}}'`:                   `{"a":{"b":"2027-07-01T01:00:00-04:00"}}`,
+		`cron: "@daily", payload: "{{tick}}"`:                                                          "2027-07-01T05:00:00Z",
+		`cron: "@daily", payload: ["${BRACES}"]`:                                                       `["` + braces + `"]`,
+		`cron: "@daily"`:                                                                               "{}",
+	} {
+		s := mustParse(t, "tasks: {t: {url: 'http://h'}}\nschedules: {s: {task: t, "+settings+"}}").Schedules["s"]
+		equal(t, string(s.PayloadAt(tick)), want)
+	}
 }

@@ -1,10 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +24,8 @@ type value struct {
 	field  string
 	name   string // the key that it stands under
 
-	mayLackSecrets bool // see forCalls
+	mayLackSecrets   bool // see forCalls
+	literalVariables bool // see withLiteralVariables
 }
 
 func (v value) present() bool   { return v.node != nil }
@@ -48,7 +47,7 @@ func (v value) child(node *yaml.Node, line int, name string) value {
 	if v.field == "" {
 		field = name
 	}
-	return value{doc: v.doc, node: node, parent: &v, line: line, field: field, name: name, mayLackSecrets: v.mayLackSecrets}
+	return value{doc: v.doc, node: node, parent: &v, line: line, field: field, name: name, mayLackSecrets: v.mayLackSecrets, literalVariables: v.literalVariables}
 }
 
 // list reads a sequence. Anything else is a list of one.
@@ -82,6 +81,8 @@ func (v value) entries() []value {
 		key := pair[0]
 		entry := v.child(pair[1], key.Line, key.Value)
 		switch {
+		case key.Kind == yaml.MappingNode: // as YAML reads {{field}}
+			v.fail(`put a placeholder in quotes: "{{field}}"`)
 		case key.Kind != yaml.ScalarNode:
 			v.fail("a key must be text")
 		case key.ShortTag() == "!!merge":
@@ -145,10 +146,6 @@ func (v value) fields(names ...string) map[string]value {
 	return fields
 }
 
-// variable matches $${, ${file:PATH}, ${NAME}, ${NAME:-default}, and any other ${, which is a
-// fault. The only braces in a default are those of a {{path}}.
-var variable = regexp.MustCompile(`\$\$\{|\$\{file:[^-{}][^{}]*\}|\$\{(?:[A-Za-z_]\w*(?::-(?:[^{}]|\{\{[^{}]*\}\})*)?\})?`)
-
 // text reads a scalar as it is written, with ${VAR} filled in. Filling happens
 // after parsing, so a variable's content is never read as YAML.
 func (v value) text() string { return v.secretText(redact.Secrets{}) }
@@ -165,30 +162,8 @@ func (v value) secretText(secrets redact.Secrets) string {
 		v.fail("has no value")
 		return ""
 	}
-	text := variable.ReplaceAllStringFunc(v.node.Value, func(reference string) string {
-		if isFileReference(reference) {
-			return v.fileText(reference, secrets)
-		}
-		switch reference {
-		case "$${":
-			return "${"
-		case "${":
-			v.fail("a variable is written ${NAME} or ${NAME:-default}, and holds no other; write $${ for the characters themselves")
-			return ""
-		}
-		name, fallback, hasFallback := strings.Cut(reference[2:len(reference)-1], ":-")
-		label := "${" + name + "}" // without the default, which may be a secret too
-		content, ok := v.doc.lookup(name)
-		if hasFallback {
-			content = cmp.Or(content, fallback)
-		} else if !ok && v.mayLackSecrets {
-			return v.useStandIn()
-		} else if !ok {
-			v.fail(label + " is not set in the environment")
-		}
-		secrets[content], v.doc.secrets[content] = label, label
-		return content
-	})
+	v.checkBareVariables()
+	text := variable.ReplaceAllStringFunc(v.node.Value, func(reference string) string { return v.expand(reference, secrets) })
 	if v.faulty() {
 		return ""
 	}

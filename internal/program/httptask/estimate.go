@@ -23,6 +23,7 @@ type Estimate struct {
 	Tokens    []string // paths to text, or to lists and objects that hold it
 	Plus      []string // paths to whole numbers
 	FixedPlus int64
+	Template  int64 // the tokens of a body template's own text
 }
 
 // String says what is counted.
@@ -31,11 +32,14 @@ func (e *Estimate) String() string {
 	if e.FixedPlus > 0 {
 		text += fmt.Sprint(" plus ", e.FixedPlus)
 	}
+	if e.Template > 0 {
+		text += fmt.Sprintf(" plus %d for the body's own text", e.Template)
+	}
 	return text
 }
 
 func (e *Estimate) cost(payload []byte) (int64, error) {
-	cost := tokensPerRequest + e.FixedPlus
+	cost := tokensPerRequest + e.FixedPlus + e.Template
 	for _, path := range e.Tokens {
 		value, err := field(payload, path)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -13,13 +14,55 @@ import (
 // maxCount is the largest whole number that a float64 holds exactly.
 const maxCount = 1 << 53
 
-// field finds a gjson path in a document. gjson alone would read on through
+// member finds the top-level field that has exactly this name.
+func member(document []byte, name string) gjson.Result {
+	return gjson.GetBytes(document, gjson.Escape(name))
+}
+
+// Find reads a path as a field's exact name first, since a column such as
+// Price incl. VAT means something else in gjson's syntax.
+func Find(document []byte, path string) gjson.Result {
+	value := member(document, path)
+	if !value.Exists() {
+		value = gjson.GetBytes(document, withoutWildcards(path))
+	}
+	if !value.Exists() && strings.Contains(path, "[") {
+		value = gjson.GetBytes(document, withoutWildcards(WithDots(path)))
+	}
+	return value
+}
+
+var wildcardEscaper = strings.NewReplacer(`\\`, `\\`, `\*`, `\*`, `\?`, `\?`, `*`, `\*`, `?`, `\?`)
+
+// withoutWildcards makes * and ? part of a name, so that *Amount never finds Discount Amount.
+func withoutWildcards(path string) string {
+	if strings.Contains(path, `"`) { // they may be in a query's pattern
+		return path
+	}
+	return wildcardEscaper.Replace(path)
+}
+
+var subscript = regexp.MustCompile(`\[(?:(\d+)|"([\w-]+)"|'([\w-]+)')\]`)
+
+// WithDots turns items[0].id, as most languages write it, into gjson's items.0.id.
+func WithDots(path string) string {
+	if strings.ContainsAny(path, `({\`) || strings.Contains(path, ".[") { // these brackets may be gjson's own
+		return path
+	}
+	dotted := subscript.ReplaceAllString(path, ".$1$2$3")
+	if strings.HasPrefix(path, "[") {
+		return strings.TrimPrefix(dotted, ".")
+	}
+	return dotted
+}
+
+// field finds a path in a document. gjson alone would read on through
 // broken JSON and return whatever it found.
 func field(document []byte, path string) (gjson.Result, error) {
 	if !json.Valid(document) {
 		return gjson.Result{}, notJSON(path)
 	}
-	value := gjson.GetBytes(document, path)
+	value := Find(document, path)
 	switch {
 	case !value.Exists():
 		return value, fmt.Errorf("field %q is missing", path)
@@ -33,23 +76,27 @@ func notJSON(path string) error {
 	return fmt.Errorf("field %q cannot be read from text that is not JSON", path)
 }
 
-// textField reads a string, number or boolean that is not empty.
-func textField(document []byte, path string) (string, error) {
+// scalarField reads a string, number or boolean.
+func scalarField(document []byte, path string) (string, error) {
 	value, err := field(document, path)
-	switch {
-	case err != nil:
-		return "", err
-	case value.Type == gjson.JSON:
+	if value.Type == gjson.JSON {
 		return "", fmt.Errorf("field %q is an object or an array; it must be a string or a number", path)
-	case value.String() == "":
+	}
+	return value.String(), err
+}
+
+// textField is scalarField for a field that may not be empty.
+func textField(document []byte, path string) (string, error) {
+	text, err := scalarField(document, path)
+	if err == nil && text == "" {
 		return "", fmt.Errorf("field %q is empty", path)
 	}
-	return value.String(), nil
+	return text, err
 }
 
 // optionalTextField is textField, except that a field may be missing, null or empty.
 func optionalTextField(document []byte, path string) (string, error) {
-	if gjson.GetBytes(document, path).String() == "" && json.Valid(document) {
+	if Find(document, path).String() == "" && json.Valid(document) {
 		return "", nil
 	}
 	return textField(document, path)

@@ -6,11 +6,14 @@ import "slices"
 func (t *Task) Paths() []string {
 	paths := []string{t.Body}
 	for _, part := range t.URL.parts {
-		paths = append(paths, part.field)
+		paths = append(paths, part.path)
+	}
+	for name := range t.Headers {
+		paths = append(paths, t.headerPaths(name)...)
 	}
 	if t.Template != nil {
 		for _, part := range t.Template.parts {
-			paths = append(paths, part.field)
+			paths = append(paths, part.path)
 		}
 	}
 	for _, limit := range t.Limits {

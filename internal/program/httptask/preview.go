@@ -56,7 +56,8 @@ func (t *Task) Preview(payload []byte) (string, error) {
 // previewHeader hides every value that could be a key, also one written in the config itself.
 func (t *Task) previewHeader(name string, header http.Header) string {
 	value := header.Get(name)
-	if plainHeaders[name] || value == taskIDPlaceholder {
+	holdsKey := NamesCredential(name) || strings.Contains(name, "Auth") || name == "Cookie" || t.LiveHeaders[name] != nil
+	if isPlainHeader(name) || hasPlaceholder(t.headerPieces(name)) && !holdsKey {
 		return t.hide(value)
 	}
 	if scheme, _, ok := strings.Cut(value, " "); ok && slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(scheme)) {

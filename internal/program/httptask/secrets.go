@@ -21,14 +21,24 @@ var (
 	credentialName = regexp.MustCompile(`(?i)(key|token|secret|password|sig|signature)$`)
 )
 
+// NamesCredential tells whether a name, such as api_key, is that of a secret.
+func NamesCredential(name string) bool { return credentialName.MatchString(name) }
+
+// isPlainHeader tells whether the text that the config has typed in a header is known to be no secret.
+func isPlainHeader(name string) bool {
+	return plainHeaders[http.CanonicalHeaderKey(name)] || idempotencyName.MatchString(name)
+}
+
 // hide removes the task's secrets from text that an API or the network wrote.
 func (t *Task) hide(text string) string {
 	secrets := redact.Secrets{}
-	for name, value := range t.Headers {
-		if !plainHeaders[http.CanonicalHeaderKey(name)] {
+	for name := range t.Headers {
+		if isPlainHeader(name) {
+			continue
+		}
+		for _, p := range t.headerPieces(name) {
 			label := "[" + name + "]"
-			secrets[value] = label
-			secrets[lastWord(value)] = label
+			secrets[p.text], secrets[strings.Trim(lastWord(p.text), ":;,")] = label, label
 		}
 	}
 	t.URL.addCredentials(secrets)
@@ -37,11 +47,11 @@ func (t *Task) hide(text string) string {
 	}
 	for secret, label := range t.Secrets {
 		// A request holds a variable's text with its placeholders filled, and a URL without the space around it.
-		for _, piece := range placeholder.Split(secret, -1) {
-			piece = strings.TrimSpace(piece)
-			addURLForms(secrets, piece, label)
+		for _, fixed := range placeholder.Split(secret, -1) {
+			fixed = strings.TrimSpace(fixed)
+			addURLForms(secrets, fixed, label)
 			// One variable may hold a whole URL, of which an error names a piece.
-			if u, err := url.Parse(piece); err == nil && u.Hostname() == t.URL.hostname {
+			if u, err := url.Parse(fixed); err == nil && u.Hostname() == t.URL.hostname {
 				secrets[u.Hostname()], secrets[u.Path], secrets[u.EscapedPath()], secrets[u.RawQuery] = label, label, label, label
 			}
 		}
@@ -72,7 +82,7 @@ func (u URL) addCredentials(secrets redact.Secrets) {
 	}
 	for _, part := range u.parts {
 		for parameter := range strings.FieldsFuncSeq(part.text, func(r rune) bool { return r == '?' || r == '&' }) {
-			if name, value, _ := strings.Cut(parameter, "="); part.inQuery && credentialName.MatchString(name) {
+			if name, value, _ := strings.Cut(parameter, "="); part.inQuery && NamesCredential(name) {
 				addURLForms(secrets, value, "["+name+"]")
 			}
 		}

@@ -5,8 +5,8 @@ package httptask
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,20 +14,17 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/tidwall/gjson"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 )
 
-const taskIDPlaceholder = "{{task.id}}"
-
 // A Task describes the call that one task type makes.
 type Task struct {
 	URL      URL
 	Method   string
-	Headers  map[string]string // each passes CheckHeader
+	Headers  map[string]string // by canonical name, with their placeholders; each passes CheckHeader
 	Body     string            // path of the part of the payload to send; "" sends it all
 	Template *Template         // builds the body, in place of Body
 	Timeout  time.Duration     // for the whole call, reading the reply included
@@ -53,19 +50,6 @@ type Limit struct {
 	Settle    string    // path into the reply, for the real cost
 	Urgent    bool
 	Pushback  bool
-}
-
-// CheckHeader reports a header that cannot be sent, without quoting its value.
-func CheckHeader(name, value string) error {
-	switch {
-	case !httpguts.ValidHeaderFieldName(name):
-		return errors.New("not a valid header name")
-	case !httpguts.ValidHeaderFieldValue(value):
-		return errors.New("the value holds a line break or another control character")
-	case strings.Contains(strings.ReplaceAll(value, taskIDPlaceholder, ""), "{{"):
-		return errors.New("the only placeholder in a header is " + taskIDPlaceholder)
-	}
-	return nil
 }
 
 // Rules gives the task's limits in the form that a worker takes.
@@ -104,6 +88,9 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 	}
 	if _, err := t.URL.fill(payload); err != nil {
 		return nil, fmt.Errorf("url: %w", err)
+	}
+	if _, err := t.fillHeaders("", payload); err != nil {
+		return nil, err
 	}
 	if _, _, err := t.body(payload); err != nil {
 		return nil, fmt.Errorf("body: %w", err)
@@ -171,7 +158,7 @@ func (t *Task) body(payload []byte) (body []byte, contentType string, err error)
 		return payload, "application/json", nil
 	}
 	part, err := field(payload, t.Body)
-	if err == nil && strings.ContainsAny(t.Body, "{[") {
+	if err == nil && strings.ContainsAny(t.Body, "{[") && !member(payload, t.Body).Exists() {
 		err = checkMembers(gjson.ParseBytes(payload), t.Body, "")
 	}
 	if part.Type == gjson.String {
@@ -180,18 +167,14 @@ func (t *Task) body(payload []byte) (body []byte, contentType string, err error)
 	return []byte(part.Raw), "application/json", err
 }
 
-func (t *Task) header(name, id string) string {
-	value := t.Headers[name]
-	if live, ok := t.LiveHeaders[name]; ok {
-		value = live.Read()
-	}
-	return strings.ReplaceAll(value, taskIDPlaceholder, id)
-}
-
 func (t *Task) request(ctx context.Context, id string, payload []byte) (*http.Request, error) {
 	address, err := t.URL.fill(payload)
 	if err != nil {
 		return nil, fmt.Errorf("url: %w", err)
+	}
+	header, err := t.fillHeaders(id, payload)
+	if err != nil {
+		return nil, err
 	}
 	body, contentType, err := t.body(payload)
 	if err != nil {
@@ -204,14 +187,7 @@ func (t *Task) request(ctx context.Context, id string, payload []byte) (*http.Re
 	if len(body) > 0 {
 		req.Header.Set("Content-Type", contentType)
 	}
-	for name := range t.Headers {
-		value := t.header(name, id)
-		// A faulty file may yet be put right, so its error is not final: net/http refuses to send it.
-		if strings.Contains(t.Headers[name], taskIDPlaceholder) && !httpguts.ValidHeaderFieldValue(id) {
-			return nil, fmt.Errorf("header %s cannot hold the task's ID, which has a control character", name)
-		}
-		req.Header.Set(name, value)
-	}
+	maps.Copy(req.Header, header)
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}

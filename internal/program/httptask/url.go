@@ -19,10 +19,9 @@ type URL struct {
 	parts    []urlPart
 }
 
-// A urlPart is escaped text followed by the placeholder, if any, that ends it.
+// A urlPart is a piece whose text is escaped.
 type urlPart struct {
-	text    string
-	field   string
+	piece
 	inQuery bool
 }
 
@@ -50,23 +49,22 @@ func ParseURL(template string) (URL, error) {
 }
 
 func parseParts(rest string) ([]urlPart, error) {
+	pieces, err := parsePieces(rest)
+	if err != nil {
+		return nil, err
+	}
 	var parts []urlPart
-	for inQuery := false; rest != ""; {
-		text, after, opened := strings.Cut(rest, "{{")
-		name, after, closed := strings.Cut(after, "}}")
-		name = strings.TrimSpace(name)
-		if opened && (!closed || name == "") {
-			return nil, errors.New("a placeholder is written {{field}}")
-		}
-		if strings.Contains(text, "#") {
+	inQuery := false
+	for _, p := range pieces {
+		if strings.Contains(p.text, "#") {
 			return nil, errors.New("a fragment is never sent; write %23 for a # in the path or the query")
 		}
-		if _, err := url.PathUnescape(text); err != nil {
+		if _, err := url.PathUnescape(p.text); err != nil {
 			return nil, errors.New("a % must be followed by two hex digits; write %25 for the sign itself")
 		}
-		inQuery = inQuery || strings.Contains(text, "?")
-		parts = append(parts, urlPart{text: escapeText(text), field: name, inQuery: inQuery})
-		rest = after
+		inQuery = inQuery || strings.Contains(p.text, "?")
+		p.text = escapeText(p.text)
+		parts = append(parts, urlPart{piece: p, inQuery: inQuery})
 	}
 	return parts, nil
 }
@@ -91,20 +89,20 @@ func (u URL) fill(payload []byte) (string, error) {
 	out.WriteString(u.origin)
 	for _, part := range u.parts {
 		out.WriteString(part.text)
-		if part.field == "" {
+		if part.path == "" {
 			continue
 		}
-		value, err := textField(payload, part.field)
+		value, err := part.fillText(payload)
 		if err != nil {
 			return "", err
 		}
-		if !part.inQuery && (value == "." || value == "..") {
-			return "", fmt.Errorf("field %q is %q, which would lead to another path", part.field, value)
+		if !part.inQuery && (value == "" || value == "." || value == "..") {
+			return "", fmt.Errorf("field %q is %q, which would lead to another path", part.path, value)
 		}
 		// The stricter query escaping suits a path too, once a space is %20.
 		out.WriteString(strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
 		if out.Len() > maxURLBytes {
-			return "", fmt.Errorf("field %q makes the URL longer than %d bytes", part.field, maxURLBytes)
+			return "", fmt.Errorf("field %q makes the URL longer than %d bytes", part.path, maxURLBytes)
 		}
 	}
 	return out.String(), nil

@@ -105,7 +105,7 @@ func TestMistakesAreRejected(t *testing.T) {
 	schema := compile(t)
 	limit := func(settings string) string { return "limits: {a: {rate: 10/s, " + settings + "}}" }
 	task := func(settings string) string {
-		return "limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', " + settings + "}}"
+		return "limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, " + settings + "}}"
 	}
 	schedule := func(settings string) string { return task("") + "\nschedules: {s: {" + settings + "}}" }
 	for _, text := range []string{
@@ -147,7 +147,7 @@ var places = map[string][]string{
 	"limit":     {"limits: {a: {<<: {rate: 10/day, window: fixed, concurrency: 10}, %s}}", "limits: {a: {<<: {rate: 10/s, window: bucket}, %s}}"},
 	"rate":      {"limits: {a: {rate: {<<: {rate: 10/day, window: fixed}, %s}}}", "limits: {a: {rate: {<<: {rate: 10/s, window: bucket}, %s}}}"},
 	"override":  {"limits: {a: {rate: 10/s, tiers: {pro: {%s}}}}"},
-	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h'}, %s}}"},
+	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, %s}}"},
 	"taskLimit": {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {<<: {name: a}, %s}}}"},
 	"estimate":  {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {name: a, cost: {<<: {tokens: a}, %s}}}}"},
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
@@ -217,7 +217,7 @@ var spellings = []string{
 	"'0'", "50ms", "1h30m", "3 days", "'+1.5 s'", ".5s", "500µs", "20%", "' 12.5 % '",
 	"10/s", "'5,000 PER day'", "1_000 / 10m", ".5/s", "[10/day, {rate: 5/s, window: Bucket}]",
 	"'h:1'", "':8080'", "['[::1]:1']", "'HTTPS://h/{{a}}'", "'REDISS://h'", "'unix:///s'", "UTC", "'@daily'",
-	"Sliding", "BUCKET", "Input-Tokens", "Observe", "JSON", "Warn", "Done", "Latest", "Allow",
+	"Sliding", "BUCKET", "Input-Tokens", "Observe", "JSON", "Warn", "Done", "Latest", "Allow", "0123456789abcdef",
 	"{a: 1}", "{a: {weight: 2}}", "{a: {concurrency: 1}}", "{a: {url: 'http://h'}}", "{tokens: a}", "{master: m, addrs: 'h:1'}",
 	"{token_url: 'http://h', client_id: 1, refresh_token: b}", "{status: 404, then: done}",
 }
