@@ -48,8 +48,11 @@ type Schedule struct {
 	// of clocks skips is due at the change, and one that it repeats is due once.
 	Timezone string
 
-	// Task is enqueued with the ID "<name>@<tick>". Set either Task or Batch.
+	// Task is enqueued with the ID "<name>@<tick>". Set one of Task, TaskAt and Batch.
 	Task *asynq.Task
+	// TaskAt makes the task of each tick, whose time is in the schedule's zone. It may be called
+	// several times for a tick, and once at the start, to check the task and to learn its queue.
+	TaskAt func(tick time.Time) *asynq.Task
 	// Batch gives the tasks of the batch "<name>@<tick>". If the replica that is
 	// enqueueing them dies or the iterator fails, it is called again, and must
 	// then yield the same tasks in the same order. It must stop when ctx ends.
@@ -130,14 +133,19 @@ type checkedSchedule struct {
 // runID names the task or batch of a tick.
 func (s *checkedSchedule) runID(tick time.Time) string { return schedule.RunID(s.name, tick) }
 
+// task gives the task of a tick, or nil for a schedule of batches.
+func (s *checkedSchedule) task(tick time.Time) *asynq.Task {
+	if s.TaskAt != nil {
+		return s.TaskAt(tick.In(s.spec.Zone()))
+	}
+	return s.Task
+}
+
 func (c *Client) checkedSchedules() ([]*checkedSchedule, error) {
 	var schedules []*checkedSchedule
 	for _, name := range slices.Sorted(maps.Keys(c.cfg.Schedules)) {
 		s := &checkedSchedule{Schedule: c.cfg.Schedules[name], name: name}
-		queueName, err := c.checkSchedule(s.Schedule, name)
-		if err == nil {
-			s.spec, err = cronspec.Parse(s.Cron, s.Timezone)
-		}
+		queueName, err := c.checkSchedule(s)
 		if err != nil {
 			return nil, fmt.Errorf("scheduler: schedule %.128q: %w", name, err)
 		}
@@ -149,14 +157,18 @@ func (c *Client) checkedSchedules() ([]*checkedSchedule, error) {
 	return schedules, nil
 }
 
-// checkSchedule returns the queue in whose hash slot the schedule's record is.
-func (c *Client) checkSchedule(s Schedule, name string) (queueName string, err error) {
-	if err := checkName(name, maxScheduleNameBytes); err != nil {
+// checkSchedule parses the expression, and returns the queue in whose hash slot the schedule's record is.
+func (c *Client) checkSchedule(s *checkedSchedule) (queueName string, err error) {
+	if err := checkName(s.name, maxScheduleNameBytes); err != nil {
 		return "", fmt.Errorf("its name %w", err)
 	}
+	if s.spec, err = cronspec.Parse(s.Cron, s.Timezone); err != nil {
+		return "", err
+	}
+	task := s.task(s.spec.Next(time.Now()))
 	switch {
-	case (s.Task == nil) == (s.Batch == nil):
-		return "", errors.New("set exactly one of Task and Batch")
+	case (task == nil) == (s.Batch == nil), s.Task != nil && s.TaskAt != nil:
+		return "", errors.New("set exactly one of Task, TaskAt and Batch")
 	case s.Missed != SkipMissed && s.Missed != RunLatest:
 		return "", errors.New("set Missed to SkipMissed or RunLatest")
 	case s.Overlap != SkipOverlap && s.Overlap != AllowOverlap:
@@ -170,7 +182,7 @@ func (c *Client) checkSchedule(s Schedule, name string) (queueName string, err e
 	if err := refuseOptions(s.Options, "a schedule", asynq.TaskIDOpt); err != nil {
 		return "", err
 	}
-	encoded, _, err := c.prepare(s.Task, s.Options)
+	encoded, _, err := c.prepare(task, s.Options)
 	if err != nil {
 		return "", err
 	}

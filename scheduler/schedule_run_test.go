@@ -112,3 +112,15 @@ func TestARunByHandLeavesTheTicksAsTheyAre(t *testing.T) {
 		t.Errorf("%s ran %d times among %q", run, byHand, s.started())
 	}
 }
+
+func TestEachRunGetsTheTaskOfItsOwnTime(t *testing.T) {
+	s := newSite(t, "100/s")
+	s.schedule(scheduler.Schedule{Cron: farOff, Timezone: "Asia/Tokyo", TaskAt: func(tick time.Time) *asynq.Task {
+		return asynq.NewTask("ping", []byte(tick.Format(time.RFC3339Nano)), asynq.Queue("reports"))
+	}})
+	run := must(s.client().RunSchedule(t.Context(), "job"))
+	want := tickOf(run).In(time.FixedZone("", 9*60*60)).Format(time.RFC3339Nano)
+	if got := string(must(s.inspector().GetTaskInfo("reports", run)).Payload); got != want {
+		t.Errorf("the payload of %s is %s, want %s", run, got, want)
+	}
+}

@@ -106,6 +106,7 @@ func TestBadSchedulesAreRefusedByName(t *testing.T) {
 		"never run":   {Cron: "0 0 30 2 *", Task: ping},
 		"Mars":        {Cron: "@daily", Timezone: "Mars", Task: ping},
 		"exactly one": {Cron: "@daily"},
+		"TaskAt":      {Cron: "@daily", Task: ping, TaskAt: func(time.Time) *asynq.Task { return ping }},
 		"Missed":      {Cron: "@daily", Task: ping, Missed: 7},
 		"TaskID":      {Cron: "@daily", Task: ping, Options: []asynq.Option{asynq.TaskID("x")}},
 		"no tenant":   {Cron: "@daily", Task: asynq.NewTask("mail", nil)},

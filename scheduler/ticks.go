@@ -179,8 +179,9 @@ func (k *ticker) enqueue(ctx context.Context, claim schedule.Claim) (_ schedule.
 	defer func() { span.End(err) }()
 
 	claim.Run, claim.SkipOverlap = k.runID(claim.Tick), k.Overlap == SkipOverlap
-	if k.Task != nil {
-		if claim.Task, claim.Route, err = k.client.prepare(k.Task, append(k.Options, asynq.TaskID(claim.Run))); err != nil {
+	if k.Batch == nil {
+		options := append(k.Options, asynq.TaskID(claim.Run), asynq.Queue(k.queue.Name))
+		if claim.Task, claim.Route, err = k.client.prepare(k.task(claim.Tick), options); err != nil {
 			return "", err
 		}
 		claim.Task.AddHeaders(k.client.telemetry.Headers(ctx))

@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/testkit/mockapi"
 )
@@ -34,7 +35,23 @@ func TestOnlyACommandThatListensNeedsTheTokensVariable(t *testing.T) {
 	s.start("status").exits(0)
 	s.pipe(numbered(1), "batch --task call -").exits(0, "1 done")
 	s.start("run").exits(1, "token: ${UNSET_TOKEN} is not set")
+	s.pipe(numbered(1), "batch --task call --listen 127.0.0.1:0 -").exits(1, "token: ${UNSET_TOKEN} is not set")
 	s.start("check").exits(1, "token: ${UNSET_TOKEN} is not set")
+}
+
+func TestEachTickSendsItsOwnTime(t *testing.T) {
+	api := mockapi.New(mockapi.Config{})
+	s := newSite(t, shared+limited("{rate: 100/s}")+`schedules: {s: {cron: "@every 1s", timezone: Asia/Tokyo, task: call, payload: {id: "{{tick}}"}}}`, api)
+	s.start("run")
+	s.awaitCalls(api, 2)
+	var previous time.Time
+	for _, call := range api.Calls() {
+		tick, err := time.Parse("2006-01-02T15:04:05+09:00", call.ID)
+		if err != nil || !tick.After(previous) {
+			t.Errorf("after %v, a tick sent %q", previous, call.ID)
+		}
+		previous = tick
+	}
 }
 
 func TestEachFaultHasALineOfItsOwn(t *testing.T) {

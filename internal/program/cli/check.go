@@ -26,9 +26,12 @@ type Check struct{ ConfigFlag }
 // Run prints how the config was understood. It connects to nothing, and shows
 // no URL or header, since those hold secrets.
 func (c *Check) Run(ctx context.Context) error {
-	cfg, err := loadConfig(c.Config)
+	cfg, err := loadToRun(c.Config)
 	if err != nil {
 		return err
+	}
+	if cfg.TokenFault != nil {
+		return cfg.TokenFault
 	}
 	limiter, err := config.Offline(cfg.Limits)
 	if err != nil {
@@ -134,11 +137,11 @@ func printSchedule(ctx context.Context, limiter *throttle.Limiter, name string, 
 		printLine("  next run %s", next.Format("Mon 2006-01-02 15:04:05.999 -07:00 MST"))
 	}
 	if s.File == "" {
-		return payloadChecker(limiter, s.Task)(s.Payload)
+		return payloadChecker(limiter, s.Task)(s.PayloadAt(next))
 	}
 	in, err := openInput(ctx, s.File, s.Format, s.Task, limiter)
 	if errors.Is(err, fs.ErrNotExist) {
-		printLine("  warning: %s does not exist; a run without it fails", s.File)
+		printLine("  %s does not exist yet; a run without it fails", s.File)
 		return nil
 	}
 	if err != nil {

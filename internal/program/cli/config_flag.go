@@ -14,14 +14,9 @@ type ConfigFlag struct {
 	Config string `short:"c" required:"" env:"SLUICE_CONFIG" placeholder:"FILE" help:"The YAML config file."`
 }
 
-// load reads a worker's config. It must name a Redis, since other processes are to see what the worker does.
-func (f ConfigFlag) load() (*config.Config, error) {
-	cfg, err := f.loadWith(config.Load)
-	if err == nil && cfg.Listen != "" {
-		err = cfg.TokenFault
-	}
-	return cfg, err
-}
+// load reads a config that must name a Redis, since other processes are to see
+// what the command does.
+func (f ConfigFlag) load() (*config.Config, error) { return f.loadWith(config.Load) }
 
 func (f ConfigFlag) loadWith(load func(file string) (*config.Config, error)) (*config.Config, error) {
 	cfg, err := loadConfigWith(load, f.Config)
@@ -45,14 +40,8 @@ func (f ConfigFlag) with(ctx context.Context, command func(*session) error) erro
 	return command(s)
 }
 
-// loadConfig reads a config with all that any command could need of it.
-func loadConfig(file string) (*config.Config, error) {
-	cfg, err := loadConfigWith(config.Load, file)
-	if err == nil {
-		err = cfg.TokenFault
-	}
-	return cfg, err
-}
+// loadToRun reads a config with the secrets that its calls need.
+func loadToRun(file string) (*config.Config, error) { return loadConfigWith(config.Load, file) }
 
 // loadConfigWith prints each of several faults on a line of its own.
 func loadConfigWith(load func(file string) (*config.Config, error), file string) (*config.Config, error) {
@@ -60,15 +49,6 @@ func loadConfigWith(load func(file string) (*config.Config, error), file string)
 	if faults, ok := errors.AsType[config.Faults](err); ok {
 		fmt.Fprintln(os.Stderr, faults)
 		return nil, fmt.Errorf("%s has the faults above", file)
-	}
-	return cfg, err
-}
-
-// loadToRun reads the config of a batch, which follows the config's listen only when it has no Redis.
-func loadToRun(file string) (*config.Config, error) {
-	cfg, err := loadConfigWith(config.Load, file)
-	if err == nil && cfg.Listen != "" && cfg.Redis == nil {
-		err = cfg.TokenFault
 	}
 	return cfg, err
 }

@@ -16,7 +16,7 @@ func (s *session) schedules() map[string]scheduler.Schedule {
 	for name, c := range s.cfg.Schedules {
 		schedule := scheduler.Schedule{Cron: c.Cron, Timezone: c.Timezone, Options: c.Task.Options, Missed: c.Missed, Overlap: c.Overlap}
 		if c.File == "" {
-			schedule.Task = asynq.NewTask(c.Task.Type, c.Payload)
+			schedule.TaskAt = func(tick time.Time) *asynq.Task { return asynq.NewTask(c.Task.Type, c.PayloadAt(tick)) }
 		} else {
 			schedule.Batch = func(ctx context.Context, _ time.Time) iter.Seq2[*asynq.Task, error] {
 				return s.scheduledFile(ctx, c)

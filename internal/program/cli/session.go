@@ -57,6 +57,9 @@ type session struct {
 
 // connect opens a session. If the session starts a worker, it serves HTTP at listen.
 func connect(ctx context.Context, cfg *config.Config, log *slog.Logger, listen string, hooks ...redis.Hook) (*session, error) {
+	if listen != "" && cfg.TokenFault != nil {
+		return nil, cfg.TokenFault
+	}
 	s := &session{cfg: cfg, log: log, listen: listen, hooks: hooks}
 	if err := s.open(ctx); err != nil {
 		s.close()

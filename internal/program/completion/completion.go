@@ -97,7 +97,7 @@ func candidates(command *kong.Node, value *kong.Value) cobra.CompletionFunc {
 		case value.Enum != "":
 			words = value.EnumSlice()
 		case value.Target.Type() == reflect.TypeFor[records.Format]():
-			words = []string{string(records.JSONLines), string(records.JSONArray), string(records.CSV), string(records.TSV)}
+			words = []string{string(records.JSONLines), string(records.JSONArray), string(records.CSV), string(records.TSV), string(records.Workbook)}
 		case value.Name == "file" || value.Flag != nil && value.Flag.PlaceHolder == "FILE":
 			return nil, cobra.ShellCompDirectiveDefault // the shell lists files
 		case section != "":

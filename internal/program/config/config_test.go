@@ -124,7 +124,7 @@ func TestEveryField(t *testing.T) {
 	equal(t, fmt.Sprint(bulk.Options), `[Queue("bulk") Retention(1h0m0s) MaxRetry(0) Timeout(20m1.5s)]`)
 
 	digest, nightly := c.Schedules["digest"], c.Schedules["nightly"]
-	equal(t, string(digest.Payload), `{"tenant":"acme","recipients":["a@example.com"]}`)
+	equal(t, string(digest.PayloadAt(time.Time{})), `{"tenant":"acme","recipients":["a@example.com"]}`)
 	equal(t, digest.Spec.Next(time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)).UTC(), time.Date(2027, 1, 4, 6, 0, 0, 0, time.UTC))
 	equal(t, nightly.File, "lines.jsonl")
 	equal(t, []scheduler.Missed{digest.Missed, nightly.Missed}, []scheduler.Missed{scheduler.SkipMissed, scheduler.RunLatest})
@@ -185,7 +185,7 @@ func TestVariablesAreTextNotYAML(t *testing.T) {
 tasks: {t: {url: "http://h"}}
 schedules:
   s: {cron: "@daily", task: t, payload: {v: "${YAML}", escaped: "$${SECRET} $5", empty: "${EMPTY}"}}`)
-	equal(t, string(c.Schedules["s"].Payload), `{"v":"a: [b\n#c","escaped":"${SECRET} $5","empty":""}`)
+	equal(t, string(c.Schedules["s"].PayloadAt(time.Time{})), `{"v":"a: [b\n#c","escaped":"${SECRET} $5","empty":""}`)
 }
 
 func TestPayloadKeepsWhatWasWritten(t *testing.T) {
@@ -195,7 +195,7 @@ func TestPayloadKeepsWhatWasWritten(t *testing.T) {
 		`'{"raw": 1}'`:             `{"raw": 1}`,
 	} {
 		c := mustParse(t, "tasks: {t: {url: 'http://h'}}\nschedules: {s: {cron: '@daily', task: t, payload: "+payload+"}}")
-		equal(t, string(c.Schedules["s"].Payload), want)
+		equal(t, string(c.Schedules["s"].PayloadAt(time.Time{})), want)
 	}
 }
 

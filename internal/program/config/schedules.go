@@ -15,7 +15,6 @@ type Schedule struct {
 	Cron, Timezone string
 	Spec           *cronspec.Spec
 	Task           *Task
-	Payload        []byte         // that of the next tick, for checking; see PayloadAt
 	File           string         // read at each tick, so it need not exist yet
 	Format         records.Format // of File; "" leaves it to the extension
 	Missed         scheduler.Missed
@@ -65,12 +64,9 @@ func (c *Config) readSchedule(v value) Schedule {
 	if s.File != "" && f["payload"].present() {
 		f["file"].fail("a schedule has a payload or a file, not both")
 	}
-	if s.aroundTick = readPayload(f["payload"].withLiteralVariables()); s.Spec == nil {
-		return s
-	}
-	s.Payload = s.PayloadAt(s.Spec.Next(time.Now()))
-	if s.File == "" && s.Task != nil && !v.doc.faulty["tasks."+taskType] && !anyFaulty(f["file"], f["payload"]) {
-		_, err = s.Task.Check(s.Payload, c.observedLimits()...)
+	s.aroundTick = readPayload(f["payload"].withLiteralVariables())
+	if s.Spec != nil && s.File == "" && s.Task != nil && !v.doc.faulty["tasks."+taskType] && !anyFaulty(f["file"], f["payload"]) {
+		_, err = s.Task.Check(s.PayloadAt(s.Spec.Next(time.Now())), c.observedLimits()...)
 		f["payload"].check(err)
 	}
 	return s

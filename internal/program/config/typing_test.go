@@ -25,7 +25,7 @@ func TestADefaultStandsForAnUnsetOrEmptyVariable(t *testing.T) {
 tasks: {t: {url: "${UNSET:-http://h/{{0}}}", headers: {A: "${UNSET:-sk-default}"}}}
 schedules:
   s: {cron: "@daily", task: t, payload: ["${UNSET:-a:-b}", "${EMPTY:-1}", "${SLOTS:-1}", "${UNSET:-}", "$${A:-b}"]}`)
-	equal(t, string(c.Schedules["s"].Payload), `["a:-b","1","7","","${A:-b}"]`)
+	equal(t, string(c.Schedules["s"].PayloadAt(time.Time{})), `["a:-b","1","7","","${A:-b}"]`)
 	equal(t, c.Tasks["t"].Secrets.Hide("bad key sk-default"), "bad key ${UNSET}")
 	if _, err := parse("log: {level: ${L:-info}}"); !strings.Contains(fmt.Sprint(err), "needs quotes") {
 		t.Errorf("got %v, want advice to quote the variable", err)
@@ -125,7 +125,7 @@ tasks:
 schedules:
   s: {cron: "0 0 12 * * ?", task: u, payload: "$5 in $USD, pa$$SLOTS, 5%off%, ${$}SLOTS ${%}SLOTS% {{{{name}}"}`)
 	equal(t, c.Tasks["t"].Method, "PROPFIND")
-	equal(t, string(c.Schedules["s"].Payload), "$5 in $USD, pa$$SLOTS, 5%off%, $SLOTS %SLOTS% {{name}}")
+	equal(t, string(c.Schedules["s"].PayloadAt(time.Time{})), "$5 in $USD, pa$$SLOTS, 5%off%, $SLOTS %SLOTS% {{name}}")
 	mustParse(t, "limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a}, u: {url: 'http://h'}}")
 }
 
