@@ -38,7 +38,7 @@ func TestCheckShowsTiersReserveAndUrgency(t *testing.T) {
 		t.Errorf("got\n%s", got)
 	}
 	s.write("c.yaml", limited("{rate: 5/s, reserve: 20%, mode: observe, tiers: {pro: {weight: 2}}}"))
-	s.start("check").exits(0, "NOT ENFORCED", "none uses its tiers", "none uses its reserve")
+	s.start("check").exits(0, "NOT ENFORCED", "reserve 20%", `tier "pro"`) // other programs may use them
 }
 
 func TestLimitSetChangesTiersWeightsReserveAndMode(t *testing.T) {

@@ -180,8 +180,11 @@ func (c *Config) readTaskLimits(v value) []httptask.Limit {
 	var limits []httptask.Limit
 	for _, item := range v.list() {
 		limit := readTaskLimit(item)
-		_, err := c.Limit(limit.Name)
+		declared, err := c.Limit(limit.Name)
 		item.checkReference("limits", limit.Name, err)
+		if len(declared.Tiers) > 0 && limit.Key != "" && limit.Tier == "" {
+			item.fail("has a key but no tier, so the limit's tiers would never apply; name the payload's field, as in tier: plan")
+		}
 		for _, earlier := range limits {
 			if earlier.Name == limit.Name {
 				item.fail("names a limit that the task already has")

@@ -89,6 +89,8 @@ func TestLikelyMistakesAreRefusedWithTheirCure(t *testing.T) {
 		{"limits: {a: {rate: 1/s, window: fixed, overrides: {k: {rate: 2.5/s}}}}", ":1: limits.a.overrides.k.rate", "whole number"},
 		{limit + task, ":5: tasks.t", "limits: [a], or limits: []"},
 		{limit + "  b: {rate: 1/s}\n" + task + "  u: {url: 'http://h', limits: a}", ":6: tasks.t", "limits: [b]"},
+		{"limits: {a: {rate: 1/s, tiers: {pro: {rate: 9/s}}}}\n" + task + "    limits: {name: a, key: tenant}", ":5: tasks.t.limits", "tier: plan"},
+		{task + "    headers: {A: $S3_KEY}", ":4: tasks.t.headers.A", "write ${S3_KEY}"},
 		{task + "    method: PSOT", ":4: tasks.t.method", "did you mean POST?"},
 		{task + "    replies: {field: 'errors[*].code', then: fail}", ":4: tasks.t.replies.field", "errors.0.code"},
 		{task + "    headers: {A: Bearer $TOKEN}", ":4: tasks.t.headers.A", "write ${TOKEN}"},

@@ -58,7 +58,7 @@ func (v value) expand(reference string, secrets redact.Secrets) string {
 
 var (
 	bareVariable = regexp.MustCompile(`(?:^|[^$])\$(?:\(|env:)?([A-Za-z_]\w+)|%([A-Za-z_]\w\w+)%`)
-	usualName    = regexp.MustCompile(`^(?:[A-Z]+_)*(?:TOKEN|KEY|APIKEY|SECRET|PASSWORD|USER|URL|HOST|PORT|ID)$`)
+	usualName    = regexp.MustCompile(`^(?:[A-Z][A-Z0-9]*_)*(?:TOKEN|KEY|APIKEY|SECRET|PASSWORD|USER|URL|HOST|PORT|ID)$`)
 )
 
 // checkBareVariables refuses $NAME, $(NAME) and %NAME% where NAME is clearly a variable's. Any
