@@ -60,7 +60,9 @@ func measureBatch(r *run) {
 	var own, peer fileCosts
 	for range r.scaled(3, 1) {
 		job.run(r, "worker batch", &own, func(output string) *exec.Cmd {
-			return exec.CommandContext(r.ctx, program, "batch", "--config", config, "--task", "call", "--output", output, job.input)
+			cmd := exec.CommandContext(r.ctx, program, "batch", "--config", config, "--task", "call", "--output", output, job.input)
+			cmd.Env = append(os.Environ(), "XDG_STATE_HOME="+filepath.Dir(output))
+			return cmd
 		})
 		job.run(r, "the plain loop", &peer, func(output string) *exec.Cmd {
 			cmd := exec.CommandContext(r.ctx, must(os.Executable()))

@@ -20,7 +20,6 @@ import (
 
 const (
 	defaultKeep         = 7 * 24 * time.Hour
-	maxBatchIDBytes     = 200
 	maxFingerprintBytes = 1024
 )
 
@@ -84,8 +83,8 @@ func (c *Client) CancelBatch(ctx context.Context, id string) error {
 }
 
 func (b Batch) checked() (Batch, error) {
-	if err := checkName(b.ID, maxBatchIDBytes); err != nil {
-		return b, fmt.Errorf("ID %w", err)
+	if err := batch.CheckID(b.ID); err != nil {
+		return b, err
 	}
 	switch {
 	case b.Tasks == nil:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
 )
@@ -26,6 +27,8 @@ type Failure struct {
 	Index  int64  `json:"index"`
 	TaskID string `json:"task_id"`
 	Error  string `json:"error"` // its first 1,024 bytes
+	// Unknown tells that the task's call may have been carried out.
+	Unknown bool `json:"unknown,omitempty"`
 }
 
 // BatchFailures lists a batch's failed tasks in order of index, all of them,
@@ -37,7 +40,8 @@ func (c *Client) BatchFailures(ctx context.Context, id string) iter.Seq2[Failure
 			var page []batch.Failure
 			page, from, err = batch.Failures(ctx, q, id, from, failuresPage)
 			for _, failure := range page {
-				if !yield(Failure{Index: failure.Index, TaskID: BatchTaskID(id, failure.Index), Error: failure.Reason}, nil) {
+				unknown := outcome.IsUnknown(failure.Reason)
+				if !yield(Failure{Index: failure.Index, TaskID: BatchTaskID(id, failure.Index), Error: failure.Reason, Unknown: unknown}, nil) {
 					return
 				}
 			}
@@ -50,7 +54,7 @@ func (c *Client) BatchFailures(ctx context.Context, id string) iter.Seq2[Failure
 
 // RetryBatch puts a batch's failed tasks at the back of their lanes, with all
 // their retries, and returns how many. A batch that had ended goes on. Tasks
-// that were deleted from outside stay failed.
+// that were deleted from outside stay failed, and so do those whose outcome is unknown.
 func (c *Client) RetryBatch(ctx context.Context, id string) (int64, error) {
 	retried, err := c.retryBatch(ctx, id)
 	return retried, batchError(id, err)
@@ -95,13 +99,13 @@ func (c *Client) retryTasks(ctx context.Context, q *queue.Queue, id string, task
 		if err != nil {
 			return retried, err
 		}
-		held, err := batch.Retry(ctx, q, id, tasks, place)
+		count, held, err := batch.Retry(ctx, q, id, tasks, place)
 		if errors.Is(err, batch.ErrNotFound) {
 			return retried, ErrBatchCancelled
 		} else if err != nil {
 			return retried, err
 		}
-		retried += len(tasks) - len(held)
+		retried += count
 		tasks = slices.DeleteFunc(tasks, func(t batch.FailedTask) bool { return !slices.Contains(held, t.Index) })
 		if len(tasks) > 0 && !sleep(ctx, archivePoll) {
 			return retried, ctx.Err()

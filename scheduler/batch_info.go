@@ -26,6 +26,8 @@ type BatchInfo struct {
 	Done      int64 `json:"done"`
 	Failed    int64 `json:"failed"` // with no retries left, or removed from outside
 	Cancelled int64 `json:"cancelled"`
+	// Unknown is how many of the Failed made a call that may have been carried out.
+	Unknown int64 `json:"unknown,omitempty"`
 
 	// Sealed tells that the input has been read to its end, so Total is final.
 	Sealed bool `json:"sealed"`
@@ -99,7 +101,7 @@ func (c *Client) countBatch(ctx context.Context, q *queue.Queue, id string) (Bat
 	}
 	info := BatchInfo{
 		ID: id, Queue: q.Name, Total: state.Total, Waiting: state.Waiting(), Running: state.Running,
-		Done: state.Done, Failed: state.Failed, Cancelled: state.Dropped,
+		Done: state.Done, Failed: state.Failed, Cancelled: state.Dropped, Unknown: state.Unknown,
 		Sealed: state.Sealed, Ended: state.Ended, Created: state.Created,
 	}
 	if !state.Ended && !state.Cancelled {

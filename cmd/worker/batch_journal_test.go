@@ -55,7 +55,7 @@ func echoed(n int) string {
 	return lines.String()
 }
 
-func TestKilledBatchRepeatsOnlyTheCallsInFlight(t *testing.T) {
+func TestKilledBatchRepeatsOnlyTheRepeatableCallsInFlight(t *testing.T) {
 	const lines, slots = 300, 4
 	var stuck atomic.Bool
 	api := &echo{}
@@ -77,8 +77,8 @@ func TestKilledBatchRepeatsOnlyTheCallsInFlight(t *testing.T) {
 
 	s.write("out.jsonl.journal", s.read("out.jsonl.journal")+`0badc0de {"outcome":{"ind`)
 	journal := s.read("out.jsonl.journal")
-	s.pipe(numbered(lines+1), "batch --task call --output out.jsonl -").exits(1, "unfinished run with other input", "--restart")
-	s.pipe("", "batch --task call --output out.jsonl -").exits(1, "unfinished run with other input")
+	s.pipe(numbered(2), "batch --task call --output out.jsonl -").exits(1, "no longer makes", "--restart")
+	s.pipe("", "batch --task call --output out.jsonl -").exits(1, "no longer makes")
 	if s.read("out.jsonl.journal") != journal {
 		t.Error("a refused run changed the journal")
 	}
@@ -91,12 +91,12 @@ func TestKilledBatchRepeatsOnlyTheCallsInFlight(t *testing.T) {
 		t.Errorf("%d calls for %d lines and %d slots", calls, lines, slots)
 	}
 	for id, keys := range api.keys {
-		if keys = slices.Compact(keys); len(keys) != 1 || !strings.HasSuffix(keys[0], fmt.Sprint(":", decode[int](t, id)-1)) {
+		if keys = slices.Compact(keys); len(keys) != 1 || keys[0] == "" {
 			t.Errorf("line %s had the task IDs %q", id, keys)
 		}
 	}
-	if left, _ := filepath.Glob(filepath.Join(s.dir, "out.jsonl.*")); len(left) > 0 {
-		t.Errorf("a finished run left %q", left)
+	if left, _ := filepath.Glob(filepath.Join(s.dir, "out.jsonl.*")); len(left) != 1 {
+		t.Errorf("a finished run left %q, want only its journal", left)
 	}
 }
 
@@ -148,7 +148,7 @@ tasks: {call: {method: GET, url: "${API}", limits: {name: tokens, cost: 600, set
 	}
 }
 
-func TestFinishedBatchSaysHowToRetryItsFailures(t *testing.T) {
+func TestSummaryGroupsFailuresByCause(t *testing.T) {
 	var mended atomic.Bool
 	api := mockapi.New(mockapi.Config{})
 	s := newSite(t, limited("{rate: 1000/s}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -162,15 +162,10 @@ func TestFinishedBatchSaysHowToRetryItsFailures(t *testing.T) {
 		}
 	}))
 	s.write("in.jsonl", numbered(20))
-	said := s.start(journaled).exits(1, "  11 like line 10: HTTP 404 Not Found: no user u10\n  1 like line 2: HTTP 403")
-	_, retry, _ := strings.Cut(said, "  worker ")
+	s.start(journaled).exits(1, "  11 like line 10: HTTP 404 Not Found: no user u10\n  1 like line 2: HTTP 403")
 	mended.Store(true)
-	s.start(retry).exits(0, "12 done")
-	s.calledOnceEach(api, 20)
 	s.start(journaled).exits(0, "20 done")
-	if calls := len(api.Calls()); calls != 40 {
-		t.Errorf("%d calls after starting afresh, want 40", calls)
-	}
+	s.calledOnceEach(api, 20)
 }
 
 func TestTooManyFailuresStopARunThatCanBeCarriedOn(t *testing.T) {
@@ -185,17 +180,15 @@ func TestTooManyFailuresStopARunThatCanBeCarriedOn(t *testing.T) {
 					return
 				}
 				refused.Add(1)
-				http.Error(w, "bad token", http.StatusUnauthorized)
+				http.Error(w, "bad field", http.StatusBadRequest)
 			}))
 			s.write("in.jsonl", numbered(200))
 			const command = journaled + " --id b --max-failures 5"
-			s.start(command).exits(1, "stopped by --max-failures 5", "like line 1: HTTP 401")
+			s.start(command).exits(1, "stopped by --max-failures 5", "like line 1: HTTP 400")
 			if n := refused.Load(); n < 5 || n > 5+2*4 {
 				t.Errorf("%d calls were refused", n)
 			}
-			if mended.Store(true); store != "" {
-				s.start("batches retry b").exits(0)
-			}
+			mended.Store(true)
 			s.start(command).exits(0, "200 done")
 			s.calledOnceEach(api, 200)
 		})

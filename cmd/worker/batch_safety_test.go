@@ -42,16 +42,17 @@ func TestUsersOwnLockFileIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestOutputThatCanHaveNoJournalIsStillWritten(t *testing.T) {
-	s := newSite(t, limited("{rate: 100/s}"), &echo{})
+func TestOutputWithNoNameIsWrittenAndOneThatCanHaveNoJournalIsRefused(t *testing.T) {
+	api := &echo{}
+	s := newSite(t, limited("{rate: 100/s}"), api)
 	s.write("in.jsonl", numbered(2))
 	if said := s.fromShell("exec 3>gone; rm gone", "batch --task call --output /dev/fd/3 in.jsonl"); !strings.Contains(said, "2 done") {
 		t.Errorf("a file with no name gave\n%s", said)
 	}
 	long := strings.Repeat("x", 250)
-	s.start("batch --task call --output "+long+" in.jsonl").exits(0, "not durable")
-	if got := s.read(long); got != echoed(2) {
-		t.Errorf("got %q", got)
+	s.start("batch --task call --output "+long+" in.jsonl").exits(1, "no journal can be kept, so nothing was sent")
+	if calls := api.calls.Load(); calls != 2 {
+		t.Errorf("%d calls, want 2", calls)
 	}
 }
 
@@ -68,14 +69,14 @@ func TestJournalThatCannotBeLockedIsNotPassedOver(t *testing.T) {
 	if err := os.Chmod(locks[0], 0); err != nil { // as if another user had made it
 		t.Fatal(err)
 	}
-	s.start(journaled+" --first 1").exits(1, "out.jsonl.journal cannot be used")
+	s.start(journaled+" --first 1").exits(1, "no journal can be kept")
 }
 
 func TestRetryOfTheFailuresKnowsWhatWasSpent(t *testing.T) {
 	s := newSite(t, limited("{rate: 3/h}"), http.NotFoundHandler())
 	s.write("in.jsonl", numbered(3))
-	_, retry, _ := strings.Cut(s.start(journaled).exits(1), "  worker ")
-	s.start(retry+" --dry-run").exits(0, "Binds: limit api")
+	s.start(journaled).exits(1)
+	s.start(journaled+" --dry-run").exits(0, "Lines: 3 of 3", "Binds: limit api")
 }
 
 func TestCallsThatWereNeverSentSpendNoQuota(t *testing.T) {
@@ -95,5 +96,5 @@ func TestJournalKeepsTheEstimateWhenTheReplysCostIsRefused(t *testing.T) {
 		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"used":0.5}`) }))
 	s.write("in.jsonl", numbered(2))
 	s.start(journaled).exits(0, "the estimated cost stands")
-	s.start(journaled+" --dry-run").exits(0, "Binds: limit api")
+	s.start(journaled+" --dry-run --restart").exits(0, "Binds: limit api")
 }

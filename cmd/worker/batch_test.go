@@ -57,7 +57,6 @@ func TestBatchWritesEachLinesOutcome(t *testing.T) {
 					fmt.Fprint(w, map[string]string{"json": "{\n\"a\": \"<b>\"}", "text": "ok\n", "bytes": "\xff"}[id])
 				}
 			}))
-			s.write("out.jsonl", strings.Repeat("an earlier run's output\n", 100))
 			input := "\ufeff{\"id\":\"json\"}\r\n\r\n{\"id\":\"refused\"}\r\n{\"id\":\"flaky\"}\r\n{\"id\":\"text\"}\r\n{\"id\":\"bytes\"}"
 			p := s.pipe(input, "batch --task call --output out.jsonl -")
 			p.exits(1, "4 done, 1 failed", "line 3: HTTP 422")
@@ -93,6 +92,23 @@ tasks: {call: {url: "${API}", limits: {name: api, key: tenant, cost: n}}}`, nil)
 	s.pipe(`{"tenant":"a","n":11}`, "enqueue --task call -").exits(0, "1 waiting")
 }
 
+func TestEnqueueWithNoIDCarriesOnAfterAKill(t *testing.T) {
+	redistest.Require(t) // the embedded store would take a minute
+	const lines, command = 20_000, "enqueue --task call in.jsonl"
+	s := newSite(t, shared+limited("{rate: 1/h}"), nil)
+	s.write("in.jsonl", numbered(lines))
+	p := s.start(command)
+	s.awaitSaid(p, "enqueued")
+	p.kill()
+	if !s.batch("").Sealed { // on a fast machine it may have finished
+		s.start(command).exits(0)
+	}
+	s.start(command).exits(1, "none was added", "give a new --id")
+	if info := s.batch(""); info.Total != lines || info.Waiting != lines || !info.Sealed {
+		t.Errorf("got %+v", info)
+	}
+}
+
 func TestEnqueueCarriesOnAfterAKill(t *testing.T) {
 	redistest.Require(t) // the embedded store would take a minute
 	const lines = 20_000
@@ -114,16 +130,16 @@ func TestInterruptedBatchCarriesOn(t *testing.T) {
 	api := mockapi.New(mockapi.Config{})
 	s := newSite(t, shared+limited("{rate: 10/h}"), api)
 	s.write("in.jsonl", numbered(30))
-	const command = "batch --task call --id b --output out.jsonl in.jsonl"
+	const command = journaled
 	p := s.start(command)
 	s.awaitCalls(api, 10)
 	s.await("the time left", func() bool { return strings.Contains(p.stderr.String(), "of 30 finished, about") })
-	p.signal(os.Interrupt).exits(exitInterrupted, `--id "b"`)
+	p.signal(os.Interrupt).exits(exitInterrupted, "10 done", "run the same command")
 
 	s.start("limit set --rate 30/h api").exits(0)
 	s.start(command).exits(0, "30 done, 0 failed")
 	s.calledOnceEach(api, 30)
-	s.pipe(numbered(2), "batch --task call --id b --output out.jsonl -").exits(1, "another --id")
+	s.pipe(numbered(2), "batch --task call --output out.jsonl -").exits(1, "no longer makes")
 	if got := s.read("out.jsonl"); strings.Count(got, `"done"`) != 30 || strings.Contains(got, "reply_lost") {
 		t.Errorf("got\n%s", got)
 	}
@@ -134,7 +150,7 @@ func TestInterruptedBatchInMemorySaysWhatWasSent(t *testing.T) {
 	s := newSite(t, limited("{rate: 3/h}"), api)
 	p := s.pipe(numbered(10), "batch --task call --output - -")
 	s.awaitCalls(api, 3)
-	got := p.signal(os.Interrupt).exits(exitInterrupted, "not durable")
+	got := p.signal(os.Interrupt).exits(exitInterrupted, "3 done, 0 failed, 7 unfinished")
 	if strings.Count(got, `"done"`) != 3 || strings.Count(got, `"unfinished"`) != 7 {
 		t.Errorf("got\n%s", got)
 	}
@@ -180,7 +196,7 @@ func TestFailuresAreListedAndRetried(t *testing.T) {
 		api.ServeHTTP(w, r)
 	}))
 	s.write("in.jsonl", numbered(3))
-	s.start("batch --task call --id b in.jsonl").exits(1, "1 of 3 tasks failed")
+	s.start("batch --task call --id b in.jsonl").exits(1, "1 of 3 lines have no answer")
 	s.start("batches failures b").exits(0, "payload 2", "HTTP 403 Forbidden: not yet")
 	mended.Store(true)
 	s.start("batches retry b").exits(0, "1 task will run again")
@@ -195,7 +211,7 @@ func TestCancelEndsABatch(t *testing.T) {
 	p := s.pipe(numbered(5), "batch --task call --id b --output - -")
 	s.await("two lines of output", func() bool { return strings.Count(p.stdout.String(), "\n") == 2 })
 	s.start("batches cancel b").exits(0, "3 cancelled")
-	if got := p.exits(1, "3 of 5 tasks were cancelled"); strings.Count(got, `"cancelled"`) != 3 {
+	if got := p.exits(1, "2 done, 0 failed, 3 cancelled"); strings.Count(got, `"cancelled"`) != 3 {
 		t.Errorf("got\n%s", got)
 	}
 	s.calledOnceEach(api, 2)

@@ -58,7 +58,7 @@ tasks: {call: {url: "${API}", limits: [{name: own, key: tenant}, {name: shared, 
 	s.start("batch -t call --dry-run in.jsonl").exits(0, "Lines: 35 of 35", "Cost: 70 at limit shared", `Binds: limit own, key "large", with a cost of 30`, "Time: about 2h0m0s")
 	s.start("batch -t call --dry-run --first 10 in.jsonl").exits(0, "Lines: 10 of 35", "all the lines fit at once")
 	s.start("batch -t call --first 10 -o out.jsonl in.jsonl").exits(0, "10 done")
-	if shown := s.start("batch -t call --dry-run -o out.jsonl in.jsonl").exits(0); !regexp.MustCompile(`about (3h0m|2h59m)`).MatchString(shown) {
+	if shown := s.start("batch -t call --dry-run -o out.jsonl in.jsonl").exits(0, "Lines: 25 of 35"); !regexp.MustCompile(`about (2h0m|1h59m)`).MatchString(shown) {
 		t.Errorf("with the first hour's room spent it printed %s", shown)
 	}
 	if calls.Load() != 10 || strings.Count(s.read("out.jsonl"), "\n") != 10 {

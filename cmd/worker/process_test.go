@@ -46,8 +46,9 @@ func TestMain(m *testing.M) {
 // A site is a user's folder, with a config in it and an API to call.
 type site struct {
 	*testing.T
-	dir string
-	env []string
+	dir   string
+	env   []string
+	redis string // the address of ${REDIS}
 }
 
 // newSite writes a config, in which ${API} is the handler's address and ${REDIS} an empty store's.
@@ -56,8 +57,10 @@ func newSite(t *testing.T, config string, api http.Handler) *site {
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	s := &site{T: t, dir: t.TempDir(), env: []string{asProgram + "=1", "SLUICE_CONFIG=c.yaml", "API=" + server.URL, "GORACE=atexit_sleep_ms=0"}}
+	s.env = append(s.env, "XDG_STATE_HOME="+t.TempDir())
 	if strings.Contains(config, "${REDIS}") {
-		s.env = append(s.env, "REDIS=redis://"+redistest.Addr(t))
+		s.redis = redistest.Addr(t)
+		s.env = append(s.env, "REDIS=redis://"+s.redis)
 	}
 	s.write("c.yaml", config)
 	return s

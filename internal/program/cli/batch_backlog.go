@@ -3,93 +3,87 @@ package cli
 import (
 	"cmp"
 	"container/heap"
-	"hash/maphash"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/program/jsonl"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
 const (
 	// storeBytes bounds the lines in the embedded store. A line is copied several times on its way to the API.
+	// Lanes that have no line there may take as much again, so that no other lane can shut them out.
 	storeBytes = 16 << 20
 	// taskBytes is added to a line's length, so that the store holds about 2,000 short lines.
 	taskBytes = 8 << 10
 	// refillBytes is the room that is worth a round trip at once.
 	refillBytes = storeBytes / 40
-	// Lanes past the first mostChains share sharedChains, so that memory does not grow with the tenants.
-	mostChains, sharedChains = 10_000, 4096
+	// A lane whose keys have no room stays out of a crowded store if that lasts over shortWait. It is looked at again within longestRest.
+	shortWait, longestRest = time.Second, 10 * time.Minute
+	// mostGates bounds the keys that the forecast goes by.
+	mostGates = 10_000
+	notInHeap = -1
 )
 
-// A backlog holds the lines that have no outcome, and chooses which go into the
+// A backlog holds the lines that are to run, and chooses which go into the
 // embedded store. Room goes to the lane that has least there, so a tenant that
 // has to wait cannot fill the store. After the last add it is safe for concurrent use.
 type backlog struct {
-	spool    *spool
+	read     func(index int64) (routedLine, error)
+	ownWait  func([]limit.Need) time.Duration
 	overhead int64
-	seed     maphash.Seed
-	byLane   map[queue.Lane]*chain
-	shared   [sharedChains]chain
+	lanes    map[queue.Lane]*backlogLane
 	roomy    chan struct{} // told when refillBytes are free
 
 	mu          sync.Mutex
-	waiting     chainHeap
+	waiting     laneHeap
 	stored      map[int64]storedLine // by index
 	storedBytes int64
-	demand      map[queue.Gate]*keyLoad // of the first mostChains gates
+	demand      map[queue.Gate]*keyLoad
 }
 
-// A chain is the spooled lines of a lane.
-type chain struct {
-	head, tail  int64 // offsets in the spool
-	waiting     bool  // it has lines that are not yet in the store
+type backlogLane struct {
+	indexes     []int64 // of its lines that are not yet in the store
 	storedBytes int64
 	position    int // in the heap
 }
 
 type storedLine struct {
-	chain  *chain
-	number int64
-	bytes  int64
-	route  queue.Route
+	lane  *backlogLane
+	bytes int64
+	route queue.Route
 }
 
-func newBacklog(s *spool, slots int) *backlog {
+func newBacklog(slots int, read func(int64) (routedLine, error), ownWait func([]limit.Need) time.Duration) *backlog {
 	return &backlog{
-		spool: s, overhead: int64(min(taskBytes, storeBytes/(2*slots))), seed: maphash.MakeSeed(),
-		byLane: map[queue.Lane]*chain{}, roomy: make(chan struct{}, 1),
+		read: read, ownWait: ownWait, overhead: int64(min(taskBytes, storeBytes/(2*slots))),
+		lanes: map[queue.Lane]*backlogLane{}, roomy: make(chan struct{}, 1),
 		stored: map[int64]storedLine{}, demand: map[queue.Gate]*keyLoad{},
 	}
 }
 
-// add puts a spooled line at the end of its lane.
-func (b *backlog) add(offset int64, route queue.Route) error {
+// add puts a line at the end of its lane.
+func (b *backlog) add(index int64) error {
+	line, err := b.read(index)
+	if err != nil {
+		return err
+	}
+	route := line.route
 	for gate := range route.Demands {
-		if b.demand[gate] == nil && len(b.demand) < mostChains {
+		if b.demand[gate] == nil && len(b.demand) < mostGates {
 			name, key := gate.Split()
 			b.demand[gate] = &keyLoad{need: limit.Need{Limit: name, Key: key, Urgent: route.Lane.IsUrgent()}}
 		}
 	}
 	b.changeDemand(route, 1)
-	c := b.chainOf(route.Lane)
-	if !c.waiting {
-		c.head, c.tail, c.waiting = offset, offset, true
-		heap.Push(&b.waiting, c)
+	if lane := b.lanes[route.Lane]; lane != nil {
+		lane.indexes = append(lane.indexes, index)
 		return nil
 	}
-	previous := c.tail
-	c.tail = offset
-	return b.spool.link(previous, offset)
-}
-
-func (b *backlog) chainOf(lane queue.Lane) *chain {
-	if b.byLane[lane] == nil && len(b.byLane) < mostChains {
-		b.byLane[lane] = &chain{}
-	}
-	return cmp.Or(b.byLane[lane], &b.shared[maphash.String(b.seed, string(lane))%sharedChains])
+	b.lanes[route.Lane] = &backlogLane{indexes: []int64{index}}
+	heap.Push(&b.waiting, b.lanes[route.Lane])
+	return nil
 }
 
 func (b *backlog) changeDemand(route queue.Route, sign int64) {
@@ -102,66 +96,75 @@ func (b *backlog) changeDemand(route queue.Route, sign int64) {
 	}
 }
 
-// A takenLine is on its way into the store.
-type takenLine struct {
-	jsonl.Line
-	index int64
-	route queue.Route
+// take gives the next line for the store, if there is one and room for it.
+func (b *backlog) take() (line routedLine, found bool, err error) {
+	for {
+		lane, crowded := b.nextLane()
+		if lane == nil {
+			return routedLine{}, false, nil
+		}
+		if line, err = b.read(lane.indexes[0]); err != nil {
+			return routedLine{}, false, err
+		}
+		var wait time.Duration
+		if crowded {
+			wait = b.ownWait(line.needs)
+		}
+		if wait <= shortWait {
+			b.store(lane, line)
+			return line, true, nil
+		}
+		time.AfterFunc(min(wait-shortWait/2, longestRest), func() {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			heap.Push(&b.waiting, lane)
+		})
+	}
 }
 
-// take gives the next line for the store, or nil if there is no room or no line.
-func (b *backlog) take(routeOf func([]byte) (queue.Route, error)) (*takenLine, error) {
+// nextLane takes a lane off the heap. crowded tells that it has no line in a store that is filling up.
+func (b *backlog) nextLane() (lane *backlogLane, crowded bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.waiting) == 0 || b.storedBytes >= storeBytes {
-		return nil, nil
+	if len(b.waiting) == 0 {
+		return nil, false
 	}
-	c := b.waiting[0]
-	header, data, err := b.spool.at(c.head)
-	if err != nil {
-		return nil, err
+	isAbsent := b.waiting[0].storedBytes == 0
+	if b.storedBytes >= 2*storeBytes || b.storedBytes >= storeBytes && !isAbsent {
+		return nil, false
 	}
-	route, err := routeOf(data)
-	if err != nil {
-		return nil, err
-	}
-	bytes := header.Length + b.overhead
-	b.stored[header.Index] = storedLine{chain: c, number: header.Number, bytes: bytes, route: route}
+	return heap.Pop(&b.waiting).(*backlogLane), isAbsent && b.storedBytes >= storeBytes/2
+}
+
+func (b *backlog) store(lane *backlogLane, line routedLine) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	bytes := int64(len(line.payload)) + b.overhead
+	b.stored[line.index] = storedLine{lane: lane, bytes: bytes, route: line.route}
 	b.storedBytes += bytes
-	c.storedBytes += bytes
-	if c.head, c.waiting = header.Next, header.Next != 0; c.waiting {
-		heap.Fix(&b.waiting, 0)
-	} else {
-		heap.Pop(&b.waiting)
+	lane.storedBytes += bytes
+	if lane.indexes = lane.indexes[1:]; len(lane.indexes) > 0 {
+		heap.Push(&b.waiting, lane)
 	}
-	return &takenLine{Line: jsonl.Line{Number: header.Number, Data: data}, index: header.Index, route: route}, nil
 }
 
-func (b *backlog) holds(index int64) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	_, found := b.stored[index]
-	return found
-}
-
-// remove frees a line's room, and gives its number. It tells false if the line was removed before.
-func (b *backlog) remove(index int64) (number int64, found bool) {
+// remove frees a line's room. It may be called again.
+func (b *backlog) remove(index int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	line, found := b.stored[index]
 	if !found {
-		return 0, false
+		return
 	}
 	delete(b.stored, index)
 	b.changeDemand(line.route, -1)
 	b.storedBytes -= line.bytes
-	if line.chain.storedBytes -= line.bytes; line.chain.waiting {
-		heap.Fix(&b.waiting, line.chain.position)
+	if line.lane.storedBytes -= line.bytes; line.lane.position != notInHeap {
+		heap.Fix(&b.waiting, line.lane.position)
 	}
 	if storeBytes-b.storedBytes >= refillBytes {
 		notify(b.roomy)
 	}
-	return line.number, true
 }
 
 // heaviestLoads gives what the unfinished lines ask of the keys that they need for longest.
@@ -177,28 +180,28 @@ func (b *backlog) heaviestLoads() []forecast.Load {
 	return heaviestLoads(byLimit)
 }
 
-// A chainHeap has first the chain with least in the store, and among equals the earliest in the input.
-type chainHeap []*chain
+// A laneHeap has first the lane with least in the store, and among equals the earliest in the input.
+type laneHeap []*backlogLane
 
-func (h chainHeap) Len() int { return len(h) }
+func (h laneHeap) Len() int { return len(h) }
 
-func (h chainHeap) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(h[i].storedBytes, h[j].storedBytes), cmp.Compare(h[i].head, h[j].head)) < 0
+func (h laneHeap) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(h[i].storedBytes, h[j].storedBytes), cmp.Compare(h[i].indexes[0], h[j].indexes[0])) < 0
 }
 
-func (h chainHeap) Swap(i, j int) {
+func (h laneHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
 	h[i].position, h[j].position = i, j
 }
 
-func (h *chainHeap) Push(x any) {
-	c := x.(*chain)
-	c.position, *h = len(*h), append(*h, c)
+func (h *laneHeap) Push(x any) {
+	l := x.(*backlogLane)
+	l.position, *h = len(*h), append(*h, l)
 }
 
-func (h *chainHeap) Pop() any {
+func (h *laneHeap) Pop() any {
 	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
+	*h, last.position = (*h)[:len(*h)-1], notInHeap
 	return last
 }
 

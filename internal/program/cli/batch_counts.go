@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -15,34 +17,70 @@ import (
 	"github.com/sluice/sluice/internal/program/journal"
 )
 
-// stillCounting gives what a journal's calls spent that the limits will still count after
-// a while, in order of time. Calls whose ages are within 1% of each other are
-// merged into the latest, so that a million calls come to a few hundred.
-func stillCounting(j *journal.Journal, limiter *limit.Limiter, while time.Duration) ([]journal.Spend, error) {
-	type group struct {
-		limit, key, tier string
-		urgent           bool
-		age              int
+// openCounts takes a limit's counts from the state folder into the embedded store, and keeps other commands from the limit.
+func (r *batchRun) openCounts(ctx context.Context, name string) (*journal.Counts, error) {
+	path, err := stateFile("counts", absolute(r.flags.Config), name)
+	if err == nil && !r.flags.DryRun {
+		err = r.lock(path)
 	}
-	now, merged := limiter.Now().UnixMicro(), map[group]journal.Spend{}
-	err := j.Spends(func(s journal.Spend) {
-		bounds := limiter.InForce(limit.Need{Limit: s.Limit, Key: s.Key, Tier: s.Tier})
-		if bounds == nil { // the config no longer has the limit
-			return
+	if errors.Is(err, journal.ErrLocked) {
+		return nil, fmt.Errorf("another batch is using limit %q of %s; wait for it to end, or add redis to the config so that both can share the limit", name, r.flags.Config)
+	} else if err != nil {
+		return nil, err
+	}
+	recent := recentSpends{limiter: (*limit.Limiter)(r.limiter), now: r.limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
+	counts, err := journal.OpenCounts(path, recent.add)
+	if err != nil {
+		return nil, err
+	}
+	r.onClose(counts.Close)
+	if old := r.journal.Old(); old != nil {
+		for _, spend := range old.Spent {
+			if spend.Limit == name {
+				recent.add(spend)
+			}
 		}
-		s.At = min(s.At, now) // the machine's clock may have been set back
-		age := time.Duration(now-s.At) * time.Microsecond
-		period, drain := memoryOf(&bounds.Spec)
-		if age+while >= period+drain {
-			return
+	}
+	spent := recent.sorted()
+	if !r.flags.DryRun {
+		if err := counts.Replace(spent); err != nil {
+			return nil, err
 		}
-		// The oldest calls are merged into one, which fills a token bucket as far as they can have left it.
-		g := group{s.Limit, s.Key, s.Tier, s.Urgent, int(100 * math.Log1p(10*min(age, period).Seconds()))}
-		s.At, s.Tokens = max(s.At, merged[g].At), s.Tokens+merged[g].Tokens
-		merged[g] = s
-	})
-	maps.DeleteFunc(merged, func(_ group, s journal.Spend) bool { return s.Tokens <= 0 })
-	return slices.SortedFunc(maps.Values(merged), func(a, b journal.Spend) int { return cmp.Compare(a.At, b.At) }), err
+	}
+	return counts, r.restoreCounts(ctx, spent)
+}
+
+// recentSpends keeps what the limits still count. Calls whose ages are within 1% of each
+// other are merged into the latest, so that a million calls come to a few hundred.
+type recentSpends struct {
+	limiter *limit.Limiter
+	now     int64
+	merged  map[spendGroup]journal.Spend
+}
+
+type spendGroup struct {
+	key, tier string
+	urgent    bool
+	age       int
+}
+
+func (r recentSpends) add(s journal.Spend) {
+	s.At = min(s.At, r.now) // the machine's clock may have been set back
+	age := time.Duration(r.now-s.At) * time.Microsecond
+	period, drain := memoryOf(&r.limiter.InForce(limit.Need{Limit: s.Limit, Key: s.Key, Tier: s.Tier}).Spec)
+	if age >= period+drain {
+		return
+	}
+	// The oldest calls are merged into one, which fills a token bucket as far as they can have left it.
+	g := spendGroup{s.Key, s.Tier, s.Urgent, int(100 * math.Log1p(10*min(age, period).Seconds()))}
+	s.At, s.Tokens = max(s.At, r.merged[g].At), s.Tokens+r.merged[g].Tokens
+	r.merged[g] = s
+}
+
+// sorted gives the spends in order of time.
+func (r recentSpends) sorted() []journal.Spend {
+	maps.DeleteFunc(r.merged, func(_ spendGroup, s journal.Spend) bool { return s.Tokens <= 0 })
+	return slices.SortedFunc(maps.Values(r.merged), func(a, b journal.Spend) int { return cmp.Compare(a.At, b.At) })
 }
 
 // memoryOf gives the longest that any window counts a token, and the longest that a token bucket takes to drain.

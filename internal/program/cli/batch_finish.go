@@ -29,12 +29,13 @@ func (w *finishWatch) latest(ctx context.Context, info scheduler.BatchInfo) fore
 
 func (w *finishWatch) read(ctx context.Context, info scheduler.BatchInfo) forecast.Estimate {
 	r := w.run
-	if r.local == nil {
+	local, isLocal := r.store.(*localStore)
+	if !isLocal {
 		info, _ = r.client.Batch(ctx, info.ID) // progress can do without a time
 		return forecast.Estimate{At: info.ExpectedFinish, AtLeast: info.AtLeast, Note: info.ForecastNote}
 	}
 	// Most of the lines are not in the store yet.
-	plan := forecast.Plan{Loads: r.local.backlog.heaviestLoads(), Queue: info.Queue, Tasks: info.Waiting, Slots: int64(r.cfg.Concurrency)}
+	plan := forecast.Plan{Loads: local.backlog.heaviestLoads(), Queue: info.Queue, Tasks: info.Waiting, Slots: int64(r.cfg.Concurrency)}
 	for i := range plan.Loads {
 		// The loads include the running lines, whose cost is spent.
 		load := &plan.Loads[i]

@@ -1,257 +1,299 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net/http/httptrace"
 	"os"
-	"path/filepath"
-	"strings"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/program/journal"
-	"github.com/sluice/sluice/internal/program/jsonl"
-	"github.com/sluice/sluice/internal/redact"
+	"github.com/sluice/sluice/internal/queue/batch"
+	"github.com/sluice/sluice/throttle"
 )
 
-// lastingCount is how long a count must still matter for a finished run to keep its journal.
-const lastingCount = 2 * time.Minute
+const (
+	// syncInterval bounds what a power cut can lose. No call waits for the disk,
+	// since a call that is held after its admission may go over the limit.
+	syncInterval = 50 * time.Millisecond
+	// refillInterval is how long a little room in the store may stay unused.
+	refillInterval = 20 * time.Millisecond
+)
 
-// A localRun is the part of a batch run that stands in for Redis: the input on
-// disk, a few thousand of its lines in the embedded store, and the outcomes in a journal.
-type localRun struct {
-	recorder
-	path   string // of the journal; "" if it goes with the process
-	spool  *spool
-	feeder *feeder
+var (
+	// errNotSent ends a task that got a slot after the run was told to stop. Its line stays unfinished.
+	errNotSent = errors.New("the run is stopping")
+	// errCutShort is a line's outcome from just before its call until there is a better one.
+	errCutShort = fmt.Errorf("%w: the command ended during the call", outcome.ErrUnknown)
+)
+
+// A localStore stands in for Redis. It keeps a few thousand lines in the embedded
+// store, and writes each call to the journal and the limits' counts as it happens.
+type localStore struct {
+	run         *batchRun
+	counts      map[string]*journal.Counts // by limit
+	backlog     *backlog
+	calling     sync.Map     // has the index of each call that must not be repeated, while it may have been carried out
+	failedBytes atomic.Int64 // of the failed tasks that the store still has
+
+	mu      sync.Mutex
+	unsaved map[int]journal.Outcome // those that the journal could not take, by the line's place
 }
 
-func journalOf(output string) string { return output + ".journal" }
-
-// openLocal takes up the run that the output's journal holds, or starts one.
-func openLocal(ctx context.Context, r *batchRun) (_ *localRun, err error) {
-	l := &localRun{recorder: recorder{run: r, ended: make(chan struct{}, 1)}}
-	var dir string
-	if r.output.path == "" {
-		l.journal, err = journal.Temporary()
-	} else {
-		l.path, dir = journalOf(r.output.path), filepath.Dir(r.output.path)
-		l.journal, err = journal.Open(l.path)
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			l.close()
-		}
-	}()
-	file, err := journal.NewScratch(dir)
-	if err != nil {
-		return nil, err
-	}
-	l.spool = &spool{file: file}
-	l.backlog = newBacklog(l.spool, r.cfg.Concurrency)
-	l.feeder = newFeeder(r, l.backlog)
-	l.queue = l.feeder.queue
-	if err := l.begin(ctx); err != nil {
-		return nil, err
-	}
-	if err := l.spoolInput(ctx); err != nil {
-		return nil, err
-	}
-	done, failed := l.journal.Counts()
-	return l, l.feeder.open(ctx, done, failed)
-}
-
-func (l *localRun) close() {
-	l.journal.Close()
-	if l.spool != nil {
-		l.spool.file.Close()
-	}
-}
-
-func (l *localRun) begin(ctx context.Context) error {
-	r := l.run
-	if id := r.batch.ID; id == "" || len(id) > 200 || !utf8.ValidString(id) || strings.ContainsFunc(id, unicode.IsControl) {
-		return errors.New("the ID must be 1 to 200 bytes of UTF-8 without control characters")
-	}
-	earlier := l.journal.Unfinished()
-	resumes := earlier != nil && !r.flags.Restart
-	if resumes {
-		if err := l.checkSameRun(earlier); err != nil {
+func (s *localStore) prepare(ctx context.Context) (err error) {
+	s.counts, s.unsaved = map[string]*journal.Counts{}, map[int]journal.Outcome{}
+	for _, l := range s.run.in.task.Limits {
+		if s.counts[l.Name], err = s.run.openCounts(ctx, l.Name); err != nil {
 			return err
 		}
-		r.batch.ID = earlier.Batch
 	}
-	if n := l.journal.Damaged(); n > 0 {
-		say("%s has records that are cut short or damaged (%d), as after a crash. The rest are kept, and a line whose outcome was among them runs again.", l.path, n)
-	}
-	spent, err := stillCounting(l.journal, (*limit.Limiter)(r.limiter), 0)
-	if err != nil {
-		return err
-	}
-	switch done, failed := l.journal.Counts(); {
-	case resumes:
-		say("Carrying on from %s: %d done, %d failed, %d to go.", l.path, done, failed, r.total-done-failed)
-	case l.path == "":
-		say("With no redis in the config and no --output file, this run is not durable: interrupted, it cannot carry on.")
-	case len(spent) > 0:
-		say("Starting afresh. The calls of earlier runs, in %s, still count against the limits.", l.path)
-	default:
-		say("Outcomes are recorded in %s. If this is interrupted, the same command carries on.", l.path)
-	}
-	if !resumes {
-		if err := l.journal.Reset(&journal.Run{Batch: r.batch.ID, Input: r.batch.Fingerprint, Lines: r.total}, spent); err != nil {
-			return journalError{err}
-		}
-	}
-	return r.restoreCounts(ctx, spent)
+	return nil
 }
 
-func (l *localRun) checkSameRun(earlier *journal.Run) error {
-	r, difference := l.run, ""
-	switch {
-	case earlier.Input != r.batch.Fingerprint:
-		difference = "other input, another task type or another --first"
-	case r.flags.ID != nil && earlier.Batch != r.batch.ID:
-		difference = fmt.Sprintf("the ID %q", earlier.Batch)
-	default:
+// catchUp has work only for a run that began with Redis.
+func (s *localStore) catchUp(context.Context) error { return s.run.checkBatchIsSpare() }
+
+func (s *localStore) submit(ctx context.Context) error {
+	r := s.run
+	if id, _ := r.journal.Batch(); id != "" && r.tally[journal.Unfinished] > 0 {
+		if err := r.journal.SetBatch(""); err != nil {
+			return err
+		}
+	}
+	r.useBatch(r.flags.idOr(r.journal.Run()))
+	s.backlog = newBacklog(r.cfg.Concurrency, r.route, func(needs []limit.Need) time.Duration { return s.ownWait(ctx, needs) })
+	for at := range r.wanted {
+		if r.lines[at].open {
+			r.tasks = append(r.tasks, at)
+			if err := errors.Join(ctx.Err(), s.backlog.add(int64(len(r.tasks)-1))); err != nil {
+				return err
+			}
+		}
+	}
+	return r.batch.Grow(ctx, batch.Growth{To: int64(len(r.tasks)), Keep: replyRetention}, r.limiter.Now())
+}
+
+// ownWait is how long a line's keys would hold it. A limit with no key holds every line alike, and is left out.
+func (s *localStore) ownWait(ctx context.Context, needs []limit.Need) (longest time.Duration) {
+	for _, need := range needs {
+		if need.Key != "" {
+			wait, _ := s.run.limiter.Forecast(ctx, throttle.Need(need)) // with no forecast, the line waits in the store
+			longest = max(longest, wait)
+		}
+	}
+	return longest
+}
+
+func (s *localStore) tend(ctx context.Context) error {
+	var syncing sync.WaitGroup
+	syncing.Go(func() { s.run.halt(s.keepSynced(ctx)) })
+	s.run.halt(s.feed(ctx))
+	syncing.Wait()
+	return ctx.Err()
+}
+
+// feed keeps the store full until ctx ends.
+func (s *localStore) feed(ctx context.Context) error {
+	f, ticker := feeder{run: s.run}, time.NewTicker(refillInterval)
+	defer ticker.Stop()
+	for {
+		line, found, err := s.backlog.take()
+		if found {
+			err = f.add(ctx, line)
+		} else if err == nil {
+			err = errors.Join(f.flush(ctx), s.deleteFailed(ctx))
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-s.backlog.roomy:
+			case <-ticker.C:
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// deleteFailed frees the store's copies of failed tasks, once there are enough. The journal has their outcomes.
+func (s *localStore) deleteFailed(ctx context.Context) error {
+	if s.failedBytes.Load() < refillBytes {
 		return nil
 	}
-	done, failed := l.journal.Counts()
-	return fmt.Errorf("%s holds an unfinished run with %s (%d of its %d lines have an outcome); "+
-		"give the same again to carry it on, choose another --output, or add --restart to discard it",
-		l.path, difference, done+failed, earlier.Lines)
+	s.failedBytes.Store(0)
+	_, err := asynq.NewInspectorFromRedisClient(s.run.queue).DeleteAllArchivedTasks(s.run.in.task.Queue)
+	return errors.Join(err, s.run.batch.DeleteFailures(ctx))
 }
 
-// spoolInput copies the input, so that the run does not depend on the file from here on.
-func (l *localRun) spoolInput(ctx context.Context) error {
-	in, index := l.run.in, int64(-1)
-	fingerprint, err := in.scan(ctx, in.reader(), func(line jsonl.Line) error {
-		if index++; index >= l.run.total {
-			return nil
-		}
-		offset, err := l.spool.add(index, line)
-		if err != nil {
-			return fmt.Errorf("keeping a copy of the input: %w", err)
-		}
-		if ended, err := l.journal.Has(index); ended || err != nil {
+func (s *localStore) keepSynced(ctx context.Context) error {
+	for {
+		if err := sleep(ctx, syncInterval); err != nil {
 			return err
 		}
-		route, err := l.feeder.route(line.Data)
-		if err != nil {
+		if err := s.sync(); err != nil {
 			return err
 		}
-		return l.backlog.add(offset, route)
-	})
-	if err == nil && fingerprint != in.fingerprint {
-		err = fmt.Errorf("%s changed while it was being read", in.name)
+	}
+}
+
+func (s *localStore) sync() error {
+	err := s.run.journal.Sync()
+	for _, counts := range s.counts {
+		err = errors.Join(err, counts.Sync())
 	}
 	return err
 }
 
-// lookUp gives a line's outcome, which may be "unfinished".
-func (l *localRun) lookUp(_ context.Context, index int64) (outcome, error) {
-	recorded, err := l.journal.Outcome(index)
-	if recorded == nil {
-		return outcome{Outcome: unfinished}, err
-	}
-	return outcomeOf(*recorded), nil
-}
+// wrap calls the session's handler directly, so that a reply takes no room in the store.
+func (s *localStore) wrap(asynq.Handler) asynq.Handler { return asynq.HandlerFunc(s.call) }
 
-func outcomeOf(recorded journal.Outcome) outcome {
-	if recorded.Failed {
-		return outcome{Outcome: "failed", Error: recorded.Error}
+// call records a call before it is made, so that one in flight at a kill is unknown, and counts as spent.
+func (s *localStore) call(ctx context.Context, task *asynq.Task) error {
+	r := s.run
+	index, _ := r.indexOf(ctx)
+	at := r.tasks[index]
+	// asynq gives up on a call whose lease ran out, as when the machine slept, and tries the task again.
+	if _, calling := s.calling.Load(index); calling {
+		return fmt.Errorf("%w (%w)", errCutShort, asynq.SkipRetry)
 	}
-	return done(recorded.Reply, recorded.Cut)
-}
-
-// await waits for a line's outcome, and calls idle before each wait.
-func (l *localRun) await(ctx context.Context, index int64, idle func() error) (outcome, error) {
-	for {
-		if result, err := l.lookUp(ctx, index); err != nil || result.Outcome != unfinished {
-			return result, err
-		}
-		if err := idle(); err != nil {
-			return outcome{}, err
-		}
-		select {
-		case <-ctx.Done():
-			return outcome{}, ctx.Err()
-		case <-l.ended:
-		}
-	}
-}
-
-// finish ends a run whose output is complete and on the disk. The journal keeps only the counts that last.
-func (l *localRun) finish() error {
-	if l.path == "" {
+	if !r.isOpen(at) {
 		return nil
 	}
-	spent, err := stillCounting(l.journal, (*limit.Limiter)(l.run.limiter), lastingCount)
-	if err == nil {
-		err = l.journal.Reset(nil, spent)
+	if r.working.Err() != nil {
+		return errNotSent
+	}
+	spent, once := s.spentBy(ctx), !r.in.task.IsRepeatable()
+	err := s.spend(spent)
+	if err == nil && once {
+		err = r.journal.Record(r.lines[at].id, journal.Outcome{State: journal.Unknown, Error: errCutShort.Error()})
 	}
 	if err != nil {
-		return journalError{err}
+		r.halt(err)
+		return errNotSent
 	}
-	return nil
-}
-
-// handCountsTo starts the journal of another output with the counts that last, so that a run into it keeps to the same quota.
-func (l *localRun) handCountsTo(output string) error {
-	spent, err := stillCounting(l.journal, (*limit.Limiter)(l.run.limiter), lastingCount)
-	if err != nil || len(spent) == 0 {
+	if once {
+		s.calling.Store(index, nil)
+	}
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	reply, err := r.calls.Call(ctx, task)
+	var corrections []journal.Spend
+	switch {
+	case err == nil:
+		if corrections = s.settled(spent, reply); !r.output.wantsReplies() {
+			reply = nil
+		}
+		s.end(index, journal.Outcome{State: journal.Done, Reply: reply})
+	case errors.Is(err, outcome.ErrUnknown):
 		return err
+	case once:
+		s.save(at, journal.Outcome{}, r.journal.Record(r.lines[at].id, journal.Outcome{}))
 	}
-	other, err := journal.Open(journalOf(output))
-	if err == nil {
-		defer other.Close()
-		err = other.Reset(nil, spent)
+	s.calling.Delete(index)
+	if err != nil && !connected.Load() { // the API saw nothing, as when there is no OAuth token
+		for _, spend := range spent {
+			spend.Tokens = -spend.Tokens
+			corrections = append(corrections, spend)
+		}
 	}
-	if err != nil {
-		return journalError{err}
+	if err := s.spend(corrections); err != nil {
+		r.halt(err)
+	}
+	return err
+}
+
+func (s *localStore) failed(index int64, err error) {
+	state := journal.Failed
+	if _, calling := s.calling.Load(index); calling || errors.Is(err, outcome.ErrUnknown) {
+		state = journal.Unknown
+	}
+	s.failedBytes.Add(int64(s.run.lines[s.run.tasks[index]].size) + taskBytes)
+	s.end(index, journal.Outcome{State: state, Error: err.Error()})
+}
+
+func (s *localStore) end(index int64, o journal.Outcome) {
+	at := s.run.tasks[index]
+	s.backlog.remove(index)
+	s.save(at, o, s.run.end(at, o))
+}
+
+// save keeps an outcome in memory and stops the run, if the journal gave an error for it.
+func (s *localStore) save(at int, o journal.Outcome, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.unsaved, at); err != nil {
+		s.unsaved[at] = o
+		s.run.halt(err)
+	}
+}
+
+// drain gives up the copy of the input to make room for the outcomes that a full disk refused. Failing that, it prints them.
+func (s *localStore) drain(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.run
+	if len(s.unsaved) > 0 {
+		r.spool.Close()
+		r.output.abandon()
+	}
+	for _, at := range slices.Sorted(maps.Keys(s.unsaved)) {
+		if o := s.unsaved[at]; r.end(at, o) != nil {
+			say("This outcome could not be recorded:")
+			_ = (&jsonRows{encoder: newEncoder(os.Stderr)}).write(row{number: r.lines[at].number, outcome: o}) // there is nowhere left to report to
+		}
+	}
+	return s.sync()
+}
+
+func (s *localStore) spend(spent []journal.Spend) error {
+	for _, spend := range spent {
+		if err := s.counts[spend.Limit].Add(spend); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// abandon saves what can be saved of a run that has stopped early for cause. The worker must have stopped.
-func (l *localRun) abandon(ctx context.Context, cause error) error {
-	if len(l.saveUnsaved()) > 0 {
-		return cmp.Or(l.rescue(), cause)
+func (s *localStore) spentBy(ctx context.Context) (spent []journal.Spend) {
+	admission := limit.FromContext(ctx)
+	if admission == nil {
+		return nil
 	}
-	if err := l.journal.Sync(); err != nil {
-		return journalError{err}
+	now := s.run.limiter.Now().UnixMicro()
+	for _, need := range admission.Needs() {
+		spent = append(spent, journal.Spend{At: now, Limit: need.Limit, Key: need.Key, Tier: need.Tier, Urgent: need.Urgent, Tokens: need.Cost})
 	}
-	return l.run.output.write(ctx, l.run.lines, l.lookUp)
+	return spent
 }
 
-// rescue makes room for the outcomes that a full disk refused, by giving up
-// what the next run can make again. Failing that, it prints them.
-func (l *localRun) rescue() error {
-	l.spool.file.Close()
-	left := l.saveUnsaved()
-	if len(left) > 0 && l.path != "" && l.run.output.begin() == nil {
-		say("%s was emptied to make room for the journal. The next run writes it again.", l.run.flags.Output)
-		left = l.saveUnsaved()
+// settled gives the differences between the estimated costs and those in a reply.
+func (s *localStore) settled(spent []journal.Spend, reply []byte) (differences []journal.Spend) {
+	for _, l := range s.run.in.task.Limits {
+		if l.Settle == "" {
+			continue
+		}
+		cost, err := l.RealCost(reply)
+		if err != nil { // the estimate stands, and the handler has logged why
+			continue
+		}
+		for _, spend := range spent {
+			if spend.Tokens = cost - spend.Tokens; spend.Limit != l.Name || spend.Tokens == 0 {
+				continue
+			}
+			if spend.Tokens > 0 { // a charge counts from now, and a refund goes back to where it came from
+				spend.At = s.run.limiter.Now().UnixMicro()
+			}
+			differences = append(differences, spend)
+		}
 	}
-	if len(left) > 0 {
-		say("These outcomes could not be recorded, and their lines would run again:")
-	}
-	for _, u := range left {
-		result := outcomeOf(u.Outcome)
-		result.Line = u.number
-		_ = newEncoder(os.Stderr).Encode(result) // there is nowhere left to report to
-	}
-	return l.journal.Sync()
-}
-
-// say prints a line on standard error.
-func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, redact.Printable(fmt.Sprintf(format, args...)))
+	return differences
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -58,6 +57,7 @@ func outageSite(t *testing.T, store string) *mockapi.API {
 	}))
 	t.Cleanup(server.Close)
 	t.Chdir(t.TempDir())
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	config := store + "concurrency: 2\nlimits: {api: {rate: 100/s}}\ntasks: {call: {url: '" + server.URL + "/?id={{id}}', retries: 0, limits: api}}"
 	var lines []byte
 	for i := range outageLines {
@@ -109,32 +109,23 @@ func acceptedEachLineOnce(t *testing.T, api *mockapi.API) {
 func TestBatchStoppedByAnOutageCarriesOnFromRedis(t *testing.T) {
 	api := outageSite(t, "redis: redis://"+redistest.Addr(t)+"\n")
 	said := runIntoOutage(t, batchOf("my lines"))
-	for _, want := range []string{
-		"held: the API is down\n", "the service is unavailable",
-		"worker batches retry --config c.yaml -- b\n", "worker batch --config c.yaml --task call --id=b 'my lines'\n",
-	} {
+	for _, want := range []string{"held: the API is down\n", "the service is unavailable"} {
 		if !strings.Contains(said, want) {
 			t.Errorf("%q is not in\n%s", want, said)
 		}
 	}
 	api.SetDown(false)
-	retry := retryBatch{BatchArg{ConfigFlag: ConfigFlag{Config: "c.yaml"}, ID: "b"}}
-	if err := errors.Join(retry.Run(t.Context()), batchOf("my lines").Run(t.Context())); err != nil {
+	if err := batchOf("my lines").Run(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	acceptedEachLineOnce(t, api)
 }
 
-func TestBatchStoppedByAnOutageWithNoJournalSavesTheRest(t *testing.T) {
+func TestBatchStoppedByAnOutageCarriesOnWithNoOutput(t *testing.T) {
 	api := outageSite(t, "")
-	said := runIntoOutage(t, batchOf("my lines"))
-	rest, _ := filepath.Glob("rest-*.jsonl")
-	counts := fmt.Sprintf("%d done, %d failed, ", len(mockapi.Accepted(api.Calls())), api.Report().Failed)
-	if len(rest) != 1 || !strings.Contains(said, rest[0]+"\n") || !strings.Contains(said, counts) {
-		t.Fatalf("saved %q after %q, and said\n%s", rest, counts, said)
-	}
+	runIntoOutage(t, batchOf("my lines"))
 	api.SetDown(false)
-	if err := batchOf(rest[0]).Run(t.Context()); err != nil {
+	if err := batchOf("my lines").Run(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	acceptedEachLineOnce(t, api)
@@ -144,7 +135,7 @@ func TestBatchStoppedByAnOutageCarriesOnFromItsJournal(t *testing.T) {
 	api := outageSite(t, "")
 	command := batchOf("my lines")
 	command.Output = "out.jsonl"
-	if said := runIntoOutage(t, command); !strings.Contains(said, "--output=out.jsonl 'my lines'\n") {
+	if said := runIntoOutage(t, command); !strings.Contains(said, "the same command carries on") {
 		t.Errorf("said\n%s", said)
 	}
 	api.SetDown(false)

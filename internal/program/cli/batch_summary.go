@@ -2,10 +2,8 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
-	"iter"
 	"maps"
 	"os"
 	"regexp"
@@ -13,9 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/program/jsonl"
+	"github.com/sluice/sluice/internal/program/journal"
 	"github.com/sluice/sluice/internal/redact"
-	"github.com/sluice/sluice/scheduler"
 )
 
 const (
@@ -25,86 +22,111 @@ const (
 	mostCauses        = 1000
 )
 
-// summarise prints the counts of a batch that has ended, and gives them.
-func (r *batchRun) summarise(ctx context.Context, took time.Duration) (scheduler.BatchInfo, error) {
-	info := *r.info.Load()
-	if r.local != nil {
-		info.Done, info.Failed = r.local.journal.Counts()
+// A tally counts lines by their state.
+type tally [journal.Cancelled + 1]int64
+
+// describe words the counts of some states, and leaves out those that are zero.
+func (t tally) describe(states ...journal.State) string {
+	var counts []string
+	for _, state := range states {
+		if t[state] > 0 {
+			counts = append(counts, fmt.Sprint(t[state], " ", state))
+		}
 	}
-	out := os.Stdout
-	if r.output.file == out {
-		out = os.Stderr
-	}
-	fmt.Fprintf(out, "%d done, %d failed in %v\n", info.Done, info.Failed, took.Round(100*time.Millisecond))
-	if r.total < r.in.total {
-		fmt.Fprintf(out, "These were the first %d of %d lines.\n", r.total, r.in.total)
-	}
-	if info.Failed == 0 {
-		return info, nil
-	}
-	if err := r.listFailures(ctx, out); err != nil || info.Cancelled > 0 {
-		return info, err
-	}
-	return info, r.explainRetrying(ctx, out)
+	return strings.Join(counts, ", ")
 }
 
-// listFailures prints the commonest causes of failure, each with its first line.
-func (r *batchRun) listFailures(ctx context.Context, out io.Writer) error {
+// sameCommand is what carries the run on.
+func (r *batchRun) sameCommand() string {
+	if r.flags.Restart {
+		return "the same command without --restart"
+	}
+	return "the same command"
+}
+
+// introduce says what the command is about to do.
+func (r *batchRun) introduce() {
+	switch open := r.tally[journal.Unfinished]; {
+	case r.in.isEmpty():
+	case r.tally[journal.Done] == int64(r.wanted):
+		say("Every line has its answer from an earlier command, so nothing is sent. --restart would call them all again.")
+	case open < int64(r.wanted):
+		say("Carrying on: %s, %d to go.", r.tally.describe(journal.Done, journal.Unknown), open)
+	default:
+		say("Outcomes are recorded in %s. If this is interrupted, %s carries on.", r.journal.Path(), r.sameCommand())
+	}
+}
+
+// summarise prints the run's counts and the causes of failure. It gives an error unless every wanted line has its answer.
+func (r *batchRun) summarise(took time.Duration) error {
+	var counts tally
 	var all causes
-	for failure, err := range r.failures(ctx) {
-		if err != nil {
-			return err
+	var lacking int64
+	for at := range r.wanted {
+		l := &r.lines[at]
+		state := r.journal.State(l.id)
+		if counts[state]++; r.journal.LacksReply(l.id) {
+			lacking++
 		}
-		all.add(failure)
-	}
-	sorted := all.sorted()
-	shown := sorted[:min(len(sorted), causesShown)]
-	numbers := map[int64]int64{}
-	for _, c := range shown {
-		numbers[c.example.Index] = 0
-	}
-	err := r.lines(ctx, func(index int64, line jsonl.Line) error {
-		if _, wanted := numbers[index]; wanted {
-			numbers[index] = line.Number
+		if state == journal.Failed || state == journal.Unknown {
+			o, err := r.journal.Outcome(l.id)
+			if err != nil {
+				return err
+			}
+			all.add(failure{number: l.number, reason: o.Error})
 		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
-	for _, c := range shown {
-		fmt.Fprintf(out, "  %d like line %d: %s\n", c.count, numbers[c.example.Index], redact.Printable(c.example.Error))
-		all.total -= c.count
+	out := os.Stdout
+	if r.output.stream == out {
+		out = os.Stderr
 	}
-	if all.total > 0 {
-		fmt.Fprintf(out, "  %d with other causes\n", all.total)
+	text := fmt.Sprintf("%d done, %d failed, %s", counts[journal.Done], counts[journal.Failed], counts.describe(journal.Unknown, journal.Cancelled, journal.Unfinished))
+	fmt.Fprintf(out, "%s in %v\n", strings.TrimSuffix(text, ", "), took.Round(100*time.Millisecond))
+	if r.wanted < len(r.lines) {
+		fmt.Fprintf(out, "These were the first %d of %d lines.\n", r.wanted, len(r.lines))
+	}
+	all.print(out)
+	for _, c := range r.flags.Column {
+		if counts[journal.Done] > lacking && !r.anyReplyHas(c.path) {
+			say("No reply has %q, so the column %s is empty. Another --column, or none, rewrites the table with no call repeated.", c.path, c.name)
+		}
+	}
+	if counts[journal.Done]+counts[journal.Unknown] < int64(r.wanted) {
+		fmt.Fprintf(out, "To call only the lines that have no answer, run %s.\n", r.sameCommand())
+	}
+	if counts[journal.Unknown] > 0 {
+		fmt.Fprintln(out, "An unknown call may have been carried out, so it is sent again only with --retry-unknown.")
+	}
+	switch {
+	case counts[journal.Done] < int64(r.wanted):
+		return fmt.Errorf("%d of %d lines have no answer", int64(r.wanted)-counts[journal.Done], r.wanted)
+	case lacking > 0:
+		return fmt.Errorf("%d of %d lines were carried out, but their replies were not kept whole", lacking, r.wanted)
 	}
 	return nil
 }
 
-// failures lists the failed tasks in the order of the input.
-func (r *batchRun) failures(ctx context.Context) iter.Seq2[scheduler.Failure, error] {
-	if r.local == nil {
-		return r.client.BatchFailures(ctx, r.batch.ID)
+// print lists the commonest causes, each with its first line.
+func (c *causes) print(out io.Writer) {
+	sorted, others := c.sorted(), c.total
+	for _, cause := range sorted[:min(len(sorted), causesShown)] {
+		fmt.Fprintf(out, "  %d like line %d: %s\n", cause.count, cause.first.number, redact.Printable(cause.first.reason))
+		others -= cause.count
 	}
-	return func(yield func(scheduler.Failure, error) bool) {
-		for index := range r.total {
-			recorded, err := r.local.journal.Outcome(index)
-			if err != nil {
-				yield(scheduler.Failure{}, err)
-				return
-			}
-			if recorded != nil && recorded.Failed && !yield(scheduler.Failure{Index: index, Error: recorded.Error}, nil) {
-				return
-			}
-		}
+	if others > 0 {
+		fmt.Fprintf(out, "  %d with other causes\n", others)
 	}
+}
+
+type failure struct {
+	number int64 // of the line
+	reason string
 }
 
 // A cause is failures whose errors differ only in details.
 type cause struct {
-	count   int64
-	example scheduler.Failure // the first
+	count int64
+	first failure
 }
 
 type causes struct {
@@ -119,12 +141,12 @@ var (
 	detail = regexp.MustCompile(`[^\s"',]*[\d@/][^\s"',]*`)
 )
 
-func (c *causes) add(failure scheduler.Failure) {
+func (c *causes) add(f failure) {
 	if c.total++; c.byText == nil {
 		c.byText, c.wordings = map[string]*cause{}, map[string]int{}
 	}
-	status := httpStatus.FindString(failure.Error)
-	text := status + detail.ReplaceAllString(strings.TrimPrefix(failure.Error, status), "*")
+	status := httpStatus.FindString(f.reason)
+	text := status + detail.ReplaceAllString(strings.TrimPrefix(f.reason, status), "*")
 	if c.byText[text] == nil && status != "" {
 		if c.wordings[status]++; c.wordings[status] > wordingsPerStatus {
 			text = status + "…"
@@ -134,7 +156,7 @@ func (c *causes) add(failure scheduler.Failure) {
 		if len(c.byText) == mostCauses {
 			return
 		}
-		c.byText[text] = &cause{example: failure}
+		c.byText[text] = &cause{first: f}
 	}
 	c.byText[text].count++
 }
@@ -142,6 +164,6 @@ func (c *causes) add(failure scheduler.Failure) {
 // sorted puts the commonest first.
 func (c *causes) sorted() []*cause {
 	return slices.SortedFunc(maps.Values(c.byText), func(a, b *cause) int {
-		return cmp.Or(cmp.Compare(b.count, a.count), cmp.Compare(a.example.Index, b.example.Index))
+		return cmp.Or(cmp.Compare(b.count, a.count), cmp.Compare(a.first.number, b.first.number))
 	})
 }

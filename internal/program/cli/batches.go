@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/redact"
+	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -16,8 +17,8 @@ import (
 // Batches is the group of commands on batches that are already enqueued.
 type Batches struct {
 	Show     showBatches   `cmd:"" help:"Show the counts of one batch, or of all."`
-	Failures batchFailures `cmd:"" help:"List the tasks of a batch that failed."`
-	Retry    retryBatch    `cmd:"" help:"Run the failed tasks of a batch again."`
+	Failures batchFailures `cmd:"" help:"List the tasks of a batch that failed, or whose outcome is unknown."`
+	Retry    retryBatch    `cmd:"" help:"Run the failed tasks of a batch again, but none whose outcome is unknown."`
 	Cancel   cancelBatch   `cmd:"" help:"Drop the tasks of a batch that have not started."`
 }
 
@@ -52,7 +53,10 @@ func (c *showBatches) Run(ctx context.Context) error {
 
 func printBatch(w io.Writer, info scheduler.BatchInfo) error {
 	text := fmt.Sprintf("batch %s: %s, %d waiting, %d running, %d done, %d failed",
-		redact.Printable(info.ID), tasks(info.Total), info.Waiting, info.Running, info.Done, info.Failed)
+		redact.Printable(info.ID), tasks(info.Total), info.Waiting, info.Running, info.Done, info.Failed-info.Unknown)
+	if info.Unknown > 0 {
+		text += fmt.Sprintf(", %d unknown", info.Unknown)
+	}
 	if info.Cancelled > 0 {
 		text += fmt.Sprintf(", %d cancelled", info.Cancelled)
 	}
@@ -123,6 +127,13 @@ func (c *retryBatch) Run(ctx context.Context) error {
 		n, err := s.client.RetryBatch(ctx, c.ID)
 		if n > 0 || err == nil {
 			fmt.Println(tasks(n), "will run again")
+		}
+		if err != nil {
+			return err
+		}
+		info, err := s.client.Batch(forecast.Skip(ctx), c.ID)
+		if info.Unknown > 0 {
+			fmt.Println(tasks(info.Unknown), "with an unknown outcome will not; worker tasks retry --state unknown sends such calls again")
 		}
 		return err
 	})

@@ -9,12 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hibiken/asynq"
-
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/program/journal"
-	"github.com/sluice/sluice/internal/program/jsonl"
-	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
@@ -87,67 +82,35 @@ func (l *limitLoad) forgetLightKeys() {
 	}
 }
 
-// dryRun changes no file. Like the run itself, it goes by what the output's journal holds.
-func (r *batchRun) dryRun(ctx context.Context) error {
-	r.describeBatch(ctx)
-	if err := r.checkKept(ctx); err != nil {
-		return err
-	}
-	hasOutcome := func(int64) (bool, error) { return false, nil }
-	if output := r.flags.Output; !r.durable && output != "" && output != "-" {
-		l := &localRun{recorder: recorder{run: r}, path: journalOf(output)}
-		var err error
-		if l.journal, err = journal.Open(l.path); err != nil {
-			return err
+// printWorkload covers the lines that the command would call.
+func (r *batchRun) printWorkload(ctx context.Context) error {
+	load := &workload{limiter: (*limit.Limiter)(r.limiter), byLimit: map[string]*limitLoad{}}
+	for at := range r.wanted {
+		if !r.lines[at].open {
+			continue
 		}
-		defer l.close()
-		if earlier := l.journal.Unfinished(); earlier != nil && !r.flags.Restart {
-			if err := l.checkSameRun(earlier); err != nil {
-				return err
-			}
-			hasOutcome = l.journal.Has
-		}
-		spent, err := stillCounting(l.journal, (*limit.Limiter)(r.limiter), 0)
-		if err == nil {
-			err = r.restoreCounts(ctx, spent)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return r.printWorkload(ctx, r.in, r.total, hasOutcome)
-}
-
-// printWorkload covers those of the input's first lines that have no outcome yet.
-func (s *session) printWorkload(ctx context.Context, in *input, first int64, hasOutcome func(index int64) (bool, error)) error {
-	load := &workload{limiter: (*limit.Limiter)(s.limiter), byLimit: map[string]*limitLoad{}}
-	taskRules, index := in.task.Rules(), int64(-1)
-	_, err := in.scan(ctx, in.reader(), func(line jsonl.Line) error {
-		if index++; index >= first {
-			return nil
-		}
-		if ended, err := hasOutcome(index); ended || err != nil {
+		payload, err := r.payload(at)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 		if load.lines == 0 {
-			request, err := in.task.Preview(line.Data)
+			request, err := r.in.task.Preview(payload)
 			if err != nil {
 				return err
 			}
-			fmt.Printf("The first request, from line %d:\n\n%s\n\n", line.Number, strings.TrimSpace(request))
+			fmt.Printf("The first request, from line %d:\n\n%s\n\n", r.lines[at].number, strings.TrimSpace(request))
 		}
-		needs, err := rules.Needs(taskRules, asynq.NewTask(in.task.Type, line.Data), load.limiter)
+		needs, err := r.needsOf(payload)
+		if err != nil {
+			return err
+		}
 		load.add(needs)
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	printLine("Lines: %d of %d", load.lines, in.total)
+	printLine("Lines: %d of %d", load.lines, len(r.lines))
 	for _, name := range slices.Sorted(maps.Keys(load.byLimit)) {
 		printLine("Cost: %d at limit %s", load.byLimit[name].cost, name)
 	}
-	if err := s.printDuration(ctx, load); err != nil {
+	if err := r.printDuration(ctx, load); err != nil {
 		return err
 	}
 	printLine("Nothing was sent.")

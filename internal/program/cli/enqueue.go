@@ -2,14 +2,14 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/records"
+	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
 )
 
@@ -17,7 +17,7 @@ import (
 type InputFlags struct {
 	ConfigFlag
 	Task   string         `short:"t" required:"" placeholder:"TYPE" help:"The task type, from the config's tasks."`
-	ID     *string        `placeholder:"ID" help:"Names the batch. The same ID and lines carry on where an interrupted run stopped."`
+	ID     *string        `placeholder:"ID" help:"Names the batch. With Redis, the same ID and lines are one batch, on whichever machine."`
 	Format records.Format `placeholder:"FORMAT" help:"jsonl, json (an array), csv, tsv or xlsx. By default the file's extension decides."`
 	File   string         `arg:"" help:"A CSV, TSV, Excel, JSON or JSON Lines file of payloads, or - for standard input."`
 }
@@ -40,20 +40,49 @@ func (c *Enqueue) Run(ctx context.Context) error {
 		if in.isEmpty() {
 			return nil
 		}
-		info, err := s.enqueue(ctx, c.batch(ctx, in), in, &progress{})
-		if err != nil {
-			return err
-		}
-		return printBatch(os.Stdout, info)
+		return c.enqueue(ctx, s, in)
 	})
 }
 
-func (f InputFlags) batch(ctx context.Context, in *input) scheduler.Batch {
-	id := strings.ToLower(rand.Text()[:12])
-	if f.ID != nil { // an empty one, as from an unset shell variable, is refused later
-		id = *f.ID
+// enqueue names a batch with no --id after its input, so that the same command finds it again.
+func (c *Enqueue) enqueue(ctx context.Context, s *session, in *input) error {
+	id := c.idOr(in.fingerprint[:16])
+	if c.ID == nil {
+		// An error, so that a job which means to enqueue the same lines each day does not quietly stop.
+		if earlier, err := s.client.Batch(forecast.Skip(ctx), id); err == nil && earlier.Sealed {
+			return fmt.Errorf("these lines were all enqueued at %s, as batch %s, so none was added; to run them again, give a new --id",
+				earlier.Created.Local().Format(time.RFC3339), id)
+		}
 	}
-	return scheduler.Batch{ID: id, Fingerprint: in.fingerprint, Tasks: in.tasks(ctx), Options: in.task.Options}
+	say("Enqueueing %s as batch %q. If this is interrupted, the same command enqueues the rest.", tasks(in.total), id)
+	var shown progress
+	shown.start(in.total)
+	info, err := s.client.EnqueueBatch(ctx, scheduler.Batch{
+		ID: id, Fingerprint: in.fingerprint, Tasks: in.tasks(ctx), Options: in.task.Options,
+		Progress: func(enqueued int64) { shown.show(enqueued, "enqueued", "") },
+	})
+	shown.stop()
+	switch {
+	case errors.Is(err, scheduler.ErrBatchMismatch):
+		return batchMismatch(id)
+	case errors.Is(err, scheduler.ErrBatchCancelled):
+		return fmt.Errorf("%w; to run every line again, give a new --id", err)
+	case err != nil:
+		return err
+	}
+	return printBatch(os.Stdout, info)
+}
+
+func batchMismatch(id string) error {
+	return fmt.Errorf("batch %q was begun with other lines, or for another task or queue; give the same again, or another --id", id)
+}
+
+// idOr keeps an empty --id, as from an unset shell variable, so that it is refused.
+func (f InputFlags) idOr(fallback string) string {
+	if f.ID == nil {
+		return fallback
+	}
+	return *f.ID
 }
 
 func (in *input) isEmpty() bool {
@@ -61,19 +90,6 @@ func (in *input) isEmpty() bool {
 		fmt.Fprintln(os.Stderr, "The input has no lines; there is nothing to do.")
 	}
 	return in.total == 0
-}
-
-func (s *session) enqueue(ctx context.Context, batch scheduler.Batch, in *input, shown *progress) (scheduler.BatchInfo, error) {
-	// Print the ID first, so that the user can resume even after kill -9.
-	fmt.Fprintf(os.Stderr, "Enqueueing %s. If this is interrupted, run it again with --id %q\n", tasks(in.total), batch.ID)
-	shown.start(in.total)
-	defer shown.stop()
-	batch.Progress = func(enqueued int64) { shown.show(enqueued, "enqueued", "") }
-	info, err := s.client.EnqueueBatch(ctx, batch)
-	if errors.Is(err, scheduler.ErrBatchMismatch) {
-		err = fmt.Errorf("batch %q was begun with other lines, or for another task type or queue; give the same again, or another --id", batch.ID)
-	}
-	return info, err
 }
 
 // openInput judges the lines by the limits as they now stand, live changes included.

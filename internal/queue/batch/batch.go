@@ -6,8 +6,11 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/redis/go-redis/v9"
 
@@ -19,6 +22,7 @@ var luaFiles embed.FS
 
 const (
 	taskPrefix     = "batch:"
+	maxIDBytes     = 200
 	maxReasonBytes = 1024
 	sweepTasks     = 96
 )
@@ -38,6 +42,17 @@ func notFoundIfNil(err error) error {
 	}
 	return err
 }
+
+// CheckID reports an ID that no batch may have.
+func CheckID(id string) error {
+	if id == "" || len(id) > maxIDBytes || !utf8.ValidString(id) || strings.ContainsFunc(id, unicode.IsControl) {
+		return fmt.Errorf("ID must be 1 to %d bytes of UTF-8 without control characters", maxIDBytes)
+	}
+	return nil
+}
+
+// EndedOutside tells whether a failure's reason is that no worker of Sluice's saw the task end. See batchLost in ../lua/batch.lua.
+func EndedOutside(reason string) bool { return strings.HasSuffix(reason, " outside Sluice") }
 
 // TaskID names the task at an index of a batch.
 func TaskID(batch string, index int64) string {

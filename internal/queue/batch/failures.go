@@ -66,14 +66,17 @@ func readFailed(ctx context.Context, q *queue.Queue, id, hash string, from, most
 	return next, nil
 }
 
-// Retry parks failed tasks again, at consecutive places from now on. It
-// returns the indexes of those that it left because a worker has yet to archive
+// Retry parks failed tasks again, at consecutive places from now on, apart from those whose outcome
+// is unknown. It returns how many, and the indexes of those that it left because a worker has yet to archive
 // them, or ErrNotFound if the batch is gone or cancelled.
-func Retry(ctx context.Context, q *queue.Queue, id string, failed []FailedTask, now time.Time) (held []int64, err error) {
+func Retry(ctx context.Context, q *queue.Queue, id string, failed []FailedTask, now time.Time) (retried int, held []int64, err error) {
 	args := queue.PutArgs(now, id)
 	for i, t := range failed {
 		args = append(args, t.Index, queue.WithRetriesRestored(t.Message), string(t.Route.Lane), t.Route.Paces(), now.UnixMicro()+int64(i))
 	}
-	held, err = q.Run(ctx, retryScript, args...).Int64Slice()
-	return held, notFoundIfNil(err)
+	reply, err := q.Run(ctx, retryScript, args...).Int64Slice()
+	if err != nil {
+		return 0, nil, notFoundIfNil(err)
+	}
+	return int(reply[0]), reply[1:], nil
 }

@@ -16,6 +16,7 @@ var readScript = queue.NewScript(luaFiles, "read")
 // State is a batch at one instant.
 type State struct {
 	Total, Done, Failed, Dropped, Running int64
+	Unknown                               int64 // of the Failed
 	Sealed, Cancelled, Ended              bool
 	Created                               time.Time
 	// Gates are those of its longest lanes that still have tasks, in order.
@@ -46,9 +47,9 @@ func read(ctx context.Context, q *queue.Queue, id string) (State, error) {
 	state := State{
 		Total: number(0), Done: number(1), Failed: number(2), Dropped: number(3), Running: number(4),
 		Sealed: number(5) == 1, Cancelled: number(6) == 1, Ended: number(7) == 1,
-		Created: time.UnixMicro(number(8)),
+		Created: time.UnixMicro(number(8)), Unknown: number(9),
 	}
-	for _, gate := range reply[9:] {
+	for _, gate := range reply[10:] {
 		state.Gates = append(state.Gates, queue.Gate(cast.ToString(gate)))
 	}
 	slices.Sort(state.Gates)

@@ -3,6 +3,7 @@
 -- "batch:<id>:<index>", and its keys are
 --   <base>batch:<id>           hash: the record; see ../batch/lua/append.lua
 --   <base>batch-settled:<id>   bitmap: index -> 1 once the task's outcome is counted
+--   <base>batch-unsent:<id>    bitmap: index -> 1 if the task was dropped, or is yet to be added by ../batch/lua/feed.lua
 --   <base>batch-failed:<id>    zset: index -> index
 --   <base>batch-errors:<id>    hash: index -> why it failed
 --   <base>batch-messages:<id>  hash: index -> a failed task's message, which asynq's archive may drop
@@ -14,6 +15,7 @@ local function batchKeys(batch)
     id = batch,
     record = base .. 'batch:' .. batch,
     counted = base .. 'batch-settled:' .. batch,
+    unsent = base .. 'batch-unsent:' .. batch,
     failed = base .. 'batch-failed:' .. batch,
     errors = base .. 'batch-errors:' .. batch,
     messages = base .. 'batch-messages:' .. batch,
@@ -46,7 +48,7 @@ local function endBatchIfDone(b)
   end
   local ended = base .. 'batches:ended'
   redis.call('DEL', b.lanes)
-  for _, key in ipairs({b.record, b.counted, b.failed, b.errors, b.messages}) do
+  for _, key in ipairs({b.record, b.counted, b.unsent, b.failed, b.errors, b.messages}) do
     redis.call('PEXPIRE', key, keep)
   end
   -- Take a few batches whose records have expired off the list.
@@ -62,10 +64,19 @@ local function endBatchIfDone(b)
   end
 end
 
+-- isUnknown tells whether a failed task's call may have been carried out. See package outcome.
+local UNKNOWN = 'outcome unknown'
+local function isUnknown(reason)
+  return reason and string.sub(reason, 1, #UNKNOWN) == UNKNOWN
+end
+
 -- forgetFailure takes a task off the list of failures, if it is on it.
 local function forgetFailure(b, index)
   if redis.call('ZREM', b.failed, index) == 0 then
     return false
+  end
+  if isUnknown(redis.call('HGET', b.errors, index)) then
+    redis.call('HINCRBY', b.record, 'unknown', '-1')
   end
   redis.call('HDEL', b.errors, index)
   redis.call('HDEL', b.messages, index)
@@ -81,7 +92,12 @@ local function recordOutcome(b, index, outcome, reason)
     return
   end
   redis.call('HINCRBY', b.record, outcome, '1')
-  if outcome == 'failed' then
+  if outcome == 'dropped' then
+    redis.call('SETBIT', b.unsent, index, '1')
+  elseif outcome == 'failed' then
+    if isUnknown(reason) then
+      redis.call('HINCRBY', b.record, 'unknown', '1')
+    end
     redis.call('ZADD', b.failed, index, index)
     redis.call('HSET', b.errors, index, reason)
     local message = redis.call('HGET', tasks .. batchTaskID(b, index), 'msg')
@@ -92,6 +108,22 @@ local function recordOutcome(b, index, outcome, reason)
   endBatchIfDone(b)
 end
 
+-- dropTask deletes a task that is in none of asynq's lists.
+local function dropTask(b, index)
+  redis.call('DEL', tasks .. batchTaskID(b, index))
+  recordOutcome(b, index, 'dropped')
+end
+
+-- dropWaiting deletes a task whose state is 'scheduled' or 'retry', given its mark.
+local function dropWaiting(b, index, state, mark)
+  local id = batchTaskID(b, index)
+  if laneOf(mark) then
+    leaveLane(id, laneOf(mark))
+  end
+  redis.call('ZREM', asynq .. state, id)
+  dropTask(b, index)
+end
+
 -- batchDrops deletes a task if its batch is cancelled, and tells whether it did.
 -- The caller has already taken the task out of asynq's lists.
 local function batchDrops(id)
@@ -99,8 +131,7 @@ local function batchDrops(id)
   if not b or redis.call('HEXISTS', b.record, 'cancelled') == 0 or redis.call('GETBIT', b.counted, index) == 1 then
     return false
   end
-  redis.call('DEL', tasks .. id)
-  recordOutcome(b, index, 'dropped')
+  dropTask(b, index)
   return true
 end
 

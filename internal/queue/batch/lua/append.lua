@@ -21,8 +21,8 @@
 -- Reply: the record's {total, digest, fingerprint, sealed, cancelled} afterwards;
 -- nil if there is no record; {ID} if a task that has not ended holds one of the IDs
 --
--- The record's other fields are the counts done, failed and dropped; created,
--- keep and ended; last_place, for the expected finish; and tasks:<limit> and
+-- The record's other fields are the counts done, failed, dropped and unknown,
+-- which is part of failed; run and lines, from open.lua; created, keep and ended; last_place, for the expected finish; and tasks:<limit> and
 -- cost:<limit>, from which the first release makes its own.
 local b = batchKeys(ARGV[3])
 local from, count = tonumber(ARGV[6]), (#ARGV - 10) / 4

@@ -6,14 +6,15 @@
 --   [1..5]  how many tasks there are in all, done, failed, dropped and running
 --   [6..8]  "1" or "0": sealed, cancelled, ended
 --   [9]     when the batch was created, in µs
+--   [10]    how many of the failed tasks have an unknown outcome
 --   then the gates of its longest lanes at which tasks wait
 local b = batchKeys(ARGV[1])
-local total, done, failed, dropped, sealed, cancelled, ended, created =
-  unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'ended', 'created'))
+local total, done, failed, dropped, sealed, cancelled, ended, created, unknown =
+  unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'ended', 'created', 'unknown'))
 if not total then
   return nil
 end
-local reply = {total, done, failed, dropped, 0, sealed or '0', cancelled or '0', ended or '0', created}
+local reply = {total, done, failed, dropped, 0, sealed or '0', cancelled or '0', ended or '0', created, unknown or '0'}
 if ended then
   return reply
 end

@@ -1,4 +1,5 @@
--- Parks failed tasks of a batch again, with all their retries.
+-- Parks failed tasks of a batch again, with all their retries. It passes over
+-- those whose outcome is unknown.
 --
 -- ARGV[1]  now: see put.lua
 -- ARGV[2]  safetyNet: see put.lua
@@ -10,26 +11,28 @@
 --   paces: in seconds; see put.lua
 --   place: in µs on the shared clock
 --
--- Reply: the indexes of the tasks that a worker still holds, which are left as
--- they are; nil if the batch is gone or cancelled
+-- Reply: how many will run again, then the indexes of the tasks that a worker still
+-- holds, which are left as they are; nil if the batch is gone or cancelled
 local b = batchKeys(ARGV[3])
 local created, cancelled = unpack(redis.call('HMGET', b.record, 'created', 'cancelled'))
 if not created or cancelled then
   return nil
 end
 
-local held, loads, reopened = {}, {}, false
+local held, loads, retried, reopened = {}, {}, 0, false
 for at = 4, #ARGV, 5 do
   local index = ARGV[at]
   local id = batchTaskID(b, index)
-  if redis.call('ZSCORE', b.failed, index) then
+  if not redis.call('ZSCORE', b.failed, index) then -- the call was sent again
+    retried = retried + 1
+  elseif not isUnknown(redis.call('HGET', b.errors, index)) then
     local state = deleteIfEnded(id)
     if state == 'active' then
       table.insert(held, tonumber(index))
     else
       forgetFailure(b, index)
       redis.call('SETBIT', b.counted, index, '0')
-      reopened = true
+      retried, reopened = retried + 1, true
       if not state then
         putBatchTask(id, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], loads)
       end
@@ -38,6 +41,7 @@ for at = 4, #ARGV, 5 do
 end
 
 if reopened then
+  redis.call('PERSIST', b.unsent)
   reopenBatch(b, loads, ARGV[#ARGV])
 end
-return held
+return {retried, unpack(held)}

@@ -23,16 +23,16 @@ for index = from, upTo - 1 do
   if redis.call('GETBIT', b.counted, index) == 0 then
     local id = batchTaskID(b, index)
     local state, mark = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice'))
-    if not state or state == 'archived' or state == 'completed' then
+    if redis.call('GETBIT', b.unsent, index) == 1 then
+      if cancelled then
+        recordOutcome(b, index, 'dropped')
+        counted = counted + 1
+      end
+    elseif not state or state == 'archived' or state == 'completed' then
       batchLost(id)
       counted = counted + 1
     elseif cancelled and (state == 'scheduled' or state == 'retry') then
-      if laneOf(mark) then
-        leaveLane(id, laneOf(mark))
-      end
-      redis.call('ZREM', asynq .. state, id)
-      redis.call('DEL', tasks .. id)
-      recordOutcome(b, index, 'dropped')
+      dropWaiting(b, index, state, mark)
       counted = counted + 1
     end
   end

@@ -1,0 +1,89 @@
+package httptask
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/redact"
+)
+
+// secretName matches the name of a header, a variable or a file that holds a credential: one of these
+// words, or a word that ends in one, as in X-ApiKey or ${GH_TOKEN_2}. MAX_TOKENS and AUTHOR do not match.
+var secretName = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|credentials?|signature|cookie|auth|authorization|authentication|bearer|jwt|session|(^|[^a-z])(pass|pat|pwd|sig))([^a-z]|$)`)
+
+// An Identifier tells what a task asks for with each payload: the method, the URL, the headers and the body.
+// Credentials in the config are no part of that, so a new API key leaves every identity as it was.
+// Any other variable is, since ${MODEL} changes the answer. So is every field of the payload that is sent.
+type Identifier struct {
+	task    *Task
+	secrets *strings.Replacer
+}
+
+// Identifier reads the task's credentials once.
+func (t *Task) Identifier() *Identifier {
+	secrets := redact.Secrets{}
+	t.URL.addCredentials(secrets)
+	if t.Template != nil {
+		t.Template.addCredentials(secrets)
+	}
+	for secret, label := range t.Secrets {
+		if secretName.MatchString(label[strings.LastIndexByte(label, '/')+1:]) {
+			addURLForms(secrets, strings.TrimSpace(secret), label)
+		}
+	}
+	// Longest first, since one secret may begin with another.
+	var pairs []string
+	for _, secret := range slices.SortedFunc(maps.Keys(secrets), func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) }) {
+		// Text that is too short to be a credential would also match parts of the payloads.
+		if len(secret) >= shortestCredential {
+			pairs = append(pairs, secret, redacted, escapeJSON(secret), redacted, url.QueryEscape(secret), redacted)
+		}
+	}
+	return &Identifier{task: t, secrets: strings.NewReplacer(pairs...)}
+}
+
+const shortestCredential = 4
+
+// Of gives a hash of what the task asks for with a payload.
+func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
+	t := i.task
+	address, err := t.URL.fill(payload)
+	if err != nil {
+		return identity, fmt.Errorf("url: %w", err)
+	}
+	if origin, err := url.Parse(t.URL.origin); err == nil && origin.User != nil {
+		origin.User = nil
+		address = origin.String() + address[len(t.URL.origin):]
+	}
+	body, contentType, err := t.body(payload)
+	if err != nil {
+		return identity, fmt.Errorf("body: %w", err)
+	}
+	// An editor may space a file's JSON afresh.
+	if compact := new(bytes.Buffer); contentType == "application/json" && json.Compact(compact, body) == nil {
+		body = compact.Bytes()
+	}
+	parts := []string{t.Method, address, string(body)}
+	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
+		if _, fromFile := t.LiveHeaders[name]; !fromFile && !secretName.MatchString(name) {
+			parts = append(parts, name, t.Headers[name])
+		}
+		for _, path := range t.headerPaths(name) {
+			parts = append(parts, Find(payload, path).String())
+		}
+	}
+	hash := sha256.New()
+	for _, part := range parts {
+		part = i.secrets.Replace(part)
+		fmt.Fprintf(hash, "%d %s", len(part), part)
+	}
+	return [16]byte(hash.Sum(nil)), nil
+}

@@ -1,0 +1,26 @@
+-- Drops some tasks of a batch, unless they are running or have ended.
+--
+-- ARGV[1]  batch: its ID
+-- Then the index of each task.
+--
+-- Reply: 1, or nil if there is no such batch
+local b = batchKeys(ARGV[1])
+if redis.call('EXISTS', b.record) == 0 then
+  return nil
+end
+for at = 2, #ARGV do
+  local index = ARGV[at]
+  if redis.call('GETBIT', b.counted, index) == 0 then
+    local id = batchTaskID(b, index)
+    local state, mark = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice'))
+    if redis.call('GETBIT', b.unsent, index) == 1 then
+      recordOutcome(b, index, 'dropped')
+    elseif state == 'scheduled' or state == 'retry' then
+      dropWaiting(b, index, state, mark)
+    elseif state == 'pending' then
+      redis.call('LREM', pending, '1', id)
+      dropTask(b, index)
+    end
+  end
+end
+return 1
