@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/program/config"
+	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/program/jsonl"
 	"github.com/sluice/sluice/internal/program/records"
 	"github.com/sluice/sluice/throttle"
@@ -101,8 +102,8 @@ func (in *input) checkAll(ctx context.Context, unread io.Reader, check func([]by
 			for name := range gjson.ParseBytes(first).ForEach {
 				in.columns = append(in.columns, name.Str)
 			}
-			if err != nil { // the first row fails when the config names a column that the header lacks
-				err = fmt.Errorf("%w; %s", err, records.DescribeColumns(in.columns))
+			if errors.Is(err, httptask.ErrMissing) {
+				err = fmt.Errorf("%w; %s", err, in.format.DescribeColumns(in.columns))
 			}
 		}
 		return err

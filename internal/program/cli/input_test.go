@@ -127,6 +127,7 @@ func TestBadInputIsExplainedInItsOwnFormat(t *testing.T) {
 		{"a.csv", "n\n1\n101\n", "a.csv: line 3: it costs 101"},
 		{"a.csv", "m,a.b\n1,2\n", `the columns are "m", "a.b"`},
 		{"a.xlsx", workbook(t, "n", 1, nil, 101), "a.xlsx: row 4: it costs 101"},
+		{"a.xlsx", workbook(t, "Cover", "by me"), `only the first sheet is read, and its columns are "Cover"`},
 		{"a.xlsx", "n\n1\n", "a.xlsx: this is not an .xlsx workbook"},
 		{"a.xls", "\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "save it as .xlsx"},
 		{"a.csv.gz", gzipped(t, "n\n1\n")[:20], "a.csv.gz: it cannot be unzipped"},
@@ -135,6 +136,12 @@ func TestBadInputIsExplainedInItsOwnFormat(t *testing.T) {
 		if _, err := openTestInput(t, "costed", c.name, c.text, ""); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
+	}
+}
+
+func TestColumnsAreListedOnlyWhenOneIsMissing(t *testing.T) {
+	if _, err := openTestInput(t, "costed", "a.csv", "n\nmany\n", ""); err == nil || strings.Contains(err.Error(), "columns") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package httptask
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -65,12 +66,17 @@ func field(document []byte, path string) (gjson.Result, error) {
 	value := Find(document, path)
 	switch {
 	case !value.Exists():
-		return value, fmt.Errorf("field %q is missing", path)
+		return value, missingField(path)
 	case value.Type == gjson.Null:
 		return value, fmt.Errorf("field %q is null", path)
 	}
 	return value, nil
 }
+
+// ErrMissing ends the error for a field that a payload lacks.
+var ErrMissing = errors.New("is missing")
+
+func missingField(path string) error { return fmt.Errorf("field %q %w", path, ErrMissing) }
 
 func notJSON(path string) error {
 	return fmt.Errorf("field %q cannot be read from text that is not JSON", path)

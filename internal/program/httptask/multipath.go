@@ -1,7 +1,6 @@
 package httptask
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -21,7 +20,7 @@ func checkMembers(document gjson.Result, path, within string) error {
 	if start > 0 {
 		parent := path[:start-1]
 		if !document.Get(parent).Exists() {
-			return fmt.Errorf("field %q is missing", within+parent)
+			return missingField(within + parent)
 		}
 		documents[0], within = document.Get(parent), within+path[:start]
 		if strings.HasSuffix(path[:start], "#.") { // the multipath applies to each item
@@ -35,7 +34,7 @@ func checkMembers(document gjson.Result, path, within string) error {
 	for _, document := range documents {
 		for _, member := range members {
 			if !document.Get(member).Exists() {
-				return fmt.Errorf("field %q is missing", within+member)
+				return missingField(within + member)
 			}
 			if err := checkMembers(document, member, within); err != nil {
 				return err

@@ -98,7 +98,7 @@ func (p templatePart) fill(payload []byte) (string, error) {
 	}
 	switch {
 	case !value.Exists():
-		return "", fmt.Errorf("field %q is missing", p.path)
+		return "", missingField(p.path)
 	case p.inString && value.Type == gjson.Null:
 		return "", fmt.Errorf("field %q is null", p.path)
 	case p.inString && p.number:

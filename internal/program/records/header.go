@@ -74,7 +74,7 @@ func (h header) isRepeatedBy(r row) bool {
 }
 
 // DescribeColumns lists a table's columns, for an error message.
-func DescribeColumns(columns []string) string {
+func (f Format) DescribeColumns(columns []string) string {
 	const mostShown = 20
 	var names []string
 	for _, name := range columns[:min(len(columns), mostShown)] {
@@ -82,6 +82,9 @@ func DescribeColumns(columns []string) string {
 	}
 	if len(columns) > mostShown {
 		names = append(names, "and more")
+	}
+	if f == Workbook {
+		return "only the first sheet is read, and its columns are " + strings.Join(names, ", ")
 	}
 	return "the columns are " + strings.Join(names, ", ")
 }

@@ -137,6 +137,15 @@ func TestRowWithOneSignOfTotalsIsATask(t *testing.T) {
 	}
 }
 
+func TestNumberThatASpreadsheetShortenedIsRefused(t *testing.T) {
+	for _, text := range []string{"name,phone\nann,4.47911E+11\n", "name;order\nann;1,2E+15\n"} {
+		if got := read(records.CSV, strings.NewReader(text)); !strings.HasPrefix(got.failure, "line 2: column 2 holds") {
+			t.Errorf("%q gave %+v", text, got)
+		}
+	}
+	wantPayloads(t, records.CSV, "a,b,c\n6.02214E+23,1.5e+12,1.23456789012E+11\n", `{"a":"6.02214E+23","b":"1.5e+12","c":"1.23456789012E+11"}`)
+}
+
 func TestFooterIsSkipped(t *testing.T) {
 	for _, footer := range []string{"\n\n\"Contacts\"\n\"Copyright, 2024\"\n\nConfidential\n\n", "\n(2 rows)", "# end of the report\n"} {
 		wantPayloads(t, records.CSV, "a,b\n1,x\n2,\n"+footer, `{"a":"1","b":"x"} {"a":"2","b":""}`)

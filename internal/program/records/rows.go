@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -91,7 +93,18 @@ func (r *rowReader) fit(next row, h header) (row, error) {
 		return next, errors.New(`a quote joins this line to those below, though each could be a row; if the quote is text, ` +
 			`put its cell in quotes and write it as "", and if the cell has several lines, save the file as CSV`)
 	}
+	if i := slices.IndexFunc(next.cells, isShortenedNumber); i >= 0 {
+		return next, fmt.Errorf("column %d holds %s, which is how a spreadsheet saves a long number without its last digits; "+
+			"give the workbook itself, or write the number in full", i+1, next.cells[i])
+	}
 	return next, nil
+}
+
+// shortenedNumber is how Excel shows a number of 12 to 20 digits, such as a phone's or an order's, and so saves it as text.
+var shortenedNumber = regexp.MustCompile(`^[1-9][.,]\d{1,5}E\+1[1-9]$`)
+
+func isShortenedNumber(cell string) bool {
+	return strings.Contains(cell, "E+1") && shortenedNumber.MatchString(cell)
 }
 
 // couldBeSeveralRows reports whether the latest row spans lines that each have
