@@ -41,7 +41,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The API behind limit {{ $labels.sluice_limit }} is down or out of credit
+          summary: The API behind limit {{ $labels.sluice_limit }} is down, out of credit or refusing the credentials
           description: Its tasks wait and use no retries. `worker status` shows the API's last reply.
 
       - alert: SluiceTasksFailing

@@ -26,7 +26,7 @@ func severity(api *throttle.APIState) int {
 	switch {
 	case api == nil:
 		return 0
-	case api.OutOfCredit:
+	case api.OutOfCredit, api.Unauthorized:
 		return 4
 	case breakerOpen(api):
 		return 3

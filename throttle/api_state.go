@@ -23,6 +23,8 @@ type APIState struct {
 	NextProbe time.Time `json:"next_probe,omitzero"`
 	// OutOfCredit means that the breaker is open because the API wants payment.
 	OutOfCredit bool `json:"out_of_credit,omitzero"`
+	// Unauthorized means that it is open because the API refuses the credentials.
+	Unauthorized bool `json:"unauthorized,omitzero"`
 	// Status and Message are the API's latest refusal or failure, which came at SaidAt. Status is zero if
 	// there was no reply. Message is redacted and at most 200 bytes, but it is the API's own text.
 	Status  int       `json:"status,omitzero"`
@@ -47,7 +49,8 @@ func apiStateOf(r limit.Reading) *APIState {
 	}
 	return &APIState{
 		Limit: r.Limit, Key: r.Key, AllKeys: r.AllKeys, LearntRate: r.API.LearntRate,
-		DownSince: timeOf(r.API.DownSince), NextProbe: timeOf(r.API.NextProbe), OutOfCredit: r.API.Breaker == bucket.OpenForCredit,
+		DownSince: timeOf(r.API.DownSince), NextProbe: timeOf(r.API.NextProbe),
+		OutOfCredit: r.API.Breaker == bucket.OpenForCredit, Unauthorized: r.API.Breaker == bucket.OpenUnauthorized,
 		Status: r.Words.Status, Message: r.Words.Message, SaidAt: timeOf(r.SaidAt),
 	}
 }

@@ -26,7 +26,7 @@ const (
 	ReasonConcurrency Reason = "concurrency"
 	// ReasonPushback means that the API told us to wait.
 	ReasonPushback Reason = "pushback"
-	// ReasonOutage means that the API is down or out of credit, so only a probe is admitted now and then.
+	// ReasonOutage means that the API is down, out of credit or refusing the credentials, so only a probe is admitted now and then.
 	ReasonOutage Reason = "outage"
 	// ReasonOperator means that [Limiter.Pause] was called, or that [Limiter.Set] left too little for the cost.
 	ReasonOperator Reason = "operator"

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -39,9 +40,10 @@ func Pushback(ctx context.Context, limit string, wait time.Duration) error {
 // or the API says that its status misleads; the task is then retried or archived
 // as that says. For any other reply, ordinary 4xx and 5xx included, it gives nil,
 // as it does for a 429 in a task with no limits. If the handler then fails, its
-// retry waits for as long as the reply asked.
+// retry waits for as long as the reply asked. If it fails after a 401 or a 402, and
+// not with [asynq.SkipRetry], the task waits at no cost while other tasks get the same.
 func Observe(ctx context.Context, resp *http.Response) error {
-	return replyErrorOf(limit.ObserveReply(ctx, resp, limit.ReplyOptions{}))
+	return replyErrorOf(cmp.Or(admissionOf(ctx), &limit.Admission{}).Observe(ctx, resp, limit.ReplyOptions{}))
 }
 
 // Settle reports the task's real cost under one of its limits. The difference

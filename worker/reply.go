@@ -15,7 +15,9 @@ import (
 
 // followReplies runs a handler, and makes its error do what the API's replies asked for.
 func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task) error {
-	ctx, replies := limit.WithReplyLog(ctx)
+	queue, _ := asynq.GetQueueName(ctx)
+	id, _ := asynq.GetTaskID(ctx)
+	ctx, replies := limit.WithReplyLog(ctx, queue, id)
 	err := handler.ProcessTask(ctx, task)
 	latest, looksDone := replies.Latest()
 	if err == nil && looksDone {
@@ -25,7 +27,7 @@ func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task)
 		return err
 	}
 	if admission := admissionOf(ctx); admission != nil {
-		if deferral, _ := admission.Deferral(); deferral.Refused() {
+		if deferral, _ := admission.Deferral(); deferral.Refused() || replies.HoldIfDenied(ctx).Refused() {
 			return err
 		}
 		if r := replies.WaitAlone(admission, err); r.Refused() {

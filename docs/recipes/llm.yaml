@@ -13,7 +13,9 @@ tasks:
     url: https://api.openai.com/v1/chat/completions
     headers: {Authorization: "Bearer ${OPENAI_API_KEY}"}
     body: request
-    timeout: 2m
     limits:
       - {name: llm-requests, key: request.model}
       - {name: llm-tokens, key: request.model, cost: tokens}
+    replies:
+      - {field: choices.#.finish_reason, contains: length, then: fail}
+      - {field: choices.#.finish_reason, contains: content_filter, then: fail}

@@ -16,4 +16,5 @@ tasks:
       - {status: 200, field: error, equals: rate_limited, then: wait}
       - {status: 200, field: error, equals: internal_error, then: retry}
       - {status: 200, field: error, equals: service_unavailable, then: retry}
-      - {status: 200, field: ok, equals: false, then: fail}
+      - {status: 200, field: error, equals: fatal_error, then: retry}
+      - {status: 200, field: error, equals: request_timeout, then: retry}

@@ -25,7 +25,6 @@ func (k *key) sawAPI(state bucket.APIState) {
 var eventMessages = map[bucket.Event]string{
 	bucket.Learning:  "the API allows less than the declared rate; slowing down to what it accepts",
 	bucket.Forgotten: "the API accepts the declared rate again",
-	bucket.Opened:    "the API is down; holding its tasks and probing it now and then",
 	bucket.Recovered: "the API is back; releasing its tasks",
 }
 
@@ -58,7 +57,7 @@ func (k *key) publish(ctx context.Context, state bucket.APIState, event bucket.E
 
 func (k *key) logEvent(ctx context.Context, state bucket.APIState, event bucket.Event, words Words) {
 	l := k.limit.limiter
-	log, message := l.log.With("limit", k.limit.name), eventMessages[event]
+	log := l.log.With("limit", k.limit.name)
 	if k == k.limit.whole {
 		log = log.With("keys", "all")
 	} else if l.keyLabels && k.name != "" { // a key may be a secret
@@ -67,13 +66,10 @@ func (k *key) logEvent(ctx context.Context, state bucket.APIState, event bucket.
 	if words != (Words{}) && event != bucket.Recovered {
 		log = log.With("status", words.Status, "message", words.Message)
 	}
-	switch {
-	case event == bucket.Opened && state.Breaker == bucket.OpenForCredit:
-		log.WarnContext(ctx, "the API is out of credit; holding its tasks and trying it now and then")
-	case event == bucket.Opened:
-		log.WarnContext(ctx, message)
-	default:
-		log.InfoContext(ctx, message)
+	if event == bucket.Opened {
+		log.WarnContext(ctx, "the API is "+state.Breaker.Condition()+"; holding its tasks and probing it now and then")
+	} else {
+		log.InfoContext(ctx, eventMessages[event])
 	}
 }
 

@@ -3,6 +3,7 @@ package limit
 import (
 	"context"
 	"hash/fnv"
+	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/bucket"
@@ -16,10 +17,11 @@ type Health = bucket.Health
 
 // The kinds of health.
 const (
-	Answered    = bucket.Answered
-	Failed      = bucket.Failed
-	TimedOut    = bucket.TimedOut
-	OutOfCredit = bucket.OutOfCredit
+	Answered     = bucket.Answered
+	Unauthorized = bucket.Unauthorized
+	Failed       = bucket.Failed
+	TimedOut     = bucket.TimedOut
+	OutOfCredit  = bucket.OutOfCredit
 )
 
 // NoteHealth feeds the breakers of the call's key and limit. For OutOfCredit it
@@ -61,17 +63,25 @@ func (a *Admission) NoteHealth(ctx context.Context, h Health, words Words) Refus
 		if !lim.declared().Breaker {
 			break
 		}
+		if h == Unauthorized { // the caller knows that no task is at fault, so each report is a new denial
+			report.TaskDigest, report.FirstDenied = digestOf(strconv.FormatInt(g.stamp, 10)), g.stamp
+		}
 		// A key that was held already says nothing new about the others.
 		wasDown := k.api.Load().IsDown()
 		k.reportHealth(ctx, report)
 		if k.name != "" && (!wasDown || lim.rules.Load().outage) {
-			digest := fnv.New32a()
-			digest.Write([]byte(k.name))
-			report.KeyDigest = max(digest.Sum32(), 1)
+			report.KeyDigest = digestOf(k.name)
 			lim.whole.reportHealth(ctx, report)
 		}
 	}
 	return Refusal{}
+}
+
+// digestOf is never 0.
+func digestOf(name string) uint32 {
+	digest := fnv.New32a()
+	digest.Write([]byte(name))
+	return max(digest.Sum32(), 1)
 }
 
 // noteHealthSeen allows a nil admission.
@@ -99,18 +109,19 @@ func (a *Admission) past() History {
 }
 
 // reportHealth may fail, which leaves the breaker as it was.
-func (k *key) reportHealth(ctx context.Context, r bucket.Report) bucket.APIState {
+func (k *key) reportHealth(ctx context.Context, r bucket.Report) bucket.Verdict {
 	l := k.limit.limiter
 	if l.pipe.Down(k.redisKey) != nil {
-		return bucket.APIState{}
+		return bucket.Verdict{}
 	}
 	if r.Health != Answered {
 		k.dropPrefetched()
 	}
-	state, event, err := l.buckets.ReportHealth(ctx, k.atNow(), r)
+	verdict, err := l.buckets.ReportHealth(ctx, k.atNow(), r)
 	if err != nil {
-		return bucket.APIState{}
+		return bucket.Verdict{}
 	}
+	state, event := verdict.APIState, verdict.Event
 	k.sawAPI(state)
 	k.publish(ctx, state, event, r.Words)
 	if event == bucket.Recovered {
@@ -118,5 +129,5 @@ func (k *key) reportHealth(ctx context.Context, r bucket.Report) bucket.APIState
 	} else if state.IsDown() {
 		k.holdLocally(k.refusal(ReasonOutage, 0, k.until(state.NextProbe)))
 	}
-	return state
+	return verdict
 }

@@ -30,15 +30,19 @@ func (a *Admission) Observe(ctx context.Context, resp *http.Response, options Re
 	for _, s := range call.ownShares() {
 		rules = append(rules, s.grant.key.limit.declared().Replies...)
 	}
-	reply := hint.Read(resp, now, hint.Options{Rules: rules, BodyBytes: options.BodyBytes})
+	reply := hint.Read(resp, now, hint.Options{Rules: rules, Body: options.Body})
 	outcome := outcomeOf(resp.StatusCode, reply)
 	outcome.ByRule, outcome.RetryAfter = reply.ByRule, min(reply.Wait, longestWait)
 	outcome.Words = wordsOf(resp.StatusCode, reply.Message, resp.Request, options.Hide)
 
 	log := replyLogOf(ctx)
+	var denied *denial
+	if FromContext(ctx) != nil { // only a task can be held and tried again
+		denied = call.denialOf(reply)
+	}
 	if call.count > 0 {
 		// A handler may show Observe a reply that its Transport has shown already.
-		if reply.OutOfCredit || !log.isLatest(resp, &call) {
+		if denied == nil && (reply.OutOfCredit || !log.isLatest(resp, &call)) {
 			outcome.Refusal = a.NoteHealth(context.WithoutCancel(ctx), healthOf(resp.StatusCode, reply), outcome.Words)
 		}
 		if !outcome.Refusal.Refused() {
@@ -51,7 +55,7 @@ func (a *Admission) Observe(ctx context.Context, resp *http.Response, options Re
 	if outcome.Refusal.Refused() {
 		outcome.Action, outcome.RetryAfter = hint.Wait, outcome.Refusal.RetryAfter
 	}
-	log.note(resp, &call, outcome, options.ViaTransport && reply.ByRule && resp.StatusCode < http.StatusMultipleChoices)
+	log.note(resp, &call, outcome, denied, options.ViaTransport && reply.ByRule && resp.StatusCode < http.StatusMultipleChoices)
 	return outcome
 }
 
@@ -77,7 +81,8 @@ func healthOf(status int, reply hint.Reply) Health {
 	switch {
 	case reply.OutOfCredit:
 		return OutOfCredit
-	case status >= http.StatusInternalServerError && reply.Action != hint.Wait && reply.Action != hint.Done:
+	case status >= http.StatusInternalServerError && reply.Action != hint.Wait && reply.Action != hint.Done,
+		status < http.StatusBadRequest && reply.Action == hint.Retry && !reply.ByRule: // a 5xx inside a success
 		return Failed
 	}
 	return Answered

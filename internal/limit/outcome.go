@@ -18,9 +18,9 @@ type ReplyOptions struct {
 	Rules []hint.Rule
 	// Hide takes the caller's secrets out of the API's message.
 	Hide func(string) string
-	// BodyBytes is how much of a successful reply's body the caller will read
-	// and wait for anyway. Rules then see that much, however slowly it comes.
-	BodyBytes int64
+	// Body is the reply's body, if the caller has read it. Rules then see all of it,
+	// and a success that holds only an error means what the error says.
+	Body []byte
 	// ViaTransport means that the reply goes on to a client which is not told the outcome.
 	ViaTransport bool
 }
@@ -41,11 +41,16 @@ type Outcome struct {
 	Words Words
 }
 
-// ObserveReply is [Admission.Observe] for the task that ctx belongs to, which need not have
+// ObserveReply is [Admission.Observe] for the one call of the task that ctx belongs to, which need not have
 // limits. If its handler then returns any error, the worker follows the outcome: it defers
 // the task for hint.Wait, delays its retry by RetryAfter, and archives it for an explicit hint.Fail.
+// A 401 or a 402 is hint.Wait until it is known to be about this task alone.
 func ObserveReply(ctx context.Context, resp *http.Response, options ReplyOptions) Outcome {
-	return cmp.Or(FromContext(ctx), &Admission{}).Observe(ctx, resp, options)
+	outcome := cmp.Or(FromContext(ctx), &Admission{}).Observe(ctx, resp, options)
+	if refusal := replyLogOf(ctx).HoldIfDenied(ctx); refusal.Refused() {
+		outcome.Action, outcome.RetryAfter, outcome.Refusal = hint.Wait, refusal.RetryAfter, refusal
+	}
+	return outcome
 }
 
 // ObserveNoReply is [Admission.ObserveNoReply] for the task that ctx belongs to, which need not have limits.
@@ -57,7 +62,7 @@ func ObserveNoReply(ctx context.Context, req *http.Request, cause error, hide fu
 // cancelled it. Each of req, cause and hide may be nil.
 func (a *Admission) ObserveNoReply(ctx context.Context, req *http.Request, cause error, hide func(string) string) {
 	call := a.afterCall()
-	replyLogOf(ctx).note(nil, &call, Outcome{Action: hint.Retry}, false)
+	replyLogOf(ctx).note(nil, &call, Outcome{Action: hint.Retry}, nil, false)
 	if call.count == 0 || errors.Is(ctx.Err(), context.Canceled) || errors.Is(cause, context.Canceled) && ctx.Err() == nil {
 		return
 	}

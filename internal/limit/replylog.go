@@ -13,11 +13,14 @@ import (
 // ReplyLog keeps what the replies to one run of a task mean for it, since an SDK may hide that
 // in an error of its own. A task has one even if it has no limits. It is safe for concurrent use.
 type ReplyLog struct {
+	queue, taskID string
+
 	mu sync.Mutex
 	// latest has no action until a call has been made.
 	latest     Outcome
 	latestResp *http.Response
 	latestKey  *key
+	denial     *denial // of the latest reply, until it has been reported
 	// looksDone means that a user's rule fails the latest reply, which the handler was handed as a success.
 	looksDone bool
 	notBefore time.Time
@@ -30,8 +33,8 @@ type ReplyLog struct {
 type replyLogKey struct{}
 
 // WithReplyLog gives the context for a task's handler, and the log that its replies go to.
-func WithReplyLog(ctx context.Context) (context.Context, *ReplyLog) {
-	log := &ReplyLog{}
+func WithReplyLog(ctx context.Context, queue, taskID string) (context.Context, *ReplyLog) {
+	log := &ReplyLog{queue: queue, taskID: taskID}
 	return context.WithValue(ctx, replyLogKey{}, log), log
 }
 
@@ -49,9 +52,9 @@ func (r *ReplyLog) update(change func()) {
 	}
 }
 
-func (r *ReplyLog) note(resp *http.Response, call *Admission, outcome Outcome, looksDone bool) {
+func (r *ReplyLog) note(resp *http.Response, call *Admission, outcome Outcome, denied *denial, looksDone bool) {
 	r.update(func() {
-		r.latest, r.latestResp, r.latestKey = outcome, resp, call.pausedKey()
+		r.latest, r.latestResp, r.latestKey, r.denial = outcome, resp, call.pausedKey(), denied
 		r.looksDone = looksDone && outcome.Explicit && outcome.Action != hint.Wait
 		if end := time.Now().Add(outcome.RetryAfter); outcome.RetryAfter > 0 && end.After(r.notBefore) {
 			r.notBefore = end

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/limit/pipe"
 )
 
 var (
-	healthScript = script("window", "bucket", "breaker", "health")
+	healthScript = script("window", "bucket", "breaker", "denial", "health")
 	forgetScript = step("forget")
 )
 
@@ -35,11 +36,24 @@ const (
 	Open
 	OpenForCredit
 	Recovering
+	OpenUnauthorized
 )
 
 // IsDown tells whether the breaker is open. s may be nil.
 func (s *APIState) IsDown() bool {
-	return s != nil && (s.Breaker == Open || s.Breaker == OpenForCredit)
+	return s != nil && (s.Breaker == Open || s.Breaker == OpenForCredit || s.Breaker == OpenUnauthorized)
+}
+
+// Condition completes "the API is" for an open breaker.
+func (s BreakerState) Condition() string {
+	switch s {
+	case OpenForCredit:
+		return "out of credit"
+	case OpenUnauthorized:
+		return "refusing the credentials"
+	default:
+		return "down"
+	}
 }
 
 // Event is a change of state, which only the call that made it hears of.
@@ -88,10 +102,12 @@ type Health uint8
 
 // The kinds of health.
 const (
-	Answered    Health = iota // with anything but a failure of its own
-	Failed                    // a 5xx or a network error
-	TimedOut                  // no reply in time
-	OutOfCredit               // it refuses every call until somebody pays
+	Answered     Health = iota // with anything but a failure of its own
+	Failed                     // a 5xx or a network error
+	TimedOut                   // no reply in time
+	OutOfCredit                // it refuses every call until somebody pays
+	Unauthorized               // a 401, which may be about only this call
+	Unpaid                     // a 402, likewise
 )
 
 // Report has the arguments that lua/health.lua describes.
@@ -102,14 +118,34 @@ type Report struct {
 	IsRetry   bool
 	KeyDigest uint32
 	Words     Words
+	// TaskDigest and FirstDenied are for Unauthorized and Unpaid.
+	TaskDigest  uint32
+	FirstDenied int64
+}
+
+// Verdict is a breaker's answer to a report.
+type Verdict struct {
+	APIState
+	Event Event
+	// TaskAtFault means that the API denies this task, and not its key.
+	TaskAtFault bool
 }
 
 // ReportHealth tells a bucket's breaker how a call went.
-func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (APIState, Event, error) {
+func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, error) {
 	reply, err := s.pipe.Run(ctx, at.call(healthScript, nil,
-		int(r.Health), r.Stamp, r.Took.Microseconds(), r.IsRetry, r.KeyDigest, r.Words.text())).Int64Slice()
+		int(r.Health), r.Stamp, r.Took.Microseconds(), r.IsRetry, r.KeyDigest, r.Words.text(), r.TaskDigest, r.FirstDenied)).Int64Slice()
 	state, event := readAPIState(reply)
-	return state, event, err
+	return Verdict{APIState: state, Event: event, TaskAtFault: len(reply) > apiStateLength && reply[apiStateLength] == 1}, err
+}
+
+// denialsKept is also in lua/denial.lua.
+const denialsKept = time.Hour
+
+// FirstDenial notes that the API denied a task's call, and gives the stamp of the first call that it did.
+func (s *Store) FirstDenial(ctx context.Context, queue, taskID string, stamp int64) (int64, error) {
+	key := s.space.Global("denied:{" + keys.Pair(queue, taskID) + "}")
+	return s.pipe.Run(ctx, pipe.Call{Script: firstRefusalScript, Keys: []string{key}, Args: []any{stamp, denialsKept.Milliseconds()}}).Int64()
 }
 
 // Forget drops a bucket's learnt rate, breaker and words.

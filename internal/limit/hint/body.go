@@ -1,11 +1,11 @@
 package hint
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -21,56 +21,70 @@ const (
 	successPatience = 100 * time.Millisecond
 )
 
-// body is the start of a reply's body. It is read only once something asks for it.
+// body is what is looked at of a reply's body. It is read only once something asks for it.
 type body struct {
 	resp *http.Response
-	// callerReads is how much the caller will read and wait for anyway.
-	callerReads int64
+	// isGiven means that the caller has read the body, and leaves its meaning to this package.
+	isGiven bool
 
 	isRead bool
-	start  []byte
+	read   []byte
+}
+
+func newBody(resp *http.Response, given []byte) *body {
+	return &body{resp: resp, isGiven: given != nil, isRead: given != nil, read: given}
+}
+
+// text shares the body's memory, which nothing writes to, since a copy could take many megabytes.
+func (b *body) text() string {
+	read := b.bytes()
+	return unsafe.String(unsafe.SliceData(read), len(read))
+}
+
+// start is as much of the text as an error needs.
+func (b *body) start() string {
+	text := b.text()
+	return text[:min(len(text), maxBodyBytes)]
 }
 
 func (b *body) bytes() []byte {
 	if b.isRead {
-		return b.start
+		return b.read
 	}
 	b.isRead = true
 	resp := b.resp
 	success := resp.StatusCode < http.StatusBadRequest
-	if resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode < http.StatusOK || success && b.callerReads == 0 && !mayBeJSON(resp.Header) {
+	if resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode < http.StatusOK || success && !mayBeJSON(resp.Header) {
 		return nil
 	}
-	var giveUp <-chan time.Time
-	most := int64(maxBodyBytes)
-	switch {
-	case !success:
-		giveUp = time.After(errorPatience)
-	case b.callerReads == 0:
-		giveUp = time.After(successPatience)
-	default:
-		most = b.callerReads
+	patience := errorPatience
+	if success {
+		patience = successPatience
 	}
 	peeked := &peekedBody{rest: resp.Body}
-	peeked.fill(most, giveUp)
-	resp.Body, b.start = peeked, peeked.start
-	return b.start
+	peeked.fill(time.After(patience))
+	resp.Body, b.read = peeked, peeked.start
+	return b.read
 }
 
-// json gives nothing for a body of another kind, since gjson would find a document in the middle of any text.
-func (b *body) json() []byte {
-	if text := bytes.TrimSpace(b.bytes()); len(text) > 0 && (text[0] == '{' || text[0] == '[') {
-		return text
+func (b *body) field(path string) gjson.Result { return jsonField(b.text(), path) }
+
+// jsonField finds nothing in text of another kind, where gjson would find a document in the middle.
+func jsonField(text, path string) gjson.Result {
+	if text = strings.TrimSpace(text); text == "" || text[0] != '{' && text[0] != '[' {
+		return gjson.Result{}
 	}
-	return nil
+	return gjson.Get(text, path)
 }
 
-func (b *body) field(path string) gjson.Result { return gjson.GetBytes(b.json(), path) }
+func mediaType(header http.Header) string {
+	kind, _, _ := strings.Cut(strings.ToLower(field(header, "Content-Type")), ";")
+	return strings.TrimSpace(kind)
+}
 
 // mayBeJSON rules out event streams and downloads. Some APIs label JSON as text, or not at all.
 func mayBeJSON(header http.Header) bool {
-	kind, _, _ := strings.Cut(strings.ToLower(field(header, "Content-Type")), ";")
-	kind = strings.TrimSpace(kind)
+	kind := mediaType(header)
 	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json") && !strings.Contains(kind, "stream")
 	return (isJSON || kind == "text/plain" || kind == "") && !strings.HasPrefix(field(header, "Content-Disposition"), "attachment")
 }
@@ -90,9 +104,9 @@ type chunk struct {
 }
 
 // fill reads in a goroutine, since a read cannot be interrupted without spoiling the body.
-func (b *peekedBody) fill(most int64, giveUp <-chan time.Time) {
-	for b.err == nil && int64(len(b.start)) < most {
-		data := make([]byte, min(int64(max(len(b.start), firstReadBytes)), most-int64(len(b.start))))
+func (b *peekedBody) fill(giveUp <-chan time.Time) {
+	for b.err == nil && len(b.start) < maxBodyBytes {
+		data := make([]byte, min(max(len(b.start), firstReadBytes), maxBodyBytes-len(b.start)))
 		read := make(chan chunk, 1)
 		go func() {
 			n, err := b.rest.Read(data)

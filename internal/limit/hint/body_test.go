@@ -40,11 +40,9 @@ func TestTheBodyOfAStreamOrALongSuccessIsNotTouched(t *testing.T) {
 
 func TestASlowBodyIsWaitedForBrieflyAndLeftWhole(t *testing.T) {
 	for _, c := range []struct {
-		status    int
-		bodyBytes int64
-		waited    time.Duration
-		action    hint.Action
-	}{{200, 0, 100 * time.Millisecond, ""}, {500, 0, time.Second, ""}, {200, 1000, time.Minute, hint.Fail}} {
+		status int
+		waited time.Duration
+	}{{200, 100 * time.Millisecond}, {500, time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
 			r, w := io.Pipe()
 			go func() {
@@ -54,9 +52,9 @@ func TestASlowBodyIsWaitedForBrieflyAndLeftWhole(t *testing.T) {
 				_ = w.Close()
 			}()
 			resp, start := &http.Response{StatusCode: c.status, ContentLength: -1, Body: r}, time.Now()
-			reply := hint.Read(resp, now, hint.Options{Rules: failNotOK.Rules, BodyBytes: c.bodyBytes})
+			reply := hint.Read(resp, now, failNotOK)
 			first := make([]byte, 7)
-			if _, err := io.ReadFull(resp.Body, first); err != nil || time.Since(start) != c.waited || reply.Action != c.action {
+			if _, err := io.ReadFull(resp.Body, first); err != nil || time.Since(start) != c.waited || reply.Action != "" {
 				t.Errorf("%+v: got %q and %q (%v) after %s", c, reply.Action, first, err, time.Since(start))
 			}
 			if rest, err := io.ReadAll(resp.Body); string(first)+string(rest) != `{"a":1,"ok":false}` || err != nil {

@@ -8,6 +8,8 @@ package hint
 import (
 	"cmp"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -23,6 +25,16 @@ type Quota struct {
 	Refills bool
 }
 
+// A Denial is a refusal that may be about one call, or about every call of its account. Only other calls can tell which.
+type Denial int
+
+// The kinds of denial.
+const (
+	NoDenial     Denial = iota
+	Unauthorized        // a 401
+	Unpaid              // a 402 that does not say what has to be paid
+)
+
 // Reply is the meaning of one HTTP reply.
 type Reply struct {
 	// Action is Wait for a pushback, and empty if the status says all there is to say.
@@ -31,6 +43,8 @@ type Reply struct {
 	ByRule bool
 	// OutOfCredit marks a pushback that lasts until somebody pays.
 	OutOfCredit bool
+	// Denial comes only with a reply that fails its call.
+	Denial Denial
 	// Wait is how long a pushback or a failure asks for. Zero leaves the caller to back off.
 	Wait time.Duration
 	// Unit is that of the quota which ran out, if a pushback shows one.
@@ -50,9 +64,9 @@ type Reply struct {
 type Options struct {
 	// Rules come first, and the first that matches wins.
 	Rules []Rule
-	// BodyBytes is how much of a success's body the caller will read and wait
-	// for anyway. With none, only a short wait is spent on it, and none on a stream.
-	BodyBytes int64
+	// Body is the reply's body, if the caller has read it. Without it, only a short
+	// wait is spent on the body of a success, and none on a stream.
+	Body []byte
 }
 
 // Read interprets resp. Points in time are judged against its Date header, or
@@ -74,39 +88,88 @@ func Read(resp *http.Response, now time.Time, options Options) Reply {
 	resource := field(resp.Header, resourceHeader)
 	reply.SideQuota = resource != "" && resource != defaultResource
 
-	b := &body{resp: resp, callerReads: options.BodyBytes}
-	var defaultWait time.Duration
-	if rule, found := firstMatch(options.Rules, b); found {
-		reply.Action, reply.ByRule, reply.Wait = rule.Then, true, rule.wait(b, now)
-	} else {
-		s := builtInMeaning(b, now, isSpent, reply.SpentFor)
-		reply.Action, reply.OutOfCredit, defaultWait = s.means, s.outOfCredit, s.defaultWait
-	}
-	if reply.Action == Done || reply.Action == "" && resp.StatusCode < http.StatusBadRequest {
+	b := newBody(resp, options.Body)
+	rule, byRule := firstMatch(options.Rules, b)
+	if rule.Then == Done {
+		reply.Action, reply.ByRule = Done, true
 		return reply
 	}
-	reply.Message, reply.Wait = findMessage(b), cmp.Or(reply.Wait, findWait(b, now))
+	f := findFailure(b)
+	var meaning sign
+	switch {
+	case byRule:
+		reply.ByRule, reply.Wait, meaning.means = true, rule.wait(b, now), rule.Then
+		f = cmp.Or(f, &failure{resp: resp, status: resp.StatusCode, text: b.start()})
+	case f == nil:
+		return reply
+	default:
+		meaning = builtInMeaning(f, now, isSpent, reply.SpentFor)
+	}
+	if !byRule && resp.StatusCode < http.StatusBadRequest {
+		// A Go handler reads its own successes, so it is told only of what it could not act on alone.
+		if !b.isGiven && meaning.means != Wait && !meaning.graphQL {
+			return reply
+		}
+		meaning = meaningInSuccess(f, meaning)
+	}
+	reply.Action, reply.OutOfCredit, reply.Denial = meaning.means, meaning.outOfCredit, meaning.denial
+	message := cmp.Or(findMessage(f), rule.describe(b), f.text)
+	reply.Message = strings.Clone(message[:min(len(message), maxBodyBytes)])
+	reply.Wait = cmp.Or(reply.Wait, findWait(f, now))
 	if reply.Action == Wait {
-		reply.Unit, reply.Wait = spent.Unit, cmp.Or(reply.Wait, reply.SpentFor, defaultWait)
+		reply.Unit, reply.Wait = spent.Unit, cmp.Or(reply.Wait, reply.SpentFor, meaning.defaultWait)
 	}
 	return reply
 }
 
-// builtInMeaning gives the reply's sign, or one that stands for its status and headers.
-func builtInMeaning(b *body, now time.Time, isSpent bool, spentFor time.Duration) sign {
-	var byStatus sign
-	switch status := b.resp.StatusCode; {
-	case status == http.StatusTooManyRequests,
-		status == http.StatusForbidden && isSpent,
-		status == http.StatusServiceUnavailable && (spentFor > 0 || findWait(b, now) > 0):
-		byStatus.means = Wait
-	case status == http.StatusForbidden && field(b.resp.Header, "Retry-After") != "":
-		byStatus.means, byStatus.defaultWait = Wait, secondaryWait
+// gatewayTimeouts come from a proxy that gave up on the API, which may have carried out the call. 524 is Cloudflare's.
+var gatewayTimeouts = []int{http.StatusGatewayTimeout, 524}
+
+// builtInMeaning gives the failure's sign, or one that stands for its status and headers.
+func builtInMeaning(f *failure, now time.Time, isSpent bool, spentFor time.Duration) sign {
+	if slices.Contains(gatewayTimeouts, f.status) { // never a pushback, which would repeat the call
+		if s := findSign(f, false); s.means != Wait {
+			return s
+		}
+		return sign{}
 	}
-	if s := findSign(b, byStatus.means == Wait); s.means != "" {
+	var byStatus sign
+	switch retryAfter := field(f.resp.Header, "Retry-After"); {
+	case f.status == http.StatusTooManyRequests,
+		f.status == http.StatusLocked,
+		f.status == http.StatusForbidden && isSpent,
+		f.status == http.StatusServiceUnavailable && (spentFor > 0 || findWait(f, now) > 0),
+		parseWait(retryAfter, now) > 0:
+		byStatus.means = Wait
+	case f.status == http.StatusForbidden && retryAfter != "":
+		byStatus.means, byStatus.defaultWait = Wait, secondaryWait
+	case f.status == http.StatusUnauthorized:
+		byStatus.denial = Unauthorized
+	case f.status == http.StatusPaymentRequired:
+		byStatus.denial = Unpaid
+	}
+	s := findSign(f, byStatus.means == Wait)
+	if s.yieldsToPushback && s.means == Fail { // that a retry is no use says nothing of the other calls
+		s.denial = byStatus.denial
+	}
+	if s.means != "" {
 		return s
 	}
 	return byStatus
+}
+
+// meaningInSuccess gives an action to every error inside a success, since its status would make it done.
+func meaningInSuccess(f *failure, s sign) sign {
+	switch {
+	case f.afterOutput, slices.Contains(gatewayTimeouts, f.status): // a second call could be paid for as well
+		return sign{means: Fail}
+	case s.means != "":
+	case f.status == http.StatusRequestTimeout || f.status >= http.StatusInternalServerError:
+		s.means = Retry
+	default:
+		s.means = Fail
+	}
+	return s
 }
 
 // lastToReset picks, among the quotas with nothing left, the one that stays so longest.

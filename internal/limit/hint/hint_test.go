@@ -26,7 +26,9 @@ type example struct {
 	headers string // one a line
 	body    string
 	rules   []hint.Rule
-	want    hint.Reply
+	// whole has the body read as the HTTP task reads it.
+	whole bool
+	want  hint.Reply
 }
 
 func (e example) response() *http.Response {
@@ -42,7 +44,11 @@ func (e example) response() *http.Response {
 func (e example) read(t *testing.T) hint.Reply {
 	t.Helper()
 	resp := e.response()
-	reply := hint.Read(resp, now, hint.Options{Rules: e.rules})
+	options := hint.Options{Rules: e.rules}
+	if e.whole {
+		options.Body = []byte(e.body)
+	}
+	reply := hint.Read(resp, now, options)
 	if body, err := io.ReadAll(resp.Body); string(body) != e.body || err != nil {
 		t.Errorf("the body has %d bytes left of %d, and error %v", len(body), len(e.body), err)
 	}
@@ -68,7 +74,7 @@ func pause(wait time.Duration, quotas ...hint.Quota) hint.Reply {
 func room(quotas ...hint.Quota) hint.Reply { return hint.Reply{Quotas: quotas} }
 
 func TestRetryAfterSetsThePause(t *testing.T) {
-	for _, status := range []int{429, 503} {
+	for _, status := range []int{400, 402, 429, 477, 500, 503} {
 		check(t,
 			example{status: status, headers: "Retry-After: 3", want: pause(3 * time.Second)},
 			example{status: status, headers: "Retry-After: 2.0", want: pause(2 * time.Second)},
@@ -88,7 +94,10 @@ func TestOtherStatusesAreNoPushback(t *testing.T) {
 		example{status: 503},
 		example{status: 503, headers: "Retry-After: soon"},
 		example{status: 202, headers: "Retry-After: 3"},
-		example{status: 500, headers: "Retry-After: 3", want: hint.Reply{Wait: 3 * time.Second}},
+		example{status: 302, headers: "Retry-After: 3"},
+		example{status: 504, headers: "Retry-After: 3", want: hint.Reply{Wait: 3 * time.Second}},
+		example{status: 504, body: `{"__type":"ThrottlingException"}`},
+		example{status: 524, headers: "Retry-After: 3", want: hint.Reply{Wait: 3 * time.Second}},
 	)
 }
 
@@ -212,6 +221,7 @@ func TestAnthropicsLimitsAreRead(t *testing.T) {
 func TestTheHeadersOfTheIETFDraftsAreRead(t *testing.T) {
 	check(t,
 		example{status: 429, headers: `RateLimit: "default";r=0;t=30`, want: pause(30*time.Second, hint.Quota{Reset: 30 * time.Second})},
+		example{status: 200, headers: `RateLimit: default;a=50;w=30`, want: room(hint.Quota{Remaining: 50, Reset: 30 * time.Second})},
 		example{
 			status: 200,
 			headers: "RateLimit: \"hour\";r=40;t=90\nRateLimit: \"upload\";r=0;t=5\n" +
@@ -281,7 +291,9 @@ func FuzzRead(f *testing.F) {
 		f.Add(403, headers, "secondary rate limit")
 		f.Add(200, headers, `{"errors":[{"message":"Throttled"}],"extensions":{"cost":{"requestedQueryCost":1e999}}}`)
 	}
+	f.Add(200, "Content-Type: text/event-stream", "data: 1\r\n\r\nevent: error\r\ndata: {\r\n\r\n: bye")
 	f.Fuzz(func(t *testing.T, status int, headers, body string) {
+		example{status: status, headers: headers, body: body, whole: true}.read(t)
 		reply := example{status: status, headers: headers, body: body}.read(t)
 		if reply.Wait < 0 || reply.Wait > longestWait {
 			t.Errorf("wait out of range: %+v", reply)

@@ -95,6 +95,18 @@ func (r Rule) accepts(value string) bool {
 	return (r.Equals == "" || value == r.Equals) && strings.Contains(value, r.Contains)
 }
 
+// describe says what the rule found in a success. It is empty for a rule that compares no field.
+func (r Rule) describe(body *body) string {
+	switch {
+	case r.Field == "" || body.resp.StatusCode >= http.StatusBadRequest:
+	case r.Equals != "":
+		return fmt.Sprintf("%s is %q", r.Field, r.Equals)
+	case r.Contains != "":
+		return fmt.Sprintf("%s contains %q", r.Field, r.Contains)
+	}
+	return ""
+}
+
 // wait is zero if the rule names none, or the body does not hold it.
 func (r Rule) wait(body *body, now time.Time) time.Duration {
 	if d, err := duration.Parse(r.For); err == nil || r.For == "" {

@@ -1,18 +1,13 @@
 package hint
 
 import (
-	"bytes"
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 )
-
-// maxGraphQLErrorBytes is more than a GraphQL reply with only errors takes.
-const maxGraphQLErrorBytes = 4 << 10
 
 // A place is where in a reply to look: a header, a path into a JSON body, or else the whole body.
 type place struct{ header, path string }
@@ -23,14 +18,14 @@ func header(name string) place { return place{header: http.CanonicalHeaderKey(na
 func path(p string) place      { return place{path: p} }
 
 // values gives each element if the place holds a list.
-func (p place) values(b *body) (values []string) {
+func (p place) values(f *failure) (values []string) {
 	switch {
 	case p.header != "":
-		return []string{field(b.resp.Header, p.header)}
+		return []string{field(f.resp.Header, p.header)}
 	case p.path == "":
-		return []string{string(b.bytes())}
+		return []string{f.text}
 	}
-	for _, value := range b.field(p.path).Array() {
+	for _, value := range f.field(p.path).Array() {
 		values = append(values, value.String())
 	}
 	return values
@@ -40,33 +35,32 @@ func (p place) values(b *body) (values []string) {
 type sign struct {
 	// statuses defaults to any from 400 up.
 	statuses []int
-	// graphQL has the sign count with any status, but only in a reply with errors and no data.
+	// graphQL has the sign count only in a reply with errors and no data.
 	graphQL bool
-	in      place
-	is      *regexp.Regexp
+	// from is a mark of the vendor's in the body, for a value that other APIs use in another sense.
+	from *regexp.Regexp
+	in   place
+	is   *regexp.Regexp
 
 	means       Action
 	outOfCredit bool
+	denial      Denial
 	defaultWait time.Duration
 	// yieldsToPushback is for advice on retries, which must not cost a task that is only being limited.
 	yieldsToPushback bool
 }
 
-// findSign gives the zero sign if the reply has none. pushback tells whether its status and headers make it one.
-func findSign(b *body, pushback bool) sign {
-	status, graphQL := b.resp.StatusCode, onlyGraphQLErrors(b)
-	var advice sign
-	if status < http.StatusBadRequest && !graphQL {
-		return advice
-	}
+func (s *sign) isIn(f *failure) bool {
+	return (s.statuses == nil || slices.Contains(s.statuses, f.status)) && (f.graphQL || !s.graphQL) &&
+		slices.ContainsFunc(s.in.values(f), s.is.MatchString) && (s.from == nil || s.from.MatchString(f.text))
+}
+
+// findSign gives the zero sign if the failure has none. pushback tells whether its status and headers make it one.
+func findSign(f *failure, pushback bool) (advice sign) {
 	for _, c := range conventions {
 		for _, s := range c.signs {
-			applies := graphQL
-			if !s.graphQL {
-				applies = slices.Contains(s.statuses, status) || s.statuses == nil && status >= http.StatusBadRequest
-			}
 			switch {
-			case !applies || !slices.ContainsFunc(s.in.values(b), s.is.MatchString):
+			case !s.isIn(f):
 			case !s.yieldsToPushback:
 				return s
 			case !pushback:
@@ -77,32 +71,6 @@ func findSign(b *body, pushback bool) sign {
 	return advice
 }
 
-// onlyGraphQLErrors tells that nothing of a GraphQL request was carried out, so that it is safe to send again.
-func onlyGraphQLErrors(b *body) bool {
-	if b.resp.StatusCode < http.StatusBadRequest && !worthReadingForGraphQL(b) {
-		return false
-	}
-	text := b.json()
-	if !bytes.Contains(text, []byte(`"errors"`)) || !gjson.ValidBytes(text) { // data could follow in a body that is cut short
-		return false
-	}
-	return b.field("data").Type == gjson.Null && b.field("errors").IsArray()
-}
-
-// worthReadingForGraphQL spares the successes that are too long to hold only errors, or may be streams.
-func worthReadingForGraphQL(b *body) bool {
-	resp := b.resp
-	if resp.StatusCode != http.StatusOK || resp.ContentLength > maxGraphQLErrorBytes {
-		return false
-	}
-	req := resp.Request
-	if b.callerReads > 0 || req == nil || req.URL == nil {
-		return b.callerReads > 0 || resp.ContentLength >= 0
-	}
-	address := strings.ToLower(req.URL.Host + req.URL.Path)
-	return strings.Contains(address, "graphql") || strings.Contains(address, "gql") || resp.ContentLength >= 0 && req.Method == http.MethodPost
-}
-
 // A waitPlace is where a reply may say how long to wait, and how to read that.
 type waitPlace struct {
 	in    place
@@ -110,10 +78,13 @@ type waitPlace struct {
 }
 
 // findWait gives zero if the reply names no wait.
-func findWait(b *body, now time.Time) time.Duration {
+func findWait(f *failure, now time.Time) time.Duration {
+	if wait := discordWait(f.resp); wait > 0 {
+		return wait
+	}
 	for _, c := range conventions {
 		for _, w := range c.waits {
-			for _, text := range w.in.values(b) {
+			for _, text := range w.in.values(f) {
 				if wait := w.parse(text, now); wait > 0 {
 					return wait
 				}
@@ -136,17 +107,17 @@ func parseShopifyCost(text string, _ time.Time) time.Duration {
 // markupMessage finds the message of an XML error, or the title of a proxy's error page.
 var markupMessage = regexp.MustCompile(`(?i)<(?:message|title)>([^<]+)</`)
 
-// findMessage gives the API's own words, or else the body as it is.
-func findMessage(b *body) string {
+// findMessage gives the API's own words, or nothing.
+func findMessage(f *failure) string {
 	for _, c := range conventions {
 		for _, path := range c.messages {
-			if message := b.field(path).Str; message != "" {
+			if message := f.field(path).Str; message != "" {
 				return message
 			}
 		}
 	}
-	if match := markupMessage.FindSubmatch(b.bytes()); match != nil {
-		return string(match[1])
+	if match := markupMessage.FindStringSubmatch(f.text); match != nil {
+		return match[1]
 	}
-	return string(b.bytes())
+	return ""
 }

@@ -11,7 +11,8 @@ import (
 const maxPolicies = 16
 
 // readStructured reads the IETF's RateLimit field: a list of policies since
-// draft 08, and a dictionary in draft 07.
+// draft 08, and a dictionary in draft 07. Later drafts rename a policy's "r" and "t"
+// to "a" and "w"; see https://github.com/ietf-wg-httpapi/ratelimit-headers/pull/164.
 func readStructured(header http.Header) []Quota {
 	lines := fieldLines(header, "Ratelimit")
 	if len(lines) == 0 {
@@ -48,14 +49,14 @@ func readPolicies(list httpsfv.List, header http.Header) []Quota {
 		if !ok {
 			continue
 		}
-		remaining, ok := parameter(item.Params, "r")
+		remaining, ok := parameter(item.Params, "r", "a")
 		policy := findPolicy(policies, nameOf(item))
 		unit, known := unitOf(policy)
 		if !ok || !known {
 			continue
 		}
 		size, _ := parameter(policy, "q")
-		reset, _ := parameter(item.Params, "t")
+		reset, _ := parameter(item.Params, "t", "w")
 		quotas = append(quotas, Quota{Unit: unit, Remaining: remaining, Size: size, Reset: seconds(float64(reset))})
 	}
 	return quotas
@@ -88,8 +89,13 @@ func unitOf(policy *httpsfv.Params) (unit string, known bool) {
 	return unit, slices.Contains(tokenUnits, unit)
 }
 
-func parameter(params *httpsfv.Params, name string) (int64, bool) {
-	value, _ := params.Get(name)
-	n, ok := value.(int64)
-	return max(n, 0), ok && n >= 0
+// parameter reads the first of the names that is there.
+func parameter(params *httpsfv.Params, names ...string) (int64, bool) {
+	for _, name := range names {
+		if value, found := params.Get(name); found {
+			n, ok := value.(int64)
+			return max(n, 0), ok && n >= 0
+		}
+	}
+	return 0, false
 }

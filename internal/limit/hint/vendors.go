@@ -49,6 +49,20 @@ var conventions = []convention{
 		},
 	},
 	{
+		source: "GitHub's reply, as quoted in https://github.com/yanyongyu/githubkit/issues/271",
+		signs: []sign{
+			{graphQL: true, in: path("errors.#.[type,code]|@flatten"), is: oneOf("RATE_LIMIT", "graphql_rate_limit"), means: Wait},
+		},
+	},
+	{
+		source: "GitHub's reply, as quoted in https://github.com/cli/cli/issues/4801",
+		signs:  []sign{{in: path("errors.#.message"), is: phrase("was submitted too quickly"), means: Wait, defaultWait: secondaryWait}},
+	},
+	{
+		source: "OpenAI's headers for a project, as its clients read them",
+		quotas: []family{headers("x-ratelimit-*-project-tokens").refilling("tokens")},
+	},
+	{
 		source:   "https://developers.openai.com/api/docs/guides/rate-limits",
 		quotas:   []family{headers("x-ratelimit-*-requests").refilling(""), headers("x-ratelimit-*-tokens").refilling("tokens")},
 		messages: []string{"error.message"},
@@ -79,6 +93,29 @@ var conventions = []convention{
 		signs: []sign{
 			{in: path("error.type"), is: oneOf("billing_error"), means: Wait, outOfCredit: true},
 			{statuses: []int{400}, in: path("error.message"), is: phrase("^your credit balance is too low"), means: Wait, outOfCredit: true},
+			{in: path("error.[details.error_code,code,type]"), is: oneOf("enforced_spend_limit_reached"), means: Wait, outOfCredit: true},
+		},
+	},
+	{
+		source: "Anthropic's reply, as quoted in https://github.com/anthropics/claude-code/issues/2127",
+		signs: []sign{
+			{in: path("error.message"), is: phrase("^you have reached your (specified )?(workspace )?API usage limits"), means: Wait, outOfCredit: true},
+		},
+	},
+	{
+		source: "Gemini's reply for a model that the plan leaves out, as quoted in https://github.com/google-gemini/gemini-cli/issues/22486",
+		signs:  []sign{{statuses: []int{429}, in: path("error.message"), is: phrase(`\blimit: 0(,|\.?\s|\.?$)`), means: Wait, outOfCredit: true}},
+	},
+	{
+		source:   "https://github.com/googlemaps/google-maps-services-python/blob/master/googlemaps/client.py",
+		signs:    []sign{{in: path("status"), is: oneOf("OVER_QUERY_LIMIT"), means: Wait}},
+		messages: []string{"error_message"},
+	},
+	{
+		source: "https://developers.facebook.com/docs/graph-api/guides/error-handling, and the codes that Meta's clients list as its rate limits",
+		signs: []sign{
+			{from: meta, in: path("error.code"), is: oneOf("4", "17", "32", "613", "8000[0-9]", "80014", "130429", "131048", "131056"), means: Wait},
+			{from: meta, in: path("error.code"), is: oneOf("190"), means: Fail, denial: Unauthorized},
 		},
 	},
 	{
@@ -127,7 +164,7 @@ var conventions = []convention{
 		messages: []string{"description"},
 	},
 	{
-		source: "https://discord.com/developers/docs/topics/rate-limits",
+		source: "https://discord.com/developers/docs/topics/rate-limits", // discord.go has its older versions
 		waits:  []waitPlace{{path("retry_after"), parseWait}},
 	},
 	{
@@ -142,6 +179,18 @@ var conventions = []convention{
 		},
 	},
 	{
+		source: "https://developers.hubspot.com/docs/api-reference/error-handling",
+		signs:  []sign{{statuses: []int{423}, in: path("correlationId"), is: phrase("."), means: Wait, defaultWait: 2 * time.Second}},
+	},
+	{
+		// At a payment API a 402 is the answer to one payment, which must not be tried again.
+		source: "Stripe's table of statuses, which other payment APIs follow",
+		signs: []sign{
+			{statuses: []int{402}, in: header("Stripe-Version"), is: phrase("."), means: Fail},
+			{statuses: []int{402}, in: wholeBody, is: phrase("declin|card_error"), means: Fail},
+		},
+	},
+	{
 		source: "https://github.com/stripe/stripe-go/blob/master/stripe.go",
 		signs:  shouldRetry("Stripe-Should-Retry"),
 	},
@@ -150,6 +199,33 @@ var conventions = []convention{
 		messages: []string{"detail", "title", "error_description", "error"},
 	},
 }
+
+// What is known of errors inside a success. See https://openrouter.ai/docs/errors, Anthropic's page on
+// streaming, and the sources above for GraphQL and Google Maps.
+var (
+	// throttlesInSuccess are parts of the addresses at which a Go handler's successes are read for a throttle.
+	throttlesInSuccess = []string{"graphql", "gql", "/maps/api/"}
+	// errorDetails are fields that come with an error, and are no answer.
+	errorDetails = []string{"code", "message", "error_description", "extensions", "request_id", "requestId", "user_id"}
+	// errorStatuses are the values of "status" by which Google Maps reports an error.
+	errorStatuses = []string{"OVER_QUERY_LIMIT", "REQUEST_DENIED"}
+	// errorCodes are the paths at which an error may have an HTTP status, or a name from statusOfName.
+	errorCodes = []string{
+		"error.code", "error.status", "error.type", "error", "code", "status",
+		"errors.0.code", "errors.0.status", "errors.0.extensions.code", "errors.0.extensions.status",
+	}
+	statusOfName = map[string]int{
+		"authentication_error": 401, "rate_limit_error": 429, "rate_limit_exceeded": 429,
+		"api_error": 500, "server_error": 500, "overloaded_error": 529,
+		"invalid_auth": 401, "not_authed": 401, "token_expired": 401, "token_revoked": 401, "account_inactive": 401, // Slack's
+	}
+	// noErrorCodes are what an "error" or its code may say in a good reply.
+	noErrorCodes = []string{"0", "200", "ok", "success", "none", "false"}
+	// openingEvents begin an LLM's stream, and carry none of its answer.
+	openingEvents = []string{"ping", "message_start", "response.created", "response.in_progress"}
+)
+
+var meta = regexp.MustCompile(`"(fbtrace_id|OAuthException)"`)
 
 // secondaryWait is the least that GitHub asks for when it names no time.
 const secondaryWait = time.Minute

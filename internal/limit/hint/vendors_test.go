@@ -65,6 +65,7 @@ func TestAWaitIsReadInEachForm(t *testing.T) {
 		example{status: 429, body: `{"ok":false,"parameters":{"retry_after":4}}`, want: pause(4 * time.Second)},
 		example{status: 429, body: `{"retry_after":3.5,"global":false}`, want: pause(wait)},
 		example{status: 429, body: `{"error":{"details":[{"links":[]},{"retryDelay":"3.500s"}]}}`, want: pause(wait)},
+		example{status: 429, body: `[{ "error":{"details":[{"retryDelay":"3.500s"}]}} ]`, want: pause(wait)},
 		example{status: 429, headers: "retry-after-ms: 3500\nRetry-After: 4", want: pause(wait)},
 		example{status: 503, headers: "Retry-After: 2026-12-25T17:59:03.5Z", want: pause(wait)},
 		example{status: 429, headers: "Retry-After: 2026-12-25T18:59:03.500+0100", want: pause(wait)},
@@ -90,12 +91,86 @@ func TestA429ThatNoWaitCuresIsToldApart(t *testing.T) {
 		example{status: 429, body: `{"error":{"code":"insufficient_quota"}}`, headers: "x-should-retry: false", want: outOfCredit},
 		example{status: 429, body: `{"error":{"type":"insufficient_quota","code":null}}`, want: outOfCredit},
 		example{status: 400, body: `{"error":{"message":"Your credit balance is too low."}}`, want: outOfCredit},
-		example{status: 402, body: `{"error":{"code":"card_declined"}}`},
+		example{status: 400, body: `{"error":{"message":"You have reached your specified API usage limits. You will regain access"}}`, want: outOfCredit},
+		example{status: 429, body: `{"error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`, want: outOfCredit},
+		example{status: 429, body: `[{"error":{"message":"Quota exceeded for metric: requests, limit: 0, model: m"}}]`, want: outOfCredit},
+		example{status: 429, body: `{"error":{"message":"Quota exceeded for metric: requests, limit: 0"}}`, want: outOfCredit},
+		example{status: 429, body: `{"error":{"message":"Quota exceeded for metric: requests, limit: 0.5, model: m"}}`, want: pause(0)},
 	)
 }
 
 func TestAnUnauthenticatedCallsQuotaIsNotOurs(t *testing.T) {
-	check(t, example{status: 401, headers: "x-ratelimit-remaining: 0\nx-ratelimit-reset: 3600"})
+	check(t, example{status: 401, headers: "x-ratelimit-remaining: 0\nx-ratelimit-reset: 3600", want: hint.Reply{Denial: hint.Unauthorized}})
+}
+
+func TestADeclinedPaymentIsNotTakenForAnUnpaidAccount(t *testing.T) {
+	check(t,
+		example{status: 402, want: hint.Reply{Denial: hint.Unpaid}},
+		example{status: 402, headers: "x-should-retry: false", want: hint.Reply{Action: hint.Fail, Denial: hint.Unpaid}},
+		example{status: 402, body: `{"error":{"code":"card_declined"}}`, want: failure},
+		example{status: 402, headers: "Stripe-Version: 2026-01-01\nStripe-Should-Retry: false", want: failure},
+	)
+}
+
+func TestGitHubsAndGooglesThrottlesInASuccessArePushbacks(t *testing.T) {
+	const tooQuickly = `"errors":[{"type":"UNPROCESSABLE","message":"was submitted too quickly"}]`
+	for _, whole := range []bool{false, true} {
+		check(t,
+			example{whole: whole, status: 200, body: `{"errors":[{"type":"RATE_LIMIT","code":"graphql_rate_limit"}]}`, want: pause(0)},
+			example{whole: whole, status: 200, body: `{"data":{"createIssue":null},` + tooQuickly + `}`, want: pause(time.Minute)},
+			example{whole: whole, status: 200, body: `{"data":{"a":null,"b":{"id":1}},` + tooQuickly + `}`},
+			example{whole: whole, status: 200, body: `{"results":[],"status":"OVER_QUERY_LIMIT"}`, want: pause(0)},
+			example{whole: whole, status: 200, body: `{"error_message":"Too many","routes":[],"status":"OVER_QUERY_LIMIT"}`, want: pause(0)},
+			example{whole: whole, status: 200, body: `{"results":[],"status":"ZERO_RESULTS"}`},
+		)
+	}
+}
+
+func TestMetasCodesCountOnlyInItsOwnReplies(t *testing.T) {
+	for _, code := range []string{"4", "17", "32", "613", "80004", "80014", "130429"} {
+		check(t,
+			example{status: 400, body: `{"error":{"type":"OAuthException","code":` + code + `}}`, want: pause(0)},
+			example{status: 400, body: `{"error":{"code":` + code + `}}`},
+		)
+	}
+	check(t,
+		example{status: 400, body: `{"error":{"code":100,"fbtrace_id":"x"}}`},
+		example{status: 400, body: `{"error":{"code":190,"fbtrace_id":"x"}}`, want: hint.Reply{Action: hint.Fail, Denial: hint.Unauthorized}},
+	)
+}
+
+func TestALockIsAPushback(t *testing.T) {
+	check(t,
+		example{status: 423, body: `{"status":"error","correlationId":"c"}`, want: pause(2 * time.Second)},
+		example{status: 423, want: pause(0)},
+	)
+}
+
+func TestDiscordsRetryAfterIsInMillisecondsOnlyInItsOldVersions(t *testing.T) {
+	for _, c := range []struct {
+		path, retryAfter string
+		want             time.Duration
+	}{
+		{"/api/webhooks/1/a", "1900", 2 * time.Second},
+		{"/api/webhooks/1/a", "2", 2 * time.Second},
+		{"/api/webhooks/1/a", "45", 45 * time.Second},
+		{"/api/webhooks/1/a", "43000", 43 * time.Second},
+		{"/another/api", "43000", 43000 * time.Second},
+		{"/api/v10/webhooks/1/a", "1900", 1900 * time.Second},
+	} {
+		resp := example{status: 429, headers: "X-RateLimit-Remaining: 0\nX-RateLimit-Reset-After: 2\nRetry-After: " + c.retryAfter}.response()
+		resp.Request = httptest.NewRequest(http.MethodPost, c.path, nil)
+		if got := hint.Read(resp, now, hint.Options{}).Wait; got != c.want {
+			t.Errorf("%+v: waits %v", c, got)
+		}
+	}
+}
+
+func TestAProjectsTokensAreAQuota(t *testing.T) {
+	check(t, example{
+		status: 200, headers: "x-ratelimit-limit-project-tokens: 600\nx-ratelimit-remaining-project-tokens: 30\nx-ratelimit-reset-project-tokens: 3s",
+		want: room(hint.Quota{Unit: "tokens", Remaining: 30, Size: 600, Reset: 3 * time.Second, Refills: true}),
+	})
 }
 
 func TestASecondaryLimitWithNoHintWaitsAMinute(t *testing.T) {
@@ -121,7 +196,7 @@ func TestAdviceOnRetriesIsObeyedUnlessTheCallIsOnlyLimited(t *testing.T) {
 func TestTheAPIsOwnWordsAreFound(t *testing.T) {
 	for _, body := range []string{
 		`{"error":{"message":"the words"}}`, `[{"message":"the words"}]`, `{"message":"the words"}`, `{"errors":[{"message":"the words"}]}`,
-		`{"description":"the words"}`, `{"title":"Oops","detail":"the words"}`, `{"error":"the words"}`,
+		`[{"error":{"message":"the words"}}]`, `{"description":"the words"}`, `{"title":"Oops","detail":"the words"}`, `{"error":"the words"}`,
 		`<Error><Message>the words</Message></Error>`, `<html><title>the words</title></html>`, `the words`,
 	} {
 		if got := (example{status: 502, body: body}).read(t).Message; got != "the words" {

@@ -43,6 +43,28 @@ func TestOutageTimerNeedsTenMinutesHeldWithNoSuccess(t *testing.T) {
 	}
 }
 
+func TestRefusedCredentialsStopOnlyABatchInWhichNothingHasSucceeded(t *testing.T) {
+	start := time.Date(2027, 1, 5, 3, 0, 0, 0, time.UTC)
+	refused := func(at time.Duration) *throttle.APIState {
+		return &throttle.APIState{Limit: "api", DownSince: start.Add(at), SaidAt: start.Add(at), Unauthorized: true, Status: 401}
+	}
+	for name, c := range map[string]struct {
+		info scheduler.BatchInfo
+		want string
+	}{
+		"nothing done":     {scheduler.BatchInfo{API: refused(time.Second)}, "stopped before any success: the API is refusing the credentials (limit api): HTTP 401"},
+		"one done":         {scheduler.BatchInfo{API: refused(time.Second), Done: 1}, "<nil>"},
+		"one in flight":    {scheduler.BatchInfo{API: refused(time.Second), Running: 1}, "<nil>"},
+		"an earlier run's": {scheduler.BatchInfo{API: refused(-time.Second)}, "<nil>"},
+	} {
+		timer := outageTimer{patience: defaultOutagePatience}
+		err := errors.Join(timer.check(scheduler.BatchInfo{Done: c.info.Done}, start), timer.check(c.info, start.Add(2*time.Second)))
+		if fmt.Sprint(err) != c.want {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
 const outageLines = 80
 
 // outageSite makes a folder with a config and an input the working one. Its API goes down at the tenth call.

@@ -1,13 +1,13 @@
 package config
 
 import (
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/hint"
@@ -49,42 +49,66 @@ func TestRecipesLoadAndFitTheirSamplePayloads(t *testing.T) {
 	}
 }
 
-func TestSESRecipeCountsEveryRecipient(t *testing.T) {
-	text, err := os.ReadFile("../../../docs/recipes/ses.yaml")
+func readRecipe(t *testing.T, name string) *Config {
+	t.Helper()
+	text, err := os.ReadFile("../../../docs/recipes/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	needs, err := parseExample(t, "ses.yaml", text).Tasks["mail:send"].Check([]byte(`{"Destination":{"ToAddresses":["a","b"],"BccAddresses":["c"]}}`))
-	equal(t, err, nil)
-	equal(t, needs, []throttle.Need{{Limit: "ses", Cost: 3}})
+	return parseExample(t, name, text)
 }
 
-func TestSlackRecipeReadsErrorsInSuccessfulReplies(t *testing.T) {
-	text, err := os.ReadFile("../../../docs/recipes/slack.yaml")
-	if err != nil {
-		t.Fatal(err)
+func TestSESRecipeHasRoomForEveryRecipientOfTheLargestMessage(t *testing.T) {
+	c := readRecipe(t, "ses.yaml")
+	needs, err := c.Tasks["mail:send"].Check([]byte(`{"Destination":{"ToAddresses":["a"],"CcAddresses":["b"` + strings.Repeat(`,"b"`, 47) + `],"BccAddresses":["c"]}}`))
+	equal(t, err, nil)
+	equal(t, needs, []throttle.Need{{Limit: "ses-messages", Cost: 1}, {Limit: "ses-recipients", Cost: 50}})
+	for _, need := range needs {
+		for _, rate := range c.Limits[need.Limit].Rates {
+			if rate.Count < need.Cost {
+				t.Errorf("%+v can never fit %+v", need, rate)
+			}
+		}
 	}
-	task := parseExample(t, "slack.yaml", text).Tasks["message:post"]
-	equal(t, task.Limits[1], httptask.Limit{Name: "slack-workspace", Pushback: true})
-	var options limit.ReplyOptions
+}
+
+// actionOf gives what a task makes of a 200. With no limit to hold the call, a pushback is a retry.
+func actionOf(t *testing.T, task *Task, body string) hint.Action {
+	options := limit.ReplyOptions{Body: []byte(body)}
 	for _, rule := range task.Replies {
 		options.Rules = append(options.Rules, hint.Rule(rule))
 	}
-	// With no limit to hold the call, a pushback is a retry.
-	for _, c := range []struct {
-		status int
-		body   string
-		want   hint.Action
-	}{
-		{200, `{"ok":true}`, hint.Done},
-		{200, `{"ok":false,"error":"channel_not_found"}`, hint.Fail},
-		{200, `{"ok":false,"error":"service_unavailable"}`, hint.Retry},
-		{200, `{"ok":false,"error":"ratelimited"}`, hint.Retry},
-		{429, `{"ok":false}`, hint.Retry},
+	return limit.ObserveReply(t.Context(), &http.Response{StatusCode: http.StatusOK}, options).Action
+}
+
+func TestSlackRecipeReadsErrorsInSuccessfulReplies(t *testing.T) {
+	task := readRecipe(t, "slack.yaml").Tasks["message:post"]
+	equal(t, task.Limits[1], httptask.Limit{Name: "slack-workspace", Pushback: true})
+	for body, want := range map[string]hint.Action{
+		`{"ok":true}`: hint.Done,
+		`{"ok":false,"error":"channel_not_found"}`:                                                                hint.Fail,
+		`{"ok":false,"error":"invalid_blocks","errors":["no text"],"response_metadata":{"messages":["no text"]}}`: hint.Fail,
+		`{"ok":false,"error":"service_unavailable"}`:                                                              hint.Retry,
+		`{"ok":false,"error":"fatal_error"}`:                                                                      hint.Retry,
+		`{"ok":false,"error":"request_timeout"}`:                                                                  hint.Retry,
+		`{"ok":false,"error":"ratelimited"}`:                                                                      hint.Retry,
 	} {
-		resp := &http.Response{StatusCode: c.status, Body: io.NopCloser(strings.NewReader(c.body))}
-		if got := limit.ObserveReply(t.Context(), resp, options).Action; got != c.want {
-			t.Errorf("%d %s: got %s, want %s", c.status, c.body, got, c.want)
+		if got := actionOf(t, task, body); got != want {
+			t.Errorf("%s: got %s, want %s", body, got, want)
+		}
+	}
+}
+
+func TestLLMRecipeWaitsForASlowAnswerAndFailsACutOne(t *testing.T) {
+	task := readRecipe(t, "llm.yaml").Tasks["chat"]
+	equal(t, task.Timeout, 10*time.Minute)
+	for body, want := range map[string]hint.Action{
+		`{"choices":[{"message":{"content":"its length"},"finish_reason":"stop"}]}`: hint.Done,
+		`{"choices":[{"finish_reason":"stop"},{"finish_reason":"length"}]}`:         hint.Fail,
+		`{"choices":[{"finish_reason":"content_filter"}]}`:                          hint.Fail,
+	} {
+		if got := actionOf(t, task, body); got != want {
+			t.Errorf("%s: got %s, want %s", body, got, want)
 		}
 	}
 }

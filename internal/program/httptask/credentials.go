@@ -57,11 +57,19 @@ func (h *Handler) accessToken(ctx context.Context, t *Task) (*accessToken, error
 
 // tokenError words a failure of the token endpoint like one of the API.
 func (t *Task) tokenError(err error) error {
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return t.statusError(refusal.Response.StatusCode, refusal.Body)
+	refusal, ok := errors.AsType[*oauth2.RetrieveError](err)
+	if !ok {
+		return t.withoutSecrets(err)
 	}
-	return t.withoutSecrets(err)
+	err = t.statusError(refusal.Response.StatusCode, refusal.Body)
+	if refusal.Response.StatusCode == http.StatusUnauthorized || refusal.ErrorCode == "invalid_grant" || refusal.ErrorCode == "invalid_client" {
+		return refusedGrantError{err}
+	}
+	return err
 }
+
+// A refusedGrantError means that the token endpoint is up, and that the credentials are wrong.
+type refusedGrantError struct{ error }
 
 func isLimited(ctx context.Context) bool {
 	admission := limit.FromContext(ctx)
@@ -81,14 +89,18 @@ func readmit(ctx context.Context) error {
 	return nil
 }
 
-// holdForToken treats an API for which there is no token as one that is down: the
-// breaker holds the backlog and shows why. The task keeps its retries, and its limits their tokens.
+// holdForToken treats an API for which there is no token as one that is down or refuses the credentials:
+// the breaker holds the backlog and shows why. The task keeps its retries, and its limits their tokens.
 func holdForToken(ctx context.Context, t *Task, cause error) error {
 	if !isLimited(ctx) {
 		return cause
 	}
 	admission := limit.FromContext(ctx)
-	admission.NoteHealth(ctx, limit.Failed, limit.Words{Message: cause.Error()})
+	health := limit.Failed
+	if errors.As(cause, new(refusedGrantError)) {
+		health = limit.Unauthorized
+	}
+	admission.NoteHealth(ctx, health, limit.Words{Message: cause.Error()})
 	wait := waitAlone(ctx, cause)
 	for _, l := range t.Limits {
 		_ = admission.Settle(ctx, l.Name, 0) // if this fails the tokens stay spent, which is safe

@@ -1,7 +1,6 @@
 package httptask
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -137,11 +136,10 @@ func (t *Task) observe(req *http.Request, x *exchange) {
 	case !x.answered():
 		limit.ObserveNoReply(req.Context(), req, x.broken, t.hide)
 	default:
-		options := limit.ReplyOptions{Hide: t.hide, BodyBytes: t.readBytes()}
+		options := limit.ReplyOptions{Hide: t.hide, Body: x.body}
 		for _, rule := range t.Replies {
 			options.Rules = append(options.Rules, hint.Rule(rule))
 		}
-		x.resp.Body = io.NopCloser(bytes.NewReader(x.body))
 		x.meaning = limit.ObserveReply(req.Context(), x.resp, options)
 	}
 }

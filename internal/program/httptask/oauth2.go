@@ -1,7 +1,6 @@
 package httptask
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -47,11 +46,10 @@ type OAuth2 struct {
 	retryAt  time.Time
 	secrets  recentSecrets // all that was sent to the token endpoint, or came from it
 
-	// Only the one request in flight uses these. The configs remember how the endpoint wants to be told the client's secret.
-	clientGrant       clientcredentials.Config
-	refreshGrant      oauth2.Config
-	configuredRefresh string // RefreshToken as it was last read
-	latestRefresh     string // that, or the one that the endpoint gave in its place
+	// Only the one request in flight uses these.
+	authStyle oauth2.AuthStyle // how the endpoint wants to be told the client's secret, once that is known
+	// unsaved is a refresh token that could not be written anywhere, and unsavedFor the configured one that it replaces.
+	unsaved, unsavedFor string
 }
 
 type accessToken struct {
@@ -114,43 +112,64 @@ func (o *OAuth2) renew(client *http.Client, hide func(error) error, log *slog.Lo
 func (o *OAuth2) fetch(ctx context.Context, log *slog.Logger) (token *oauth2.Token, err error) {
 	id, secret := o.ClientID.Read(), o.ClientSecret.Read()
 	o.remember(secret, base64.StdEncoding.EncodeToString([]byte(url.QueryEscape(id)+":"+url.QueryEscape(secret))))
-	if len(o.RefreshToken) == 0 {
-		grant := &o.clientGrant
-		grant.ClientID, grant.ClientSecret, grant.TokenURL, grant.Scopes = id, secret, o.TokenURL, o.Scopes
-		token, err = grant.Token(ctx)
-	} else {
-		grant := &o.refreshGrant
-		grant.ClientID, grant.ClientSecret, grant.Endpoint.TokenURL = id, secret, o.TokenURL
-		token, err = o.refresh(ctx, log)
-	}
+	token, err = o.inEitherStyle(func(style oauth2.AuthStyle) (*oauth2.Token, error) {
+		if len(o.RefreshToken) == 0 {
+			grant := clientcredentials.Config{ClientID: id, ClientSecret: secret, TokenURL: o.TokenURL, Scopes: o.Scopes, AuthStyle: style}
+			return grant.Token(ctx)
+		}
+		return o.refresh(ctx, &oauth2.Config{ClientID: id, ClientSecret: secret, Endpoint: oauth2.Endpoint{TokenURL: o.TokenURL, AuthStyle: style}}, log)
+	})
 	if err == nil && !httpguts.ValidHeaderFieldValue(token.AccessToken) {
 		return nil, errors.New("the access token holds a control character")
 	}
 	return token, err
 }
 
-func (o *OAuth2) refresh(ctx context.Context, log *slog.Logger) (*oauth2.Token, error) {
-	if configured := o.RefreshToken.Read(); configured != o.configuredRefresh {
-		o.configuredRefresh, o.latestRefresh = configured, configured
+// inEitherStyle sends the client's secret in a header and, if the endpoint refuses that, in the form. Package
+// oauth2 would do so after any failure, which spends a refresh token twice and hides the first error.
+func (o *OAuth2) inEitherStyle(ask func(oauth2.AuthStyle) (*oauth2.Token, error)) (token *oauth2.Token, err error) {
+	if o.authStyle != oauth2.AuthStyleAutoDetect {
+		return ask(o.authStyle)
 	}
-	o.remember(o.latestRefresh)
-	token, err := o.refreshGrant.TokenSource(ctx, &oauth2.Token{RefreshToken: o.latestRefresh}).Token()
-	if err != nil || cmp.Or(token.RefreshToken, o.latestRefresh) == o.latestRefresh {
+	for _, style := range []oauth2.AuthStyle{oauth2.AuthStyleInHeader, oauth2.AuthStyleInParams} {
+		earlier := err
+		token, err = ask(style)
+		refusal, refused := errors.AsType[*oauth2.RetrieveError](err)
+		switch {
+		case err == nil:
+			o.authStyle = style
+			return token, nil
+		case !refused, refusal.ErrorCode == "invalid_grant":
+			return nil, err
+		case earlier != nil && refusal.ErrorCode == "invalid_client":
+			return nil, earlier
+		}
+	}
+	return nil, err
+}
+
+func (o *OAuth2) refresh(ctx context.Context, grant *oauth2.Config, log *slog.Logger) (*oauth2.Token, error) {
+	configured := o.RefreshToken.Read()
+	kept := keptToken{tokenURL: o.TokenURL, configured: configured}
+	latest := o.unsaved
+	if o.unsavedFor != configured {
+		latest = kept.read()
+	}
+	o.remember(configured, latest)
+	token, err := grant.TokenSource(ctx, &oauth2.Token{RefreshToken: latest}).Token()
+	if err != nil || token.RefreshToken == "" || token.RefreshToken == latest {
 		return token, err
 	}
-	o.latestRefresh = token.RefreshToken
-	o.remember(o.latestRefresh)
-	if err := o.saveRefreshToken(); err != nil {
+	o.remember(token.RefreshToken)
+	o.unsaved, o.unsavedFor = "", ""
+	if len(o.RefreshToken) == 1 && o.RefreshToken.HasFile() && o.RefreshToken[0].File.replace(token.RefreshToken) == nil {
+		return token, nil
+	}
+	if err := kept.write(token.RefreshToken); err != nil {
+		o.unsaved, o.unsavedFor = token.RefreshToken, configured
 		log.Warn("the refresh token was replaced and the new one is only in memory, so the next start may be refused", "error", err)
 	}
 	return token, nil
-}
-
-func (o *OAuth2) saveRefreshToken() error {
-	if len(o.RefreshToken) != 1 || !o.RefreshToken.HasFile() {
-		return errors.New("refresh_token is not a ${file:PATH}")
-	}
-	return o.RefreshToken[0].File.replace(o.latestRefresh)
 }
 
 func (o *OAuth2) remember(secrets ...string) {

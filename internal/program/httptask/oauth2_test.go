@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -79,6 +81,7 @@ func writeSecret(t *testing.T, path, content string) *SecretFile {
 }
 
 func TestAllSlotsShareOneRefreshAndARotatedRefreshTokenIsSaved(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	task, p := newOAuth2Task(t)
 	file := writeSecret(t, filepath.Join(t.TempDir(), "secret"), "refresh-0")
 	task.OAuth2.RefreshToken = LiveText{{File: file}}
@@ -101,6 +104,67 @@ func TestAllSlotsShareOneRefreshAndARotatedRefreshTokenIsSaved(t *testing.T) {
 		slots.Wait()
 		if saved, _ := os.ReadFile(file.path); string(saved) != fmt.Sprintln("refresh-"+fmt.Sprint(round+1)) {
 			t.Errorf("round %d: the file holds %q", round, saved)
+		}
+	}
+}
+
+func TestARotatedRefreshTokenFromAVariableOutlivesTheProcess(t *testing.T) {
+	state := t.TempDir()
+	t.Setenv("XDG_STATE_HOME", state)
+	task, p := newOAuth2Task(t)
+	start := func(variable string) {
+		t.Helper()
+		task.OAuth2 = &OAuth2{TokenURL: task.OAuth2.TokenURL, ClientID: task.OAuth2.ClientID, RefreshToken: LiveText{{Text: variable}}}
+		if _, err := call(t, task, "{}"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for range 3 {
+		start("refresh-0")
+	}
+	kept, _ := filepath.Glob(filepath.Join(state, "sluice", "*"))
+	if len(kept) != 1 {
+		t.Fatalf("the state folder holds %q", kept)
+	}
+	if info, err := os.Stat(kept[0]); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+		t.Errorf("the token is kept as %v (%v)", info, err)
+	}
+	p.with(func() { p.issued = 10 }) // the user has signed in again
+	start("refresh-10")
+	p.expect(t, 11, 4)
+}
+
+func TestARotatedRefreshTokenThatCannotBeSavedIsStillUsed(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", writeSecret(t, filepath.Join(t.TempDir(), "not a folder"), "x").path)
+	task, p := newOAuth2Task(t)
+	task.OAuth2.RefreshToken = LiveText{{Text: "refresh-0"}}
+	for range 3 {
+		if _, err := call(t, task, "{}"); err != nil {
+			t.Fatal(err)
+		}
+		task.OAuth2.currentToken().renewAt = time.Now()
+	}
+	p.expect(t, 3, 3)
+}
+
+func TestADeadRefreshTokenIsSentOnceAndNamedAsTheCause(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	for wantsHeader, wantAsked := range map[bool]int32{true: 1, false: 2} {
+		task, _ := newOAuth2Task(t)
+		var asked atomic.Int32
+		task.OAuth2.RefreshToken = LiveText{{Text: "revoked"}}
+		task.OAuth2.TokenURL = serve(t, func(w http.ResponseWriter, r *http.Request) {
+			asked.Add(1)
+			code := "invalid_client"
+			if _, _, inHeader := r.BasicAuth(); inHeader == wantsHeader {
+				code = "invalid_grant"
+			}
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusBadRequest)
+			fmt.Fprintf(w, `{"error":%q}`, code)
+		})
+		if _, err := call(t, task, "{}"); !strings.Contains(fmt.Sprint(err), "invalid_grant") || asked.Load() != wantAsked {
+			t.Errorf("got %v after %d requests, want %d", err, asked.Load(), wantAsked)
 		}
 	}
 }

@@ -24,9 +24,13 @@ func limitedError(r limit.Refusal) error {
 	return &throttle.LimitedError{Refusal: throttle.Refusal{Limit: r.Limit, Key: r.Key, Reason: throttle.Reason(r.Reason), RetryAfter: r.RetryAfter}}
 }
 
-// replyError gives the status and the start of the body.
+// replyError gives the status and the start of the body. What is wrong with a success may lie far into it, and so is put first.
 func (t *Task) replyError(x exchange) error {
-	return t.statusError(x.resp.StatusCode, x.body[:min(len(x.body), errorBodyBytes)])
+	err := t.statusError(x.resp.StatusCode, x.body[:min(len(x.body), errorBodyBytes)])
+	if reason := x.meaning.Words.Message; x.resp.StatusCode/100 == 2 && !strings.Contains(err.Error(), strings.TrimSuffix(reason, "…")) {
+		return fmt.Errorf("%s, in %w", reason, err)
+	}
+	return err
 }
 
 func (t *Task) statusError(status int, body []byte) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
@@ -37,12 +38,14 @@ type rig struct {
 func startWorker(t *testing.T, task *Task) *rig { return startSizedWorker(t, task, 1, 1000) }
 
 func startSizedWorker(t *testing.T, task *Task, slots int, perSecond int64) *rig {
+	return startWorkerUnder(t, task, slots, throttle.Limit{Rates: []throttle.Rate{{Count: perSecond, Per: time.Second}}})
+}
+
+func startWorkerUnder(t *testing.T, task *Task, slots int, api throttle.Limit) *rig {
 	rdb := redistest.Client(t)
 	r := &rig{T: t, rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb), returned: make(chan error, 1000)}
 	var err error
-	r.limiter, err = throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{
-		"api": {Rates: []throttle.Rate{{Count: perSecond, Per: time.Second}}},
-	}})
+	r.limiter, err = throttle.New(rdb, throttle.Config{Limits: map[string]throttle.Limit{"api": api}})
 	r.check(err)
 	t.Cleanup(r.limiter.Close)
 	handler := NewHandler(map[string]*Task{"call": task}, 1, slog.New(slog.DiscardHandler))
@@ -146,16 +149,27 @@ func TestPushbacksDeferTheTaskAtNoCost(t *testing.T) {
 		// wait is zero where the reply names none.
 		wait time.Duration
 	}{
-		"Google":            {reply: reply(403, `{"error":{"errors":[{"domain":"usageLimits","reason":"userRateLimitExceeded"}]}}`)},
-		"Salesforce":        {reply: reply(403, `[{"message":"TotalRequests Limit exceeded.","errorCode":"REQUEST_LIMIT_EXCEEDED"}]`)},
-		"AWS":               {reply: reply(400, `{"__type":"ThrottlingException","message":"Rate exceeded"}`)},
-		"GraphQL":           {reply: reply(200, `{"errors":[{"extensions":{"code":"THROTTLED"}}]}`)},
-		"an ISO date":       {reply: reply(429, "", "Retry-After: "+time.Now().Add(30*time.Minute).UTC().Format(time.RFC3339)), wait: 30 * time.Minute},
-		"X-Rate-Limit":      {reply: reply(429, "", "X-Rate-Limit-Remaining: 0", "X-Rate-Limit-Reset: "+inAnHour()), wait: time.Hour},
-		"HubSpot":           {reply: reply(429, "", "X-HubSpot-RateLimit-Remaining: 0", "X-HubSpot-RateLimit-Interval-Milliseconds: 10000"), wait: 10 * time.Second},
-		"a wait in a body":  {reply: reply(429, `{"ok":false,"parameters":{"retry_after":40}}`), wait: 40 * time.Second},
-		"milliseconds":      {reply: reply(429, "", "Retry-After-Ms: 35000"), wait: 35 * time.Second},
-		"a secondary limit": {reply: reply(429, `{"message":"You have exceeded a secondary rate limit."}`), wait: time.Minute},
+		"Google":                  {reply: reply(403, `{"error":{"errors":[{"domain":"usageLimits","reason":"userRateLimitExceeded"}]}}`)},
+		"Salesforce":              {reply: reply(403, `[{"message":"TotalRequests Limit exceeded.","errorCode":"REQUEST_LIMIT_EXCEEDED"}]`)},
+		"AWS":                     {reply: reply(400, `{"__type":"ThrottlingException","message":"Rate exceeded"}`)},
+		"GraphQL":                 {reply: reply(200, `{"errors":[{"extensions":{"code":"THROTTLED"}}]}`)},
+		"an ISO date":             {reply: reply(429, "", "Retry-After: "+time.Now().Add(30*time.Minute).UTC().Format(time.RFC3339)), wait: 30 * time.Minute},
+		"X-Rate-Limit":            {reply: reply(429, "", "X-Rate-Limit-Remaining: 0", "X-Rate-Limit-Reset: "+inAnHour()), wait: time.Hour},
+		"HubSpot":                 {reply: reply(429, "", "X-HubSpot-RateLimit-Remaining: 0", "X-HubSpot-RateLimit-Interval-Milliseconds: 10000"), wait: 10 * time.Second},
+		"a wait in a body":        {reply: reply(429, `{"ok":false,"parameters":{"retry_after":40}}`), wait: 40 * time.Second},
+		"milliseconds":            {reply: reply(429, "", "Retry-After-Ms: 35000"), wait: 35 * time.Second},
+		"a secondary limit":       {reply: reply(429, `{"message":"You have exceeded a secondary rate limit."}`), wait: time.Minute},
+		"a 429 inside a 200":      {reply: reply(200, `{"error":{"code":429,"message":"slow down"}}`)},
+		"GitHub's GraphQL":        {reply: reply(200, `{"errors":[{"type":"RATE_LIMIT","code":"graphql_rate_limit"}]}`)},
+		"too quickly":             {reply: reply(200, `{"data":{"createIssue":null},"errors":[{"message":"was submitted too quickly"}]}`), wait: time.Minute},
+		"Google Maps":             {reply: reply(200, `{"results":[],"status":"OVER_QUERY_LIMIT"}`)},
+		"Meta":                    {reply: reply(400, `{"error":{"type":"OAuthException","code":17}}`)},
+		"HubSpot's 477":           {reply: reply(477, "", "Retry-After: 600"), wait: 10 * time.Minute},
+		"HubSpot's 423":           {reply: reply(423, `{"status":"error","correlationId":"c"}`)},
+		"a 500 that names a wait": {reply: reply(500, "", "Retry-After: 30"), wait: 30 * time.Second},
+		"Discord":                 {reply: reply(429, "", "Retry-After: 19900", "X-RateLimit-Reset-After: 20"), wait: 20 * time.Second},
+		"Gemini's list":           {reply: reply(429, `[{"error":{"details":[{"retryDelay":"45s"}]}}]`), wait: 45 * time.Second},
+		"the IETF's draft":        {reply: reply(429, "", "RateLimit: default;a=0;w=30"), wait: 30 * time.Second},
 		"a rule with a path": {
 			reply(200, `{"error":"slow","retry_in":25}`),
 			[]throttle.Reply{{Field: "error", Equals: "slow", Then: throttle.ActionWait, For: "retry_in"}}, 25 * time.Second,
@@ -178,6 +192,9 @@ func TestPushbacksDeferTheTaskAtNoCost(t *testing.T) {
 func TestRepliesThatEndOneTaskHoldNoOther(t *testing.T) {
 	const done, retried, failed = asynq.TaskStateCompleted, asynq.TaskStateRetry, asynq.TaskStateArchived
 	const tooLarge = "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 41000."
+	const events = "Content-Type: text/event-stream"
+	const overloaded = "event: error\ndata: {\"error\":{\"type\":\"overloaded_error\",\"message\":\"Overloaded\"}}\n\n"
+	length := []throttle.Reply{{Field: "choices.0.finish_reason", Equals: "length", Then: throttle.ActionFail}}
 	slack := []throttle.Reply{{Field: "error", Equals: "busy", Then: throttle.ActionRetry}, {Field: "ok", Equals: "false", Then: throttle.ActionFail}}
 	for name, c := range map[string]struct {
 		reply cannedReply
@@ -186,17 +203,25 @@ func TestRepliesThatEndOneTaskHoldNoOther(t *testing.T) {
 		// says is part of the task's error, or of its result.
 		says string
 	}{
-		"GraphQL with data":   {reply(200, `{"data":{"id":7},"errors":[{"extensions":{"code":"THROTTLED"}}]}`), nil, done, `{"data":{"id":7},`},
-		"too large":           {reply(429, `{"error":{"message":"`+tooLarge+`","type":"tokens","code":"rate_limit_exceeded"}}`), nil, failed, tooLarge},
-		"another's quota":     {reply(401, `{"message":"Bad credentials"}`, "X-Ratelimit-Remaining: 0", "X-Ratelimit-Reset: "+inAnHour()), nil, failed, "Bad credentials"},
-		"told to retry":       {reply(409, "", "Stripe-Should-Retry: true"), nil, retried, "HTTP 409"},
-		"told not to retry":   {reply(500, "", "Stripe-Should-Retry: false"), nil, failed, "HTTP 500"},
-		"no rule matches":     {reply(200, `{"ok":true}`), slack, done, `{"ok":true}`},
-		"the first rule wins": {reply(200, `{"ok":false,"error":"busy"}`), slack, retried, "busy"},
-		"a failure in a 200":  {reply(200, `{"ok":false,"error":"no_channel"}`), slack, failed, "no_channel"},
-		"past max_reply":      {reply(200, `{"pad":"`+strings.Repeat("x", 2000)+`","ok":false}`), slack, failed, "HTTP 200"},
-		"a success in a 409":  {reply(409, `{"id":7}`), []throttle.Reply{{Status: 409, Then: throttle.ActionDone}}, done, `{"id":7}`},
-		"a rule over a 429":   {reply(429, "", "Retry-After: 60"), []throttle.Reply{{Status: 429, Then: throttle.ActionFail}}, failed, "HTTP 429"},
+		"GraphQL with data":       {reply(200, `{"data":{"id":7},"errors":[{"extensions":{"code":"THROTTLED"}}]}`), nil, done, `{"data":{"id":7},`},
+		"too large":               {reply(429, `{"error":{"message":"`+tooLarge+`","type":"tokens","code":"rate_limit_exceeded"}}`), nil, failed, tooLarge},
+		"GraphQL with no data":    {reply(200, `{"data":null,"errors":[{"message":"no such field"}]}`), nil, failed, "no such field"},
+		"only an error":           {reply(200, `{"error":{"message":"bad prompt"}}`), nil, failed, "bad prompt"},
+		"a 502 inside a 200":      {reply(200, `{"error":{"code":502,"message":"no provider"}}`), nil, retried, "no provider"},
+		"an answer with an error": {reply(200, `{"id":7,"error":"a typo"}`), nil, done, "a typo"},
+		"a stream that broke":     {reply(200, strings.Repeat("data: a word\n\n", 40)+overloaded, events), nil, failed, "Overloaded"},
+		"a stream of one error":   {reply(200, overloaded, events), nil, retried, "Overloaded"},
+		"cut off for length":      {reply(200, `{"choices":[{"text":"`+strings.Repeat("x", 500)+`","finish_reason":"length"}]}`), length, failed, `finish_reason is "length"`},
+		"a 504 that names a wait": {reply(504, `{"__type":"ThrottlingException"}`, "Retry-After: 60"), nil, failed, outcome.ErrUnknown.Error()},
+		"a 303 that names a wait": {reply(303, "", "Location: /later", "Retry-After: 60"), nil, failed, "/later"},
+		"told to retry":           {reply(409, "", "Stripe-Should-Retry: true"), nil, retried, "HTTP 409"},
+		"told not to retry":       {reply(500, "", "Stripe-Should-Retry: false"), nil, failed, "HTTP 500"},
+		"no rule matches":         {reply(200, `{"ok":true}`), slack, done, `{"ok":true}`},
+		"the first rule wins":     {reply(200, `{"ok":false,"error":"busy"}`), slack, retried, "busy"},
+		"a failure in a 200":      {reply(200, `{"ok":false,"error":"no_channel"}`), slack, failed, "no_channel"},
+		"past max_reply":          {reply(200, `{"pad":"`+strings.Repeat("x", 2000)+`","ok":false}`), slack, failed, "HTTP 200"},
+		"a success in a 409":      {reply(409, `{"id":7}`), []throttle.Reply{{Status: 409, Then: throttle.ActionDone}}, done, `{"id":7}`},
+		"a rule over a 429":       {reply(429, "", "Retry-After: 60"), []throttle.Reply{{Status: 429, Then: throttle.ActionFail}}, failed, "HTTP 429"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -234,6 +259,20 @@ func TestSpentSearchQuotaHoldsOnlySearches(t *testing.T) {
 	}
 }
 
+func TestAProjectWithNoTokensLeftHoldsTheNextCall(t *testing.T) {
+	t.Parallel()
+	spent := reply(200, "{}", "X-Ratelimit-Limit-Project-Tokens: 10", "X-Ratelimit-Remaining-Project-Tokens: 0", "X-Ratelimit-Reset-Project-Tokens: 50m")
+	r := startWorkerUnder(t, limitedTask(t, spent.ServeHTTP), 1, throttle.Limit{Rates: []throttle.Rate{{Count: 100, Per: time.Minute}}, Unit: "tokens"})
+	if _, err := r.runOnce(); err != nil {
+		t.Fatal(err)
+	}
+	id := r.enqueue(0)
+	r.await("the next task to wait", func() bool {
+		info, err := r.inspector.GetTaskInfo("default", id)
+		return err == nil && info.State == asynq.TaskStateScheduled
+	})
+}
+
 func TestTaskWithNoLimitsRetriesWhenItIsTold(t *testing.T) {
 	t.Parallel()
 	info, _ := startWorker(t, newTask(t, serve(t, reply(429, "", "Retry-After: 300").ServeHTTP))).runOnce()
@@ -252,6 +291,25 @@ func TestNoCreditHoldsTheBacklogAndShowsTheMessageWithoutSecrets(t *testing.T) {
 	}
 	if state := r.awaitOpenBreaker(); !state.OutOfCredit || !strings.Contains(state.Message, "No credit is left for ${ACCOUNT}.") {
 		t.Errorf("got %+v", state)
+	}
+}
+
+func TestASpendingCapIsHeldAsOutOfCredit(t *testing.T) {
+	for name, refusal := range map[string]cannedReply{
+		"the user's own":     reply(400, `{"error":{"message":"You have reached your specified API usage limits."}}`),
+		"the tier's":         reply(429, `{"error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`),
+		"a quota of nothing": reply(429, `[{"error":{"message":"Quota exceeded for metric: requests, limit: 0, model: m"}}]`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startWorker(t, limitedTask(t, refusal.ServeHTTP))
+			if info, err := r.runOnce(); info.State != asynq.TaskStateScheduled || info.Retried != 0 {
+				t.Errorf("the task is %v after %d retries (%v), want it waiting after none", info.State, info.Retried, err)
+			}
+			if state := r.awaitOpenBreaker(); !state.OutOfCredit {
+				t.Errorf("got %+v", state)
+			}
+		})
 	}
 }
 

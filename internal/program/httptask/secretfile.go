@@ -89,7 +89,7 @@ func (f *SecretFile) Content() string {
 	return f.contents.latest()
 }
 
-// replace writes a new secret in one step, so that a crash leaves the old one or the new.
+// replace writes a new secret, unless the file is not meant to be written.
 func (f *SecretFile) replace(content string) error {
 	if f.readOnce {
 		return fmt.Errorf("%s is not a regular file", f.path)
@@ -105,13 +105,18 @@ func (f *SecretFile) replace(content string) error {
 	if info.Mode().Perm()&0o200 == 0 {
 		return fmt.Errorf("%s is read-only", f.path)
 	}
+	return writeSecretFile(path, content, info.Mode().Perm())
+}
+
+// writeSecretFile takes one step, so that a crash leaves the old secret or the new.
+func writeSecretFile(path, content string, mode os.FileMode) error {
 	next, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(next.Name())
 	_, err = next.WriteString(content + "\n")
-	if err := errors.Join(err, next.Chmod(info.Mode().Perm()), next.Sync(), next.Close()); err != nil {
+	if err := errors.Join(err, next.Chmod(mode), next.Sync(), next.Close()); err != nil {
 		return err
 	}
 	return os.Rename(next.Name(), path)

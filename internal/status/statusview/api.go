@@ -16,6 +16,8 @@ func Condition(api *throttle.APIState) string {
 		return ""
 	case api.OutOfCredit:
 		return "out of credit"
+	case api.Unauthorized:
+		return "refusing the credentials"
 	case !api.DownSince.IsZero():
 		return "down"
 	case api.LearntRate > 0:

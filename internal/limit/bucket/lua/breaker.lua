@@ -12,6 +12,8 @@
 --   probeAt, probeGap, longestGap   when the next probe may go, and the time to the one after
 --   probeTokens         what the latest probe took
 --   outOfCredit         1 if the API wants payment
+--   unauthorized        1 if it refuses the credentials
+--   denied              1 if the latest failure was a denial; see denial.lua
 --   recoveringAt, admitted          when a probe succeeded, and the calls admitted since
 --   keepUntil
 local FIRST_GAP, RECOVERY_STEP, RECOVERY_STEPS = 1e6, 400e3, 8

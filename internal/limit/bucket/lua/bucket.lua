@@ -18,7 +18,7 @@
 --   hint   a cap from the room that the API reported
 --          both: "<from> <endsAt> <tokens left> <tokens that open each µs> <spent when reported>"
 --   want, turns, urgent   who waits for room; see turns.lua and urgent.lua
---   adapt, breaker  records of the learnt rate and the breaker; see adapt.lua and breaker.lua
+--   adapt, breaker, denials   records; see adapt.lua, breaker.lua and denial.lua
 --   words  the API's latest refusal or failure: "<time> <status> <message>"
 -- KEYS[2]  the concurrency slots, a zset: holder -> the end of its lease (only where needed)
 -- KEYS[3]  a marker that makes a refund or charge count once if it is sent twice (only where needed)
@@ -152,12 +152,13 @@ local event = 0
 -- apiState gives {event, the learnt rate in millionths of a token a second, the breaker's state,
 -- since when it is open, its next probe, until when these are kept}. What does not apply is 0.
 local function apiState()
-  local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING = 1, 2, 3, 4
+  local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING, OPEN_UNAUTHORIZED = 1, 2, 3, 4, 5
   local state = {event, adapt and math.ceil(adapt.rate * 1e12) or 0, 0, 0, 0, max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0)}
   if breaker and breaker.recoveringAt > 0 then
     state[3] = RECOVERING
   elseif breaker and breaker.downSince > 0 then
-    state[3], state[4], state[5] = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or OPEN, breaker.downSince, breaker.probeAt
+    state[3] = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or breaker.unauthorized == 1 and OPEN_UNAUTHORIZED or OPEN
+    state[4], state[5] = breaker.downSince, breaker.probeAt
   elseif breaker then
     state[3] = COUNTING
   end

@@ -6,12 +6,15 @@
 -- arg(4)  isRetry: 1 if its task had failed before, and so may be at fault itself
 -- arg(5)  keyDigest: for the breaker of a whole limit, a number that stands for the call's key; else 0
 -- arg(6)  words: "<status> <message>"
+-- arg(7)  taskDigest: for a denial, a number that stands for the call's task
+-- arg(8)  firstDenied: for a denial, the stamp of the task's first denied call
 --
--- Reply: see apiState
-local ANSWERED, TIMED_OUT, OUT_OF_CREDIT = 0, 2, 3
+-- Reply: apiState, and then 1 if a denial is the task's own, else 0
+local ANSWERED, TIMED_OUT, OUT_OF_CREDIT, UNAUTHORIZED, UNPAID = 0, 2, 3, 4, 5
 local FAILURES_TO_OPEN, FAILURES_TO_REOPEN, TIMEOUT_WEIGHT, KEYS_TO_OPEN = 8, 3, 3, 3
 local LONGEST_GAP, LONGEST_GAP_FOR_CREDIT, LONGEST_GAP_FOR_TIMEOUTS = 6e6, 30e6, 120e6
 local health, keyDigest = tonumber(arg(1)), tonumber(arg(5))
+local isDenial, taskAtFault = health == UNAUTHORIZED or health == UNPAID, false
 
 -- A call that was admitted before the breaker opened says nothing about the present.
 -- Its stamp can lie a little past the opening, and a probe's lies a second past it.
@@ -38,11 +41,30 @@ local function countFailure()
   end
 end
 
+-- nameCause has an open breaker say which kind of denial holds it.
+local function nameCause()
+  local outOfCredit, unauthorized = health == UNPAID and 1 or 0, health == UNAUTHORIZED and 1 or 0
+  if breaker.outOfCredit ~= outOfCredit or breaker.unauthorized ~= unauthorized then
+    event, breaker.outOfCredit, breaker.unauthorized = OPENED, outOfCredit, unauthorized
+  end
+end
+
 if health == ANSWERED then
+  -- An API may refuse a call for its form or its rate before it looks at the credentials.
+  local passed = denials and tonumber(match(arg(6), '^%d+')) < 400
+  if passed then
+    local followsDenials = notePassed(tonumber(arg(2)))
+    if breaker and breaker.denied == 1 then
+      isStale = not followsDenials
+    end
+  end
   if not breaker or isStale then
+    if passed then
+      save()
+    end
     return apiState()
   elseif isOpen() then
-    event, breaker.recoveringAt, breaker.outOfCredit = RECOVERED, now, 0
+    event, breaker.recoveringAt, breaker.outOfCredit, breaker.unauthorized = RECOVERED, now, 0, 0
     announce()
   elseif breaker.recoveringAt == 0 then
     breaker = nil
@@ -53,21 +75,31 @@ if health == ANSWERED then
 else
   breakerRoom() -- a recovery may be over
   breaker = breaker or newRecord()
+  local explained = false
+  if isDenial then
+    explained, taskAtFault = noteDenial(tonumber(arg(7)), tonumber(arg(8)))
+  end
+  breaker.denied = isDenial and 1 or 0
   if health == OUT_OF_CREDIT then
     if not isOpen() or breaker.outOfCredit == 0 then
       open()
     end
-    breaker.outOfCredit, breaker.longestGap = 1, LONGEST_GAP_FOR_CREDIT
-  elseif not isOpen() and not isStale and (arg(4) == '0' or breaker.recoveringAt > 0) then
+    breaker.outOfCredit, breaker.unauthorized, breaker.longestGap = 1, 0, LONGEST_GAP_FOR_CREDIT
+  elseif not isOpen() and not isStale and not explained and (arg(4) == '0' or breaker.recoveringAt > 0) then
     countFailure()
+  end
+  if isOpen() and isDenial and not isStale then
+    nameCause()
   end
   if isOpen() and health == TIMED_OUT then
     -- Probes that hang must not fill the workers' slots, so they go one after the other.
     local gap = min(math.floor(1.2 * arg(3)), LONGEST_GAP_FOR_TIMEOUTS)
     breaker.probeGap, breaker.longestGap = max(breaker.probeGap, gap), max(LONGEST_GAP, gap)
   end
-  breaker.keepUntil = now + (isOpen() and 3600e6 or 300e6)
+  breaker.keepUntil = now + ((isOpen() or isDenial) and 3600e6 or 300e6)
   noteWords(arg(6))
 end
 save()
-return apiState()
+local reply = apiState()
+reply[#reply + 1] = taskAtFault and 1 or 0
+return reply

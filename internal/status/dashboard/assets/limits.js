@@ -27,7 +27,8 @@ function meter(used, size, label, reserved = 0) {
     el("span", el("span.amount", number(used)), ` of ${label}`, reserved > 0 && `, ${number(reserved)} reserved`));
 }
 
-const outageName = (api) => (api.out_of_credit ? "out of credit" : "API down");
+const outageCause = (api) => (api.out_of_credit ? "out of credit" : api.unauthorized ? "refusing the credentials" : "down");
+const outageName = (api) => (api.out_of_credit ? "out of credit" : api.unauthorized ? "credentials refused" : "API down");
 
 // outageOf finds the open breaker that holds all of a limit, if there is one.
 const outageOf = (limit, apis) => apis.find((api) => api.limit === limit.name && api.down_since
@@ -42,7 +43,7 @@ const apiWords = (api) => quoted(`${api.status ? `HTTP ${api.status}` : "no repl
 
 function apiNotice(api, now) {
   const probe = unix(api.next_probe) > now ? ["next probe in ", until(api.next_probe, now)] : "a probe is due";
-  const state = api.down_since ? [api.out_of_credit ? "Out of credit for " : "Down for ", since(api.down_since, now), ", ", probe, "."]
+  const state = api.down_since ? [outageCause(api).replace(/^./, (first) => first.toUpperCase()), " for ", since(api.down_since, now), ", ", probe, "."]
     : api.learnt_rate > 0 && `Slowed to ${pace(api.learnt_rate)}.`;
   return el(`p.notice.api.${api.down_since ? "down" : state ? "slowed" : "quiet"}`,
     api.all_keys ? el("span.name", "All keys") : api.key !== "" && named(api.key),

@@ -11,10 +11,12 @@ const LIMIT_HOLDS = {
 const FLEET_HOLDS = { slots: "for a worker slot", "queue paused": "in a paused queue", "no workers": "for a worker to be started" };
 const STOPPED = ["pause", "outage", "queue paused", "no workers"];
 
-function holderText({ reason, limit, key, waiting }) {
+function holderText({ reason, limit, key, waiting }, apis) {
   if (!limit) return `${tasksWait(waiting)} ${FLEET_HOLDS[reason] ?? `(${reason})`}`;
+  const outages = apis.filter((api) => api.limit === limit && api.down_since);
+  const outage = outages.find((api) => api.key === (key ?? "")) ?? outages[0] ?? {};
   return [plural(waiting, "task"), key && [" of ", named(key)], waiting === 1 ? " is" : " are", " held by ",
-    LIMIT_HOLDS[reason] ?? `${reason} at `, named(limit), reason === "outage" && ", which is down"];
+    LIMIT_HOLDS[reason] ?? `${reason} at `, named(limit), reason === "outage" && `, which is ${outageCause(outage)}`];
 }
 
 // otherWaits words the first kind of waiting task that there is, when the server names no holder.
@@ -40,7 +42,7 @@ function headline(status, now) {
     holder.at_least ? ", not before " : ", at about ", clockTime(holder.until, now),
   ];
   return el(`div.headline.${STOPPED.includes(holder.reason) ? "stopped" : "waiting"}`,
-    el("h2", holderText(holder)),
+    el("h2", holderText(holder, status.apis)),
     el("p.until", last || "When the last will start is unknown"),
     forecastNote(holder.until, holder));
 }
