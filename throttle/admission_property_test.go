@@ -32,8 +32,8 @@ var paceRate = Rate{Count: 8, Per: 100 * ms, Window: Sliding}
 func TestNoSequenceOfStepsPassesALimitOrGivesTokensBackTwice(t *testing.T) {
 	for name, faults := range map[string][]fault{
 		"a sound link": nil,
-		"resends":      {resend, lateCopy},
-		"lost replies": {lostRequest, lostReply, resend, lateCopy},
+		"resends":      {sentAgain, lateCopy},
+		"lost replies": {lostRequest, lostReply, sentAgain, lateCopy},
 	} {
 		for seed := range uint64(3) {
 			t.Run(fmt.Sprint(name, " ", seed), func(t *testing.T) {

@@ -22,7 +22,7 @@ const (
 	noFault     fault = ""
 	lostRequest fault = "lost request"
 	lostReply   fault = "lost reply"
-	resend      fault = "resend"    // as go-redis does when a connection breaks
+	sentAgain   fault = "resend"    // as go-redis does when a connection breaks
 	lateCopy    fault = "late copy" // the try on the broken connection arrives after the resend
 )
 
@@ -59,7 +59,7 @@ func (f *faultyLink) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.P
 			}
 		}
 		switch fault {
-		case resend:
+		case sentAgain:
 			return next(ctx, cmds)
 		case lateCopy:
 			for _, cmd := range cmds {
