@@ -14,7 +14,7 @@ func TestSupervisorsWaitForACallWithTheDefaultTimeout(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	longestStop := cfg.Tasks["call"].Timeout + 30*time.Second + connectTimeout // the call, its outcome, and the last telemetry
+	longestStop := cfg.Tasks["call"].Timeout + shutdownGrace + connectTimeout // the call, its outcome, and the last telemetry
 	for file, setting := range map[string]string{
 		"deploy/sluice.service":  `TimeoutStopSec=(\d+)`,
 		"deploy/kubernetes.yaml": `terminationGracePeriodSeconds: (\d+)`,

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/hibiken/asynq"
 
@@ -18,10 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/status/dashboard"
 	"github.com/sluice/sluice/worker"
 )
-
-// shutdownGrace is how long calls may take to end after a signal. It is within
-// the 30 s that supervisors commonly allow.
-const shutdownGrace = 25 * time.Second
 
 // Run is the run command.
 type Run struct {

@@ -31,7 +31,11 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-const connectTimeout = 5 * time.Second
+const (
+	connectTimeout = 5 * time.Second
+	// shutdownGrace is how long a worker that stops waits for Redis, once its calls have ended.
+	shutdownGrace = 25 * time.Second
+)
 
 // A session holds the connections and the limiter that a config describes.
 type session struct {
@@ -183,7 +187,7 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 		RetryDelayFunc:           retryDelay,
 		DelayedTaskCheckInterval: time.Second,
 		ErrorHandler:             onFailure,
-		ShutdownTimeout:          grace(),
+		ShutdownTimeout:          shutdownGrace,
 		LogLevel:                 asynq.WarnLevel,
 	}, s.options)
 	if err != nil {
@@ -205,9 +209,6 @@ func (s *session) stopWorker(server *worker.Server) {
 	slow.Stop()
 	server.Shutdown()
 }
-
-// grace is how long a worker that stops waits for Redis, once its calls have ended.
-func grace() time.Duration { return 25 * time.Second }
 
 func (s *session) ping(ctx context.Context) error {
 	return errors.Join(s.queue.Ping(ctx).Err(), s.limits.Ping(ctx).Err())
