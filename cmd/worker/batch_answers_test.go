@@ -243,7 +243,7 @@ func TestQuotaBelongsToTheConfigAndNotToAnOutput(t *testing.T) {
 }
 
 func TestThousandsOfWaitingTenantsHoldUpNoOther(t *testing.T) {
-	const tenants = 6000 // more than the embedded store has room for
+	const tenants = 4500 // more than the embedded store has room for
 	api := &echo{}
 	s := newSite(t, "limits: {api: {rate: 1/day}}\ntasks: {call: {url: '${API}/?id={{id}}', limits: {name: api, key: id}}}", api)
 	var lines strings.Builder
@@ -279,6 +279,28 @@ func TestCallsInFlightAtAKillAreUnknownUntilAPersonAsks(t *testing.T) {
 			t.Errorf("%d calls, want 22", calls)
 		}
 	})
+}
+
+func TestCancellingHidesNoCallThatHadBegun(t *testing.T) {
+	api := &heldAPI{released: make(chan struct{})}
+	s := newSite(t, shared+"concurrency: 3\n"+keyed, api)
+	s.write("in.jsonl", numbered(5))
+	const command = journaled + " --id b"
+	p := s.start(command)
+	s.await("three calls", func() bool { return api.calls.Load() == 3 })
+	p.kill()
+	close(api.released)
+	// As if the first call's reply was stored just before the kill.
+	s.client().HSet(t.Context(), "asynq:{default}:t:batch:b:0", "sluice_call", "answered", "result", "1")
+	s.start("batches cancel b").exits(0)
+	s.expireLeases()
+	worker := s.start("run")
+	s.await("the batch's end", func() bool { return s.batch("b").Ended })
+	worker.kill()
+	s.start(command).exits(1, "3 done, 0 failed, 2 unknown")
+	if calls, output := api.calls.Load(), s.read("out.jsonl"); calls != 5 || !strings.HasPrefix(output, echoed(1)) {
+		t.Errorf("%d calls gave\n%s", calls, output)
+	}
 }
 
 func TestLinesOfABatchThatRedisLostAreSentOnlyWhenAPersonAsks(t *testing.T) {

@@ -65,3 +65,13 @@ tasks: {call: {url: "${API}", limits: [{name: own, key: tenant}, {name: shared, 
 		t.Errorf("%d calls, and the output %s", calls.Load(), s.read("out.jsonl"))
 	}
 }
+
+func TestADryRunCountsTheTokensOfTheTemplate(t *testing.T) {
+	s := newSite(t, fmt.Sprintf(`
+limits: {tokens: {rate: 100000/min, unit: tokens}}
+tasks: {call: {url: "${API}", body: {system: %q, user: "{{id}}"}, limits: {name: tokens, cost: {tokens: [id]}}}}`, strings.Repeat("Be brief. ", 800)), nil)
+	shown := s.pipe(`{"id":"a"}`, "batch -t call --dry-run -").exits(0)
+	if cost := decode[int](t, regexp.MustCompile(`Cost: (\d+)`).FindStringSubmatch(shown)[1]); cost < 1600 {
+		t.Errorf("a prompt of 1,600 words costs %d", cost)
+	}
+}

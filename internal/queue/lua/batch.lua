@@ -86,8 +86,15 @@ end
 
 -- recordOutcome counts a task as 'done', 'failed' or 'dropped'. The first
 -- outcome stands, except that a failed task may yet succeed, when someone runs
--- it from asynq's archive.
+-- it from asynq's archive. A task whose call has begun never counts as dropped,
+-- or it would be taken for one that is safe to send.
 local function recordOutcome(b, index, outcome, reason)
+  local call = outcome == 'dropped' and redis.call('HGET', tasks .. batchTaskID(b, index), 'sluice_call')
+  if call == 'answered' then
+    outcome = 'done'
+  elseif call then
+    outcome, reason = 'failed', UNKNOWN .. ': it was cancelled after its call had begun'
+  end
   if redis.call('SETBIT', b.counted, index, '1') == 1 and not (outcome == 'done' and forgetFailure(b, index)) then
     return
   end
@@ -108,10 +115,16 @@ local function recordOutcome(b, index, outcome, reason)
   endBatchIfDone(b)
 end
 
--- dropTask deletes a task that is in none of asynq's lists.
+-- dropTask deletes a task that is in none of asynq's lists. A reply that it has is kept for the batch to read.
 local function dropTask(b, index)
-  redis.call('DEL', tasks .. batchTaskID(b, index))
+  local key = tasks .. batchTaskID(b, index)
+  local result = redis.call('HGET', key, 'result')
   recordOutcome(b, index, 'dropped')
+  redis.call('DEL', key)
+  if result then
+    redis.call('HSET', key, 'result', result)
+    redis.call('PEXPIRE', key, redis.call('HGET', b.record, 'keep'))
+  end
 end
 
 -- dropWaiting deletes a task whose state is 'scheduled' or 'retry', given its mark.
