@@ -10,6 +10,13 @@ import (
 	"github.com/sluice/sluice/internal/program/records"
 )
 
+func TestAScheduleMayReadAWorkbook(t *testing.T) {
+	const text = "tasks: {t: {url: 'http://h'}}\nschedules: {s: {cron: '@daily', task: t, file: export, format: xlsx}}"
+	if cfg, err := config.Parse("c.yaml", []byte(text), os.LookupEnv); err != nil || cfg.Schedules["s"].Format != records.Workbook {
+		t.Errorf("not read as a workbook: %v", err)
+	}
+}
+
 func TestScheduleFormatIsKnownAndGoesWithAFile(t *testing.T) {
 	for keys, problem := range map[string]string{
 		"file: export, format: CSV": "",
