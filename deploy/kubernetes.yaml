@@ -53,8 +53,12 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/sluice, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /state}
       volumes:
         - name: config
           configMap: {name: sluice}
         - name: tmp
+          emptyDir: {}
+        # This lasts only as long as the pod. If your API rotates refresh tokens, run one replica with a persistent volume here.
+        - name: state
           emptyDir: {}

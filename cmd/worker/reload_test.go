@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
 	"syscall"
@@ -72,21 +71,6 @@ func TestReloadsUnderLoadLoseNothingAndKeepTheLimit(t *testing.T) {
 		t.Errorf("the API refused %d calls", calls-400)
 	}
 	p.signal(syscall.SIGTERM).exits(0)
-}
-
-func TestAReloadKeepsItsConnections(t *testing.T) {
-	callers := make(chan string, 2)
-	config := unretried("{rate: 100/s}") + "concurrency: 1\n"
-	s := newSite(t, config, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { callers <- r.RemoteAddr }))
-	p := s.start("run")
-	for _, id := range []string{"before", "after"} {
-		s.pipe(numbered(1), "enqueue --task call --id "+id+" -").exits(0)
-		s.await("the call", func() bool { return s.batch(id).Done == 1 })
-		s.reload(p, config)
-	}
-	if before, after := <-callers, <-callers; before != after {
-		t.Errorf("the calls came from %s and %s", before, after)
-	}
 }
 
 func TestABadConfigLeavesTheOldOneInForce(t *testing.T) {

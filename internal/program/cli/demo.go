@@ -45,6 +45,7 @@ type Demo struct {
 type demo struct {
 	*session // the first worker's, which also produces and serves
 	api      atomic.Pointer[mockapi.API]
+	listener *bufconn.Listener // the API's
 }
 
 // Run shows a fleet at work.
@@ -89,14 +90,11 @@ func readDemoConfig() (*config.Config, error) {
 	return config.Parse("demo.yaml", []byte(text), os.LookupEnv)
 }
 
-// serveAPI serves the mock API in memory. Workers copy the default transport, so all their calls arrive there.
+// serveAPI serves the mock API in memory.
 func (d *demo) serveAPI() *http.Server {
-	listener := bufconn.Listen(4 << 10)
-	http.DefaultTransport = &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) },
-	}
+	d.listener = bufconn.Listen(4 << 10)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.api.Load().ServeHTTP(w, r) })}
-	go func() { _ = server.Serve(listener) }() // until Close
+	go func() { _ = server.Serve(d.listener) }() // until Close
 	return server
 }
 
@@ -114,6 +112,7 @@ func (d *demo) startWorkers(ctx context.Context, cfg *config.Config, listen stri
 		if err != nil {
 			return stop, err
 		}
+		s.dialAPI = func(ctx context.Context, _, _ string) (net.Conn, error) { return d.listener.DialContext(ctx) }
 		shutdown, err := s.work(cfg.Queues)
 		if err != nil {
 			s.close()

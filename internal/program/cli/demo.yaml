@@ -8,7 +8,7 @@ limits:
       acme: {rate: 30/s}
 tasks:
   mail:send:
-    url: http://localhost/send # in memory
+    url: http://localhost:0/send # in memory; no server can have this port
     retries: 0
     limits:
       - {name: tenant, key: tenant}

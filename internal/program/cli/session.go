@@ -50,6 +50,7 @@ type session struct {
 	client    *scheduler.Client
 	options   worker.Config
 	closers   []func()
+	dialAPI   httptask.Dialer // nil unless the API is in memory
 
 	// These are set once the session has a worker. A reload replaces the last two.
 	handler   *reload.Handler
@@ -176,6 +177,9 @@ func (s *session) workWith(queues map[string]int, wrap asynq.MiddlewareFunc, onF
 
 func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, onFailure asynq.ErrorHandlerFunc) (stop func(), err error) {
 	s.calls = httptask.NewHandler(s.httpTasks(), s.cfg.Concurrency, s.log)
+	if s.dialAPI != nil {
+		s.calls.DialWith(s.dialAPI)
+	}
 	s.handler = &reload.Handler{Handler: wrap(s.calls), Once: s.calls.Once}
 	s.onClose(func() {
 		s.calls.Close()

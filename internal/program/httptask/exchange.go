@@ -3,6 +3,7 @@ package httptask
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -87,6 +88,9 @@ func (t *Task) roundTrip(transport http.RoundTripper, req *http.Request) (x exch
 	}
 	if x.sent = sent.Load(); x.broken != nil && call.Err() != nil {
 		x.broken = context.Cause(call) // HTTP/2 leaves it out
+	}
+	if errors.Is(x.broken, io.EOF) {
+		x.broken = errors.New("the connection was closed with no reply")
 	}
 	if x.answered() {
 		limit.CountCall(call, x.resp, time.Since(sentAt))

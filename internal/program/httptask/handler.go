@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"time"
 
@@ -34,6 +35,12 @@ func NewHandler(tasks map[string]*Task, workerSlots int, log *slog.Logger) *Hand
 	tokenClient := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &Handler{tasks: tasks, transport: transport, log: log, tokenClient: tokenClient}
 }
+
+// A Dialer opens a connection, as [net.Dialer.DialContext] does.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// DialWith sends every call over connections from dial, and through no proxy. It must come before the first call.
+func (h *Handler) DialWith(dial Dialer) { h.transport.DialContext, h.transport.Proxy = dial, nil }
 
 // Close waits for any refresh token that is being replaced, and closes the connections that are not in use.
 func (h *Handler) Close() {

@@ -230,3 +230,21 @@ func TestKeyThatCannotBeReadNamesItsField(t *testing.T) {
 		}
 	}
 }
+
+func TestAReloadKeepsItsConnections(t *testing.T) {
+	task := newTask(t, serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RemoteAddr) }))
+	first := NewHandler(nil, 1, slog.New(slog.DiscardHandler))
+	defer first.Close()
+	first.transport.IdleConnTimeout = 0 // however slow the machine is
+	var callers []string
+	for _, handler := range []*Handler{first, first.WithTasks(nil)} {
+		caller, err := handler.call(t.Context(), task, "id-1", []byte("{}"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		callers = append(callers, string(caller))
+	}
+	if callers[0] != callers[1] {
+		t.Errorf("the calls came from %v", callers)
+	}
+}
