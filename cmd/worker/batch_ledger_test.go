@@ -76,7 +76,7 @@ func TestNoLineIsChargedTwiceThroughKillsAndBadReplies(t *testing.T) {
 }
 
 func runAgainstLedger(t *testing.T, store string, seed uint64) {
-	const lines, slots, kills = 150, 4, 6
+	const lines, slots, kills = 200, 4, 6
 	readme := checkoutFile(t, "README.md")
 	config := regexp.MustCompile("(?s)# llm.yaml\n(.*?)```").FindStringSubmatch(readme)[1]
 	command := regexp.MustCompile(`(?m)^worker (batch --config llm.yaml[^#\n]*--output replies.jsonl[^#\n]*)`).FindStringSubmatch(readme)[1]
