@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/program/journal"
@@ -113,11 +114,11 @@ func (o *output) adopt() error {
 		return err
 	}
 	reader, writer := io.Pipe()
-	written := make(chan error)
-	go func() { written <- writer.CloseWithError(o.writeAll(writer, true)) }()
+	var writing sync.WaitGroup
+	writing.Go(func() { writer.CloseWithError(o.writeAll(writer, true)) })
 	_, err = io.Copy(ours, io.LimitReader(reader, size))
 	reader.Close()
-	<-written
+	writing.Wait()
 	if err != nil {
 		return err
 	}
