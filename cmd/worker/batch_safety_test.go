@@ -98,3 +98,18 @@ func TestJournalKeepsTheEstimateWhenTheReplysCostIsRefused(t *testing.T) {
 	s.start(journaled).exits(0, "the estimated cost stands")
 	s.start(journaled+" --dry-run --restart").exits(0, "Binds: limit api")
 }
+
+func TestJournalThatCannotGrowStopsTheCallsAndNoneIsRepeated(t *testing.T) {
+	api := &echo{}
+	s := newSite(t, "concurrency: 4\n"+keyed, api)
+	s.write("in.jsonl", numbered(200))
+	said := s.fromShell("ulimit -f 24", journaled)
+	if calls := api.calls.Load(); calls == 0 || calls == 200 || !strings.Contains(said, "the journal cannot be written") {
+		t.Fatalf("%d calls, after\n%s", calls, said)
+	}
+	s.fromShell(":", journaled) // its status depends on which calls were in flight
+	s.called(api, 200)
+	if unknown := strings.Count(s.read("out.jsonl"), `"outcome":"unknown"`); unknown > 4 {
+		t.Errorf("%d lines are unknown, with 4 slots", unknown)
+	}
+}
