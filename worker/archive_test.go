@@ -30,10 +30,11 @@ func TestAgeAloneTrimsTheArchive(t *testing.T) {
 	f.handle = func(context.Context, *asynq.Task) error { return errors.New("no") }
 	ids := f.enqueue(failing, "call", "a", asynq.MaxRetry(0))
 	f.start()
-	f.until("the failures", func() bool { return f.queue().Failed == failing })
+	f.until("the failures", func() bool { return f.rdb.Get(t.Context(), "asynq:{default}:failed").Val() == fmt.Sprint(failing) })
 
-	if q := f.queue(); q.Archived != recent+failing || q.Active != 0 || q.Processed != failing || q.FailedTotal != failing {
-		t.Errorf("got %+v, want %d archived", q, recent+failing)
+	archived, active := f.rdb.ZCard(t.Context(), archive).Val(), f.rdb.LLen(t.Context(), "asynq:{default}:active").Val()
+	if processed := f.rdb.Get(t.Context(), "asynq:{default}:processed").Val(); archived != recent+failing || active != 0 || processed != fmt.Sprint(failing) {
+		t.Errorf("%d archived, %d active and %s processed, want %d archived", archived, active, processed, recent+failing)
 	}
 	if f.rdb.Exists(t.Context(), "asynq:{default}:t:0").Val() != 0 {
 		t.Error("an old task outlived its place in the archive")

@@ -218,7 +218,7 @@ func TestInterruptedBatchRepeatsNoCall(t *testing.T) {
 		s.await("42 calls", func() bool { return api.calls.Load() > 42 })
 		s.awaitSaid(p.signal(os.Interrupt), "waiting for the calls in progress")
 		close(interrupted)
-		p.exits(exitInterrupted, "unfinished")
+		p.exits(exitInterrupted, map[string]string{"": "unfinished", shared: "cancelled"}[store])
 		s.start("batch --task call in.jsonl").exits(0, "100 done")
 		s.called(api, 100)
 	})

@@ -11,3 +11,11 @@ var ErrUnknown = errors.New("outcome unknown")
 
 // IsUnknown tells whether a stored error was ErrUnknown. asynq keeps nothing of an error but its text.
 func IsUnknown(stored string) bool { return strings.HasPrefix(stored, ErrUnknown.Error()) }
+
+// ErrTaken is wrapped by the error of a call that failed though the API seems to have acted on it, as when its reply is too long to keep.
+var ErrTaken = errors.New("the API may have carried out the call")
+
+// MayBeCarriedOut tells whether a stored error was ErrUnknown or ErrTaken. Only a person may send such a call again.
+func MayBeCarriedOut(stored string) bool {
+	return IsUnknown(stored) || strings.Contains(stored, ErrTaken.Error())
+}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"encoding/hex"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -71,6 +72,7 @@ func (r *batchRun) needsOf(payload []byte) ([]limit.Need, error) {
 // A feeder adds lines to the run's batch, a chunk at a time.
 type feeder struct {
 	run       *batchRun
+	shared    bool // with workers that have configs of their own
 	retention time.Duration
 	headers   map[string]string
 	chunk     []batch.IndexedTask
@@ -80,10 +82,14 @@ type feeder struct {
 
 func (f *feeder) add(ctx context.Context, l routedLine) error {
 	r := f.run
-	callID := r.journal.CallID(r.lines[r.tasks[l.index]].id)
+	id := r.lines[r.tasks[l.index]].id
+	headers := map[string]string{httptask.IDHeader: r.journal.CallID(id)}
+	if f.shared {
+		headers[httptask.RequestHeader] = hex.EncodeToString(id.Request[:])
+	}
 	options := append([]asynq.Option{asynq.MaxRetry(batchRetries)}, r.in.task.Options...)
 	options = append(options, asynq.TaskID(batch.TaskID(r.batch.ID, l.index)), asynq.Retention(f.retention))
-	task, err := queue.Encode(asynq.NewTaskWithHeaders(r.in.task.Type, l.payload, map[string]string{httptask.IDHeader: callID}), options...)
+	task, err := queue.Encode(asynq.NewTaskWithHeaders(r.in.task.Type, l.payload, headers), options...)
 	if err != nil {
 		return err
 	}

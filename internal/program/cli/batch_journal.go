@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/program/journal"
 	"github.com/sluice/sluice/internal/program/statedir"
 )
@@ -32,7 +33,7 @@ func (r *batchRun) openJournal() error {
 	}
 	switch {
 	case errors.Is(err, journal.ErrLocked) && r.output.path != "":
-		return fmt.Errorf("another process is writing %s; wait for it to end, or choose another --output", r.flags.Output)
+		return fmt.Errorf("another process is writing %s; wait for it to end", r.flags.Output)
 	case errors.Is(err, journal.ErrLocked):
 		return fmt.Errorf("another process is running %s; wait for it to end", r.in.name)
 	case err != nil:
@@ -166,14 +167,24 @@ func (r *batchRun) takeUp(ctx context.Context) error {
 	}
 	for at := range r.wanted {
 		l := &r.lines[at]
-		state := r.journal.State(l.id)
-		l.isRetry = state == journal.Failed || state == journal.Unknown
-		if l.open = state != journal.Done && (state != journal.Unknown || r.flags.RetryUnknown); l.open {
+		state, inDoubt := r.journal.State(l.id), false
+		if l.isRetry = state == journal.Failed || state == journal.Unknown; l.isRetry {
+			o, err := r.journal.Outcome(l.id)
+			if err != nil {
+				return err
+			}
+			inDoubt = mayBeCarriedOut(o)
+		}
+		if l.open = state != journal.Done && (!inDoubt || r.flags.RetryUnknown); l.open {
 			state = journal.Unfinished
 		}
 		r.tally[state]++
 	}
 	return nil
+}
+
+func mayBeCarriedOut(o journal.Outcome) bool {
+	return o.State == journal.Unknown || outcome.MayBeCarriedOut(o.Error)
 }
 
 // checkAnswersStay refuses an input, or a config, that no longer asks for a request which has an answer.
@@ -189,10 +200,10 @@ func (r *batchRun) checkAnswersStay() error {
 	}
 	holder, cure := "the earlier run of this command", ""
 	if r.output.path != "" {
-		holder, cure = r.flags.Output, " choose another --output,"
+		holder, cure = r.flags.Output, " choose another --output or"
 	}
 	return fmt.Errorf("%s has answers (%d of %d) to requests that this command no longer makes: a line was edited or removed, "+
-		"or the task's method, URL, headers or body changed; undo that,%s or add --restart to discard the answers and call every line again",
+		"or the task's method, URL, headers or body changed; undo that or, to call every line again,%s add --restart, which discards the answers",
 		holder, answers-kept, answers, cure)
 }
 

@@ -68,6 +68,7 @@ func (s *redisStore) find(ctx context.Context, id string) (bool, error) {
 func (s *redisStore) catchUp(ctx context.Context) (err error) {
 	r := s.run
 	id, queued := r.journal.Batch()
+	rejoins := id == "" // if the batch is there, the run has gone on without it
 	if id != "" {
 		if s.exists, err = s.find(ctx, id); err != nil {
 			return err
@@ -92,13 +93,22 @@ func (s *redisStore) catchUp(ctx context.Context) (err error) {
 		return err
 	}
 	s.placeLines()
+	var called []int64
 	for index, id := range s.queued {
-		if r.journal.State(id) != journal.Done {
+		state := r.journal.State(id)
+		if state != journal.Done {
 			s.waiting = append(s.waiting, int64(index))
 		}
+		if rejoins && !r.flags.DryRun && (state == journal.Done || state == journal.Unknown) {
+			called = append(called, int64(index))
+		}
+	}
+	if err := r.batch.Withdraw(ctx, called); err != nil {
+		return err
 	}
 	if err := s.collect(ctx, func(index int64, o journal.Outcome) error {
-		if id := s.queued[index]; r.journal.State(id) != o.State {
+		// Only an answer settles a call that may have been carried out.
+		if id := s.queued[index]; o.State == journal.Done || r.journal.State(id) != journal.Unknown && r.journal.State(id) != o.State {
 			return r.journal.Record(id, o)
 		}
 		return nil
@@ -249,7 +259,7 @@ func (s *redisStore) enqueue(ctx context.Context, indexes []int64) (err error) {
 	}
 	ctx, span := spans.Send(ctx, r.in.task.Queue, r.in.task.Type)
 	defer func() { span.End(err) }()
-	f := feeder{run: r, retention: r.in.task.Retention, headers: spans.Headers(ctx)}
+	f := feeder{run: r, shared: true, retention: r.in.task.Retention, headers: spans.Headers(ctx)}
 	if r.output.wantsReplies() {
 		f.retention = max(f.retention, replyRetention)
 	}
@@ -292,7 +302,14 @@ func (s *redisStore) tend(ctx context.Context) error {
 	}
 }
 
-func (s *redisStore) drain(ctx context.Context) error { return s.collect(ctx, s.end) }
+// drain leaves the waiting tasks to other workers only if the user has named the batch. Nobody expects a stopped command to go on paying.
+func (s *redisStore) drain(ctx context.Context) error {
+	var err error
+	if s.run.flags.ID == nil {
+		err = s.run.batch.Withdraw(ctx, s.waiting)
+	}
+	return errors.Join(err, s.collect(ctx, s.end))
+}
 
 func (s *redisStore) end(index int64, o journal.Outcome) error {
 	if at := s.run.tasks[index]; at != noLine {

@@ -51,7 +51,7 @@ func (r *batchRun) introduce() {
 	case r.tally[journal.Done] == int64(r.wanted):
 		say("Every line has its answer from an earlier command, so nothing is sent. --restart would call them all again.")
 	case open < int64(r.wanted):
-		say("Carrying on: %s, %d to go.", r.tally.describe(journal.Done, journal.Unknown), open)
+		say("Carrying on: %s, %d to go.", r.tally.describe(journal.Done, journal.Failed, journal.Unknown), open)
 	default:
 		say("Outcomes are recorded in %s. If this is interrupted, %s carries on.", r.journal.Path(), r.sameCommand())
 	}
@@ -61,7 +61,7 @@ func (r *batchRun) introduce() {
 func (r *batchRun) summarise(took time.Duration) error {
 	var counts tally
 	var all causes
-	var lacking int64
+	var lacking, inDoubt int64
 	for at := range r.wanted {
 		l := &r.lines[at]
 		state := r.journal.State(l.id)
@@ -72,6 +72,9 @@ func (r *batchRun) summarise(took time.Duration) error {
 			o, err := r.journal.Outcome(l.id)
 			if err != nil {
 				return err
+			}
+			if mayBeCarriedOut(o) {
+				inDoubt++
 			}
 			all.add(failure{number: l.number, reason: o.Error})
 		}
@@ -91,11 +94,11 @@ func (r *batchRun) summarise(took time.Duration) error {
 			say("No reply has %q, so the column %s is empty. Another --column, or none, rewrites the table with no call repeated.", c.path, c.name)
 		}
 	}
-	if counts[journal.Done]+counts[journal.Unknown] < int64(r.wanted) {
+	if counts[journal.Done]+inDoubt < int64(r.wanted) {
 		fmt.Fprintf(out, "To call only the lines that have no answer, run %s.\n", r.sameCommand())
 	}
-	if counts[journal.Unknown] > 0 {
-		fmt.Fprintln(out, "An unknown call may have been carried out, so it is sent again only with --retry-unknown.")
+	if inDoubt > 0 {
+		fmt.Fprintln(out, "A call that may have been carried out is sent again only with --retry-unknown.")
 	}
 	switch {
 	case counts[journal.Done] < int64(r.wanted):

@@ -21,7 +21,7 @@ import (
 // A file is written afresh this often during a run, or less often if that would take a noticeable share of the time.
 const refreshInterval = 5 * time.Second
 
-var errForeignOutput = errors.New("exists, and no journal shows that this run wrote it; move it away, or choose another --output")
+var errForeignOutput = errors.New("exists, and no journal shows that this run wrote it; move it away or choose another --output, and every line is called")
 
 // An output shows the journal's outcomes in the order of the input. A file is replaced whole,
 // so that it never lacks an answer that it had. A stream gets each line once those before it have ended.

@@ -55,8 +55,8 @@ type exchange struct {
 	broken error
 	// meaning is what the rules and the vendors' conventions make of the reply.
 	meaning limit.Outcome
-	// cannotFollow is why a redirect was not followed.
-	cannotFollow error
+	// misdirected is why a redirect was not followed, or why the page that it led to is no answer.
+	misdirected error
 }
 
 // answered tells whether the status stands. That of a success does not without the rest of its reply.

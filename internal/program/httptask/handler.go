@@ -60,6 +60,9 @@ func (h *Handler) AwaitTokens() {
 // IDHeader names an asynq header. In a task that has it, its value is {{task.id}}.
 const IDHeader = "sluice-call-id"
 
+// RequestHeader names an asynq header. A task that has it is sent only while its type asks for the request that has this hash.
+const RequestHeader = "sluice-request"
+
 // Once tells whether a type's call must not be made again if it may have been carried out.
 func (h *Handler) Once(taskType string) bool {
 	t, known := h.tasks[taskType]
@@ -84,6 +87,9 @@ func (h *Handler) Call(ctx context.Context, task *asynq.Task) ([]byte, error) {
 	if !ok {
 		// A worker leaves such a task for another, and does not bring it here.
 		return nil, fmt.Errorf("the config has no task type %q", task.Type())
+	}
+	if err := t.checkIdentity(task.Headers()[RequestHeader], task.Payload()); err != nil {
+		return nil, finalError{err}
 	}
 	id, _ := asynq.GetTaskID(ctx)
 	reply, err := h.call(ctx, t, cmp.Or(task.Headers()[IDHeader], id), task.Payload())
@@ -132,7 +138,7 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 	if refusal := limit.HeldRoute(ctx, req); refusal.Refused() {
 		return nil, limitedError(refusal)
 	}
-	first := req
+	first, detoured := req, false
 	for redirects := 0; ; redirects++ {
 		x := t.roundTrip(h.transport, req)
 		// A request that has left its origin has no credentials to be stale.
@@ -141,9 +147,13 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 		}
 		t.observe(req, &x)
 		if !x.isRedirect() {
+			if detoured {
+				x.misdirected = t.checkDetour(first, req, x)
+			}
 			return x.body, t.decide(x)
 		}
-		if req, x.cannotFollow = t.follow(first, req, x.resp, redirects); x.cannotFollow != nil {
+		detoured = detoured || !isPermanent(x.resp.StatusCode)
+		if req, x.misdirected = t.follow(first, req, x.resp, redirects); x.misdirected != nil {
 			return nil, t.decide(x)
 		}
 		if err := admitFurther(ctx); err != nil {

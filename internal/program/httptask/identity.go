@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -15,9 +17,15 @@ import (
 	"github.com/sluice/sluice/internal/redact"
 )
 
-// secretName matches the name of a header, a variable or a file that holds a credential: one of these
-// words, or a word that ends in one, as in X-ApiKey or ${GH_TOKEN_2}. MAX_TOKENS and AUTHOR do not match.
-var secretName = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|credentials?|signature|cookie|auth|authorization|authentication|bearer|jwt|session|(^|[^a-z])(pass|pat|pwd|sig))([^a-z]|$)`)
+// secretWords are those that the name of a credential is or ends in, as in api_key or ${GH_TOKEN_2}. MAX_TOKENS and AUTHOR have none.
+const secretWords = `(api|access|secret|private|subscription)[_-]?key|token|secret|password|passwd|credentials?|signature|cookie|auth|authorization|authentication|bearer|jwt|session|(^|[^a-z])(pass|pat|pwd|sig)`
+
+var (
+	// secretName leaves out other keys, such as a project's: to take one for a credential would hide a change to the request.
+	secretName = regexp.MustCompile(`(?i)(` + secretWords + `)([^a-z]|$)`)
+	// In a header, a key is nearly always a credential.
+	secretHeader = regexp.MustCompile(`(?i)(key|` + secretWords + `)([^a-z]|$)`)
+)
 
 // An Identifier tells what a task asks for with each payload: the method, the URL, the headers and the body.
 // Credentials in the config are no part of that, so a new API key leaves every identity as it was.
@@ -30,9 +38,9 @@ type Identifier struct {
 // Identifier reads the task's credentials once.
 func (t *Task) Identifier() *Identifier {
 	secrets := redact.Secrets{}
-	t.URL.addCredentials(secrets)
+	t.URL.addCredentials(secrets, func(name string) bool { return name == "key" || secretName.MatchString(name) })
 	if t.Template != nil {
-		t.Template.addCredentials(secrets)
+		t.Template.addCredentials(secrets, secretName.MatchString)
 	}
 	for secret, label := range t.Secrets {
 		if secretName.MatchString(label[strings.LastIndexByte(label, '/')+1:]) {
@@ -73,7 +81,7 @@ func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
 	}
 	parts := []string{t.Method, address, string(body)}
 	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
-		if _, fromFile := t.LiveHeaders[name]; !fromFile && !secretName.MatchString(name) {
+		if _, fromFile := t.LiveHeaders[name]; !fromFile && !secretHeader.MatchString(name) {
 			parts = append(parts, name, t.Headers[name])
 		}
 		for _, path := range t.headerPaths(name) {
@@ -86,4 +94,16 @@ func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
 		fmt.Fprintf(hash, "%d %s", len(part), part)
 	}
 	return [16]byte(hash.Sum(nil)), nil
+}
+
+// checkIdentity keeps a worker with another prompt or model from putting its answers among a batch's.
+func (t *Task) checkIdentity(want string, payload []byte) error {
+	if want == "" {
+		return nil
+	}
+	got, err := t.Identifier().Of(payload)
+	if err == nil && hex.EncodeToString(got[:]) != want {
+		err = errors.New("not sent: this worker's config gives the task another method, URL, header or body than the batch command's did")
+	}
+	return err
 }

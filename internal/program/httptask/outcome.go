@@ -35,9 +35,13 @@ func (t *Task) decide(x exchange) error {
 	case is(http.StatusGatewayTimeout, statusOriginTimeout) && !t.IsRepeatable():
 		return t.inDoubt(t.replyError(x))
 
-	// The API took the call.
+	// It sent the call to another page.
+	case x.misdirected != nil:
+		return finalError{x.misdirected}
+
+	// It took the call.
 	case x.meaning.Action == hint.Done && int64(len(x.body)) > t.MaxReply:
-		return finalError{fmt.Errorf("%s, but the reply is longer than max_reply, %d bytes", statusText(x.resp.StatusCode), t.MaxReply)}
+		return finalError{t.taken(fmt.Errorf("%s, but the reply is longer than max_reply, %d bytes", statusText(x.resp.StatusCode), t.MaxReply))}
 	case x.meaning.Action == hint.Done:
 		return nil
 
@@ -49,9 +53,7 @@ func (t *Task) decide(x exchange) error {
 	case x.meaning.Action == hint.Retry, is(http.StatusConflict) && t.hasIdempotencyKey():
 		return t.replyError(x)
 
-	// It sent the call to another page, or refused it.
-	case x.cannotFollow != nil:
-		return finalError{x.cannotFollow}
+	// It refused the call.
 	default:
 		return finalError{t.replyError(x)}
 	}
@@ -63,6 +65,14 @@ func (t *Task) inDoubt(cause error) error {
 		return cause
 	}
 	return finalError{fmt.Errorf("%w: %s", outcome.ErrUnknown, cause.Error())}
+}
+
+// taken marks the failure of a call that the API seems to have acted on, so that a batch does not send it again unasked.
+func (t *Task) taken(cause error) error {
+	if t.IsRepeatable() {
+		return cause
+	}
+	return fmt.Errorf("%w; %w", cause, outcome.ErrTaken)
 }
 
 // IsRepeatable tells whether a call that may have been carried out is safe to send again.

@@ -224,3 +224,28 @@ func TestEachRequestThatLeavesNeedsRoom(t *testing.T) {
 		})
 	}
 }
+
+func TestReadThatIsSentToALoginPageFails(t *testing.T) {
+	api := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/private":
+			http.Redirect(w, r, "/login?next=secret", http.StatusFound)
+		case "/moved":
+			http.Redirect(w, r, "/page", http.StatusMovedPermanently)
+		case "/export":
+			http.Redirect(w, r, "/file", http.StatusFound)
+		case "/file":
+			_, _ = w.Write([]byte("a,b"))
+		default:
+			_, _ = w.Write([]byte("<html>"))
+		}
+	})
+	for path, wantFailure := range map[string]bool{"/private": true, "/moved": false, "/export": false} {
+		task := newTask(t, api+path)
+		task.Method = http.MethodGet
+		_, err := call(t, task, "{}")
+		if (err != nil) != wantFailure || wantFailure && (!errors.Is(err, asynq.SkipRetry) || !strings.Contains(err.Error(), "/login,")) {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+}

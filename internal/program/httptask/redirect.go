@@ -39,11 +39,16 @@ func (t *Task) follow(first, last *http.Request, resp *http.Response, redirects 
 		return nil, fmt.Errorf("more than %d redirects", maxRedirects)
 	}
 	atHome := sameOrigin(place, first.URL) && sameOrigin(last.URL, first.URL)
-	switch reads := t.Method == http.MethodGet || t.Method == http.MethodHead; {
-	case !reads && !atHome:
-		return nil, t.withoutSecrets(fmt.Errorf("%s to %s://%s: a %s is not sent on to another origin, so change the task's url", status, place.Scheme, place.Host, t.Method))
-	case !reads && !slices.Contains(movedStatuses, resp.StatusCode):
-		return nil, t.withoutSecrets(fmt.Errorf("%s to %.200s, which is another page; if that means success, add the rule {status: %d, then: done}", status, place.EscapedPath(), resp.StatusCode))
+	moved, name := slices.Contains(movedStatuses, resp.StatusCode), placeName(place, first.URL)
+	if reads := t.Method == http.MethodGet || t.Method == http.MethodHead; !reads && (!atHome || !moved) {
+		err := fmt.Errorf("%s to %s, which is another page; if that means success, add the rule {status: %d, then: done}", status, name, resp.StatusCode)
+		if !atHome {
+			err = fmt.Errorf("%s to %s: a %s is not sent on to another origin, so change the task's url", status, name, t.Method)
+		}
+		if err = t.withoutSecrets(err); !moved {
+			err = t.taken(err)
+		}
+		return nil, err
 	}
 	next := last.Clone(last.Context())
 	next.URL = place
@@ -56,4 +61,25 @@ func (t *Task) follow(first, last *http.Request, resp *http.Response, redirects 
 		next.Body, err = next.GetBody()
 	}
 	return next, err
+}
+
+// placeName leaves out the query and another origin's path, which may hold a secret.
+func placeName(place, home *url.URL) string {
+	if sameOrigin(place, home) {
+		return fmt.Sprintf("%.200s", place.EscapedPath())
+	}
+	return place.Scheme + "://" + place.Host
+}
+
+// checkDetour is for the reply at the end of a temporary redirect. A web page there is most often a login or an error page.
+func (t *Task) checkDetour(first, last *http.Request, x exchange) error {
+	if x.resp == nil || x.meaning.ByRule || x.meaning.Action != hint.Done || !strings.HasPrefix(x.resp.Header.Get("Content-Type"), "text/html") {
+		return nil
+	}
+	return t.withoutSecrets(fmt.Errorf("redirected to %s, which is a web page; if that is the answer, add the rule {status: %d, then: done}",
+		placeName(last.URL, first.URL), x.resp.StatusCode))
+}
+
+func isPermanent(status int) bool {
+	return status == http.StatusMovedPermanently || status == http.StatusPermanentRedirect
 }

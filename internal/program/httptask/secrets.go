@@ -41,9 +41,9 @@ func (t *Task) hide(text string) string {
 			secrets[p.text], secrets[strings.Trim(lastWord(p.text), ":;,")] = label, label
 		}
 	}
-	t.URL.addCredentials(secrets)
+	t.URL.addCredentials(secrets, NamesCredential)
 	if t.Template != nil {
-		t.Template.addCredentials(secrets)
+		t.Template.addCredentials(secrets, NamesCredential)
 	}
 	for secret, label := range t.Secrets {
 		// A request holds a variable's text with its placeholders filled, and a URL without the space around it.
@@ -74,7 +74,7 @@ func addURLForms(secrets redact.Secrets, text, label string) {
 }
 
 // addCredentials adds the URL's password and keys, which may be typed in the config or be part of a variable.
-func (u URL) addCredentials(secrets redact.Secrets) {
+func (u URL) addCredentials(secrets redact.Secrets, isCredential func(name string) bool) {
 	if origin, err := url.Parse(u.origin); err == nil && origin.User != nil {
 		password, _ := origin.User.Password()
 		secrets[password] = redacted
@@ -82,7 +82,7 @@ func (u URL) addCredentials(secrets redact.Secrets) {
 	}
 	for _, part := range u.parts {
 		for parameter := range strings.FieldsFuncSeq(part.text, func(r rune) bool { return r == '?' || r == '&' }) {
-			if name, value, _ := strings.Cut(parameter, "="); part.inQuery && NamesCredential(name) {
+			if name, value, _ := strings.Cut(parameter, "="); part.inQuery && isCredential(name) {
 				addURLForms(secrets, value, "["+name+"]")
 			}
 		}

@@ -60,11 +60,11 @@ func (t *Template) Tokens() int64 {
 }
 
 // addCredentials adds the fixed strings that stand under a name such as api_key.
-func (t *Template) addCredentials(secrets redact.Secrets) {
+func (t *Template) addCredentials(secrets redact.Secrets, isCredential func(name string) bool) {
 	for i := 1; i < len(t.parts); i++ {
 		before, isKey := strings.CutSuffix(t.parts[i-1].text, `":`)
 		name := before[strings.LastIndexByte(before, '"')+1:]
-		if isKey && !t.parts[i-1].inString && t.parts[i].text == `"` && NamesCredential(name) && t.parts[i+1].inString && t.parts[i+1].path == "" {
+		if isKey && !t.parts[i-1].inString && t.parts[i].text == `"` && isCredential(name) && t.parts[i+1].inString && t.parts[i+1].path == "" {
 			secrets[gjson.Parse(`"`+t.parts[i+1].text+`"`).Str] = "[" + name + "]"
 		}
 	}
