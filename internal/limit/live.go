@@ -3,10 +3,10 @@ package limit
 import (
 	"context"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/limit/iolock"
 	"github.com/sluice/sluice/internal/limit/live"
 )
 
@@ -17,7 +17,7 @@ type liveChanges struct {
 	known    atomic.Pointer[live.Snapshot]
 	loadedAt atomic.Pointer[time.Duration]
 	// applying is held while limits get new rules, from a load or from a new declaration.
-	applying sync.Mutex
+	applying iolock.Mutex
 }
 
 func (c *liveChanges) snapshot() live.Snapshot {

@@ -4,9 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/limit/iolock"
 )
 
 // Receipt records how one request was paid for, so that its cost can be settled later.
@@ -15,7 +16,7 @@ type Receipt struct {
 	task   *Admission // nil outside a task
 	paused int        // the line that is settled when no limit is named
 
-	mu    sync.Mutex
+	mu    iolock.Mutex
 	lines []receiptLine
 }
 

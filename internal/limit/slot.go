@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/iolock"
 )
 
 const (
@@ -22,7 +23,7 @@ type slot struct {
 	borrowed bool
 
 	// calling is held during a call to Redis, so that a renewal cannot undo the freeing.
-	calling sync.Mutex
+	calling iolock.Mutex
 
 	mu      sync.Mutex
 	renewal *time.Timer

@@ -118,8 +118,12 @@ func (t *spacedTurn) dropLocked() {
 
 // sleepPrecisely is for short waits, where the lateness of a timer would count.
 func sleepPrecisely(d time.Duration) {
-	end := time.Now().Add(d)
-	time.Sleep(d - timerLateness)
-	sleepInKernel(time.Until(end))
+	start := time.Now()
+	end, byTimer := start.Add(d), max(d-timerLateness, 0)
+	time.Sleep(byTimer)
+	// A timer that was exact to the nanosecond needs no help. Its clock is simulated, and stands still in the kernel.
+	if time.Since(start) != byTimer {
+		sleepInKernel(time.Until(end))
+	}
 	time.Sleep(time.Until(end)) // the kernel's sleep can be interrupted
 }

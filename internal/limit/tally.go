@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/iolock"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // tally gathers what an observed limit would have held in this process, until it is added to the fleet's in Redis.
 type tally struct {
 	started sync.Once
-	sending sync.Mutex // held throughout a write, so that a reader can wait for it
+	sending iolock.Mutex // held throughout a write, so that a reader can wait for it
 
 	mu        sync.Mutex
 	running   bool

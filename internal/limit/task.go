@@ -5,13 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/sluice/sluice/internal/limit/iolock"
 )
 
 // task is the part of an admission that only a running task has.
 type task struct {
-	mu sync.Mutex // guards the whole admission
+	mu iolock.Mutex // guards the whole admission
 	// For each share: the cost that the task declared, and how much of that its requests have yet to use.
 	declared, prepaid [MaxNeeds]int64
 	settled           [MaxNeeds]bool
