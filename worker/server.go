@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/chanlock"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/queue"
@@ -48,7 +49,7 @@ type Server struct {
 	activity   *activity.Recorder
 	grace      time.Duration
 
-	mu         sync.Mutex
+	mu         chanlock.Lock
 	jobs       *timedJobs
 	stopExtras func()          // set while the server runs
 	running    context.Context // ends when it shuts down
@@ -76,7 +77,7 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 	if err := intercept.CheckContract(); err != nil {
 		return nil, fmt.Errorf("worker: %w", err)
 	}
-	s := &Server{cfg: cfg, rdb: rdb, grace: cmp.Or(asynqConfig.ShutdownTimeout, asynqShutdownTimeout)}
+	s := &Server{cfg: cfg, rdb: rdb, mu: chanlock.New(), grace: cmp.Or(asynqConfig.ShutdownTimeout, asynqShutdownTimeout)}
 	if s.runner, err = newRunner(cfg); err != nil {
 		return nil, err
 	}
