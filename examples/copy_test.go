@@ -10,7 +10,7 @@ import (
 
 const sluice = "github.com/sluice/sluice"
 
-func TestEachExampleBuildsInAnotherModule(t *testing.T) {
+func TestEachExampleImportsOnlyWhatAnotherModuleCan(t *testing.T) {
 	root, err := filepath.Abs("..")
 	check(t, err)
 	entries, err := os.ReadDir(".")
@@ -31,8 +31,8 @@ func TestEachExampleBuildsInAnotherModule(t *testing.T) {
 				check(t, os.WriteFile(filepath.Join(module, name), content, 0o600))
 			}
 			runGo(t, module, "mod", "edit", "-module=example.com/copy", "-require="+sluice+"@v0.0.0", "-replace="+sluice+"="+root)
-			runGo(t, module, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", os.DevNull, "./...") // stripped, which links faster
-			runGo(t, module, "vet", "./...")                                                          // which compiles the tests too
+			// The same source is compiled here. Only its imports can fail elsewhere, as one of an internal package does.
+			runGo(t, module, "list", "-deps", "-test", "./...")
 		})
 	}
 	if copied == 0 {

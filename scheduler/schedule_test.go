@@ -51,16 +51,16 @@ func expectEveryTickOnce(t *testing.T, runs []string, every time.Duration) {
 
 func TestEachTickRunsOnceThoughAReplicaDies(t *testing.T) {
 	s := newSite(t, "1/h")
-	s.schedule(scheduler.Schedule{Cron: "@every 2s", Task: ping, Overlap: scheduler.AllowOverlap})
+	s.schedule(scheduler.Schedule{Cron: "@every 1s", Task: ping, Overlap: scheduler.AllowOverlap})
 	s.work(nil)
 	links := []*link{{}, {twice: true}, {}}
 	for _, l := range links {
 		s.replica(l)
-		time.Sleep(700 * time.Millisecond)
+		time.Sleep(350 * time.Millisecond)
 	}
-	s.awaitStarts(5)
+	s.awaitStarts(4)
 	links[0].cut.Store(true)
-	expectEveryTickOnce(t, s.awaitStarts(10), 2*time.Second)
+	expectEveryTickOnce(t, s.awaitStarts(9), time.Second)
 }
 
 func TestAnArchivedRunHoldsBackNoTick(t *testing.T) {

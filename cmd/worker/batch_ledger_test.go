@@ -80,7 +80,9 @@ func runAgainstLedger(t *testing.T, store string, seed uint64) {
 	readme := checkoutFile(t, "README.md")
 	config := regexp.MustCompile("(?s)# llm.yaml\n(.*?)```").FindStringSubmatch(readme)[1]
 	command := regexp.MustCompile(`(?m)^worker (batch --config llm.yaml[^#\n]*--output replies.jsonl[^#\n]*)`).FindStringSubmatch(readme)[1]
-	config = fmt.Sprintf("%sconcurrency: %d\n%s", store, slots, strings.Replace(config, "https://api.openai.com", "${API}", 1))
+	// An unknown call is never settled, so at the README's rate the test would wait a minute for tokens.
+	config = strings.NewReplacer("https://api.openai.com", "${API}", "200000/min", "2000000/min").Replace(config)
+	config = fmt.Sprintf("%sconcurrency: %d\n%s", store, slots, config)
 	api := &ledger{random: rand.New(rand.NewPCG(seed, 1)), charges: map[string]int{}, spoilt: map[string]bool{}}
 	s := newSite(t, config, api)
 	s.env = append(s.env, "OPENAI_API_KEY=sk-for-the-test")
