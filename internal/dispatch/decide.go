@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/turns"
 )
 
 const (
@@ -47,7 +48,7 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 	g := &group{gate: claim.Gate, open: claim.Open, slots: claim.Quota}
 	var atGate []*laneAtGate
 	for _, claimed := range claim.Lanes {
-		l := &laneAtGate{turn: claimed.Turn, hasMore: claimed.HasMore}
+		l := &laneAtGate{turn: turns.Turn(claimed.Turn), hasMore: claimed.HasMore}
 		ruleFailed := false
 		for _, task := range claimed.Tasks {
 			if ruleFailed { // it would probably fail for all of them
@@ -71,7 +72,7 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 		}
 		atGate = append(atGate, l)
 	}
-	g.tasks = inTurnOrder(claim.Gate, atGate, claim.NextTurn, claim.Quota)
+	g.tasks = inTurnOrder(claim.Gate, atGate, turns.Turn(claim.NextTurn), claim.Quota)
 	if slices.ContainsFunc(g.tasks, func(c *candidate) bool { return c.weight > 0 }) {
 		g.weight = claim.Weight
 	}

@@ -177,7 +177,7 @@ func (s *fakeStore) Claim(ctx context.Context, r lanes.ClaimRequest) (c lanes.Cl
 		if tasks := s.claimFrom(gate.tasks, most, r.ClaimEnd); tasks != nil {
 			left -= len(tasks)
 			c.Gates = append(c.Gates, lanes.GateClaim{
-				Gate: name, Quota: len(tasks), Open: open, NextTurn: noOtherLane,
+				Gate: name, Quota: len(tasks), Open: open, NextTurn: float64(noOtherLane),
 				Lanes: []lanes.LaneClaim{{Lane: queue.Lane(name), Tasks: tasks}},
 			})
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/turns"
 )
 
 // candidate is a claimed task, with what the rules say of it.
@@ -89,7 +90,7 @@ func (c *candidate) tokensAt(gate queue.Gate) float64 {
 
 // laneAtGate is the claimed tasks of one lane.
 type laneAtGate struct {
-	turn    float64
+	turn    turns.Turn
 	tasks   []*candidate
 	hasMore bool // than were claimed
 }
@@ -97,31 +98,36 @@ type laneAtGate struct {
 // inTurnOrder picks up to quota tasks. Each time, the lane with the lowest turn gives its first task,
 // and its turn rises by that task's tokens over its weight. At an urgent gate the turn is the
 // place of the lane's first task. It stops when the turn passes to a task that was not claimed.
-func inTurnOrder(gate queue.Gate, atGate []*laneAtGate, nextTurn float64, quota int) (picked []*candidate) {
-	for len(picked) < quota {
-		var next *laneAtGate
-		for _, l := range atGate {
-			if gate.IsUrgent() && len(l.tasks) > 0 {
-				l.turn = float64(l.tasks[0].Place)
+func inTurnOrder(gate queue.Gate, atGate []*laneAtGate, leftOut turns.Turn, quota int) (picked []*candidate) {
+	var order turns.Order[*laneAtGate]
+	unclaimed := turns.Turn(math.Inf(1)) // the lowest turn of a lane whose claimed tasks have run out
+	setTurn := func(lane *turns.Taker[*laneAtGate], turn turns.Turn) {
+		switch tasks := lane.Value.tasks; {
+		case len(tasks) == 0:
+			order.Remove(lane)
+			if lane.Value.hasMore {
+				unclaimed = min(unclaimed, turn)
 			}
-			if (len(l.tasks) > 0 || l.hasMore) && (next == nil || l.goesBefore(next)) {
-				next = l
-			}
+		case gate.IsUrgent():
+			order.Set(lane, turns.Turn(tasks[0].Place))
+		default:
+			order.Set(lane, turn)
 		}
-		if next == nil || len(next.tasks) == 0 {
+	}
+	for _, lane := range atGate {
+		setTurn(&turns.Taker[*laneAtGate]{Value: lane}, lane.turn)
+	}
+	for len(picked) < quota && order.Len() > 0 {
+		next := order.First()
+		c := next.Value.tasks[0]
+		weight := cmp.Or(c.weight, 1)
+		// Less than a token ahead of a lane that was left out counts as level with it.
+		inWholeTokens := turns.Turn(math.Floor(float64(next.Turn())*weight) / weight)
+		if next.Turn() > unclaimed || len(picked) > 0 && inWholeTokens > leftOut {
 			break
 		}
-		c, weight := next.tasks[0], cmp.Or(next.tasks[0].weight, 1)
-		if len(picked) > 0 && math.Floor(next.turn*weight)/weight > nextTurn { // less than a token ahead counts as level
-			break
-		}
-		picked = append(picked, c)
-		next.turn, next.tasks = next.turn+c.tokensAt(gate)/weight, next.tasks[1:]
+		picked, next.Value.tasks = append(picked, c), next.Value.tasks[1:]
+		setTurn(next, next.Turn().After(c.tokensAt(gate), weight))
 	}
 	return picked
-}
-
-// goesBefore lets a lane with a task in hand win a tie.
-func (l *laneAtGate) goesBefore(other *laneAtGate) bool {
-	return l.turn < other.turn || l.turn == other.turn && len(other.tasks) == 0
 }

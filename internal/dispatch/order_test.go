@@ -7,12 +7,13 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/turns"
 )
 
-var noOtherLane = math.Inf(1)
+var noOtherLane = turns.Turn(math.Inf(1))
 
 // laneOfTasks makes tasks that each take cost tokens at the key "shared".
-func laneOfTasks(name string, count int, cost int64, turn float64) *laneAtGate {
+func laneOfTasks(name string, count int, cost int64, turn turns.Turn) *laneAtGate {
 	l := &laneAtGate{turn: turn}
 	for _, id := range ids(name, count) {
 		needs := []limit.Need{{Limit: "api", Key: "shared", Cost: cost}, {Limit: "api", Key: name, Cost: 7}}
@@ -21,7 +22,7 @@ func laneOfTasks(name string, count int, cost int64, turn float64) *laneAtGate {
 	return l
 }
 
-func pick(nextTurn float64, quota int, atGate ...*laneAtGate) (picked []string) {
+func pick(nextTurn turns.Turn, quota int, atGate ...*laneAtGate) (picked []string) {
 	for _, c := range inTurnOrder(gateFor("shared"), atGate, nextTurn, quota) {
 		picked = append(picked, c.ID)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/turns"
 )
 
 const (
@@ -68,8 +69,7 @@ type planner struct {
 	queues      []*queueState
 	strict      bool
 	longestPoll time.Duration
-	// served is that of the queue that was served last. One that was idle starts from here, so it has earned nothing.
-	served float64
+	level       turns.Level
 
 	slots, running int
 	lag            time.Duration
@@ -94,8 +94,8 @@ func newPlanner(slots int, priorities map[string]int, strict bool, poll time.Dur
 	for i, name := range slices.Sorted(maps.Keys(priorities)) {
 		// Multiples of the golden ratio spread evenly, however many there are.
 		_, fraction := math.Modf(float64(i+1) * math.Phi)
-		offset := fraction / float64(priorities[name])
-		p.queues = append(p.queues, &queueState{name: name, priority: priorities[name], served: offset, offset: offset})
+		offset := turns.Turn(0).After(fraction, float64(priorities[name]))
+		p.queues = append(p.queues, &queueState{name: name, priority: priorities[name], turn: offset, offset: offset})
 	}
 	return p
 }
@@ -301,8 +301,8 @@ func (p *planner) readyInOrder(now time.Time) (ready []*queueState) {
 			return nil
 		}
 		if p.backlog(q, now) > 0 || q.wantsMoreSoon(now) {
-			if q.served < p.served && q.inProgress == 0 {
-				q.served = p.served + q.offset
+			if q.inProgress == 0 {
+				q.turn = p.level.Rejoin(q.turn, q.offset)
 			}
 			ready = append(ready, q)
 		}
@@ -316,7 +316,7 @@ func (p *planner) readyInOrder(now time.Time) (ready []*queueState) {
 		case p.strict:
 			return cmp.Compare(b.priority, a.priority)
 		}
-		return cmp.Compare(a.served, b.served)
+		return cmp.Compare(a.turn, b.turn)
 	})
 	return ready
 }
@@ -355,7 +355,7 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 		r.request.Sweep, q.lastSweepAt = true, now
 	}
 	if slots > 0 {
-		p.served = max(p.served, q.served)
+		p.level.Reach(q.turn)
 		r.charge(float64(slots))
 		q.claiming = r
 		q.claimsMade++
@@ -389,7 +389,7 @@ func (r *round) hasLapsed(now time.Time) bool { return !now.Before(r.lapsesAt) }
 
 // charge sets what the round counts against its queue's share.
 func (r *round) charge(slots float64) {
-	r.queue.served += (slots - r.charged) / float64(r.queue.priority)
+	r.queue.turn = r.queue.turn.After(slots-r.charged, float64(r.queue.priority))
 	r.charged = slots
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/turns"
 )
 
 const (
@@ -31,10 +32,10 @@ type view struct {
 type queueState struct {
 	name     string
 	priority int
-	// served is the slots that the queue has had, divided by its priority.
-	served float64
+	// turn counts the slots that the queue has had. Its weight is its priority.
+	turn turns.Turn
 	// offset is less than one slot's worth. It keeps queues that become ready together from all coming first.
-	offset float64
+	offset turns.Turn
 
 	view   view
 	seenAt time.Time // zero before the first reply
