@@ -34,9 +34,9 @@ func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 	}
 	for i := range status.Limits {
 		limit := &status.Limits[i]
-		limit.expect(f.Limit(limit.Name))
+		expect(&limit.Backlog, f.Limit(limit.Name))
 		for j, key := range limit.Keys {
-			limit.Keys[j].expect(f.Key(queue.GateOf(limit.Name, key.Key)))
+			expect(&limit.Keys[j].Backlog, f.Key(queue.GateOf(limit.Name, key.Key)))
 		}
 	}
 	for i := range status.Batches {
@@ -50,7 +50,7 @@ func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 	return nil
 }
 
-func (b *Backlog) expect(e forecast.Estimate) {
+func expect(b *Backlog, e forecast.Estimate) {
 	if b.Waiting > 0 {
 		b.ExpectedDrain, b.AtLeast, b.ForecastNote = e.At, e.AtLeast, e.Note
 	}

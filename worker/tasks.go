@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"time"
 
 	"github.com/hibiken/asynq"
 
@@ -29,30 +28,6 @@ type TaskFilter struct {
 	IDs []string
 	// All lets [Inspector.RetryTasks] and [Inspector.DropTasks] act with no other field set.
 	All bool
-}
-
-// A ListedTask is a task as [Inspector.Tasks] found it.
-type ListedTask struct {
-	ID    string `json:"id"`
-	Type  string `json:"type"`
-	Queue string `json:"queue"`
-	// State is one of [TaskFilter]'s. A task found by its ID may also be "scheduled", "running" or "done".
-	State   string      `json:"state"`
-	Limits  []TaskLimit `json:"limits"`
-	Payload []byte      `json:"-"`
-
-	LastError string `json:"last_error,omitempty"`
-	// LastFailed is not known of a task that only its batch still has.
-	LastFailed time.Time `json:"last_failed,omitzero"`
-	NextRetry  time.Time `json:"next_retry,omitzero"`
-	Retried    int       `json:"retried"`
-	MaxRetry   int       `json:"max_retry"`
-}
-
-// A TaskLimit is a limit that a task must pass, with its key there.
-type TaskLimit struct {
-	Limit string `json:"limit"`
-	Key   string `json:"key"`
 }
 
 // Tasks lists the tasks that fit the filter, queue by queue. Failed tasks include those of batches
@@ -161,12 +136,12 @@ func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
 	}
 	for _, gate := range gates {
 		if name, key := gate.Split(); name != "" && name != queue.RuleFailed && name != queue.UnknownType {
-			limits = append(limits, TaskLimit{name, key})
+			limits = append(limits, TaskLimit{Limit: name, Key: key})
 		}
 	}
 	if len(limits) == 0 {
 		for _, need := range in.needsOfStored(t) {
-			limits = append(limits, TaskLimit{need.Limit, need.Key})
+			limits = append(limits, TaskLimit{Limit: need.Limit, Key: need.Key})
 		}
 	}
 	return limits

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/status/report"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/worker"
 )
 
 // NotEnforced is said wherever an observed limit is shown.
@@ -47,7 +47,7 @@ func decimal(n float64) string { return strconv.FormatFloat(n, 'g', 10, 64) }
 
 func percent(share float64) string { return decimal(100*share) + "%" }
 
-func (p *page) tiers(limits []worker.LimitStatus) {
+func (p *page) tiers(limits []report.LimitStatus) {
 	var rows int
 	for _, limit := range limits {
 		rows += len(limit.Tiers)
@@ -68,7 +68,7 @@ func (p *page) tiers(limits []worker.LimitStatus) {
 }
 
 // observed says that a limit is not enforced, and what it would have done.
-func (p *page) observed(limit worker.LimitStatus) {
+func (p *page) observed(limit report.LimitStatus) {
 	text := "Limit " + escape(limit.Name) + " is " + NotEnforced + "."
 	if seen := limit.Observed; seen != nil && seen.Calls > 0 {
 		text += fmt.Sprintf(" It would have held %d of %d calls in the last %s.", seen.WouldHold, seen.Calls, p.since(seen.Since))

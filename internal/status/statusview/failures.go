@@ -4,11 +4,11 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/redact"
-	"github.com/sluice/sluice/worker"
+	"github.com/sluice/sluice/internal/status/report"
 )
 
 // queues has columns for failures only if there are some, and then gives their causes.
-func (p *page) queues(status worker.Status) {
+func (p *page) queues(status report.Status) {
 	var failures int64
 	for _, queue := range status.Queues {
 		failures += queue.Retrying + queue.Failed
@@ -21,7 +21,7 @@ func (p *page) queues(status worker.Status) {
 	p.causes(status.Failures, failures)
 }
 
-func (p *page) causes(failures []worker.Failure, total int64) {
+func (p *page) causes(failures []report.Failure, total int64) {
 	var listed int64
 	p.table(len(failures), "FAILURES OF", "RETRYING", "FAILED", "LATEST", "CAUSE")
 	for _, f := range failures {
@@ -33,7 +33,7 @@ func (p *page) causes(failures []worker.Failure, total int64) {
 	}
 }
 
-func (p *page) lastFailure(task worker.TaskStatus) {
+func (p *page) lastFailure(task report.TaskStatus) {
 	if task.LastError == "" {
 		return
 	}

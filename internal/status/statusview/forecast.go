@@ -5,7 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/forecast"
-	"github.com/sluice/sluice/worker"
+	"github.com/sluice/sluice/internal/status/report"
 )
 
 // waitsFor words each reason of a holder. The limit's name follows, if there is one.
@@ -20,7 +20,7 @@ var waitsFor = map[string]string{
 	forecast.NoWorkers:   "for a worker to be started",
 }
 
-func (p *page) holder(h *worker.Holder) {
+func (p *page) holder(h *report.Holder) {
 	if h == nil {
 		return
 	}

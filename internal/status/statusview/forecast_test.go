@@ -4,18 +4,18 @@ import (
 	"os"
 	"time"
 
+	"github.com/sluice/sluice/internal/status/report"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/scheduler"
-	"github.com/sluice/sluice/worker"
 )
 
 func ExamplePrint_forecasts() {
 	const note = "the tasks differ in cost"
-	bound := worker.Backlog{Waiting: 20, ExpectedDrain: now.Add(19 * time.Minute), AtLeast: true, ForecastNote: note}
-	_ = statusview.Print(os.Stdout, worker.Status{
+	bound := report.Backlog{Waiting: 20, ExpectedDrain: now.Add(19 * time.Minute), AtLeast: true, ForecastNote: note}
+	_ = statusview.Print(os.Stdout, report.Status{
 		Now: now, ClockHolder: "host-1",
-		Holder:  &worker.Holder{Reason: "rate", Limit: "mail", Key: "a\nb", Waiting: 20, Until: bound.ExpectedDrain, AtLeast: true, ForecastNote: note},
-		Limits:  []worker.LimitStatus{{Name: "mail", Backlog: bound, Keys: []worker.KeyStatus{{Key: "a\nb", Backlog: bound}}}},
+		Holder:  &report.Holder{Reason: "rate", Limit: "mail", Key: "a\nb", Waiting: 20, Until: bound.ExpectedDrain, AtLeast: true, ForecastNote: note},
+		Limits:  []report.LimitStatus{{Name: "mail", Backlog: bound, Keys: []report.KeyStatus{{Key: "a\nb", Backlog: bound}}}},
 		Batches: []scheduler.BatchInfo{{ID: "news", Total: 1, Waiting: 1, Sealed: true, ForecastNote: "queue \"q\x1b\" is paused"}},
 	})
 	// Output:

@@ -1,8 +1,8 @@
 package statusview
 
-import "github.com/sluice/sluice/worker"
+import "github.com/sluice/sluice/internal/status/report"
 
-func (p *page) heldTypes(status worker.Status) {
+func (p *page) heldTypes(status report.Status) {
 	p.table(len(status.RuleFailures), "FAILING RULES OF", "TASKS HELD")
 	for _, failure := range status.RuleFailures {
 		p.row(escape(failure.Type), count(failure.Waiting))
@@ -13,7 +13,7 @@ func (p *page) heldTypes(status worker.Status) {
 	}
 }
 
-func (p *page) heldType(task worker.TaskStatus) {
+func (p *page) heldType(task report.TaskStatus) {
 	if task.RuleFailed {
 		p.row("Held by", "a failing rule, which is tried again; the workers log its error")
 	}

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/status/report"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/worker"
 )
 
 // Print writes the state of the fleet as tables, leaving out the empty ones.
-func Print(w io.Writer, status worker.Status) error {
+func Print(w io.Writer, status report.Status) error {
 	p := newPage(status.Now)
 	if status.ClockHolder == "" {
 		p.row(p.stamp(status.Now) + ". No worker is running: nobody keeps the clock.")
@@ -48,7 +48,7 @@ func Print(w io.Writer, status worker.Status) error {
 	return p.writeTo(w)
 }
 
-func (p *page) limit(limit worker.LimitStatus) {
+func (p *page) limit(limit report.LimitStatus) {
 	name := escape(limit.Name)
 	notes := list(when(limit.Mode == throttle.Observe, "NOT ENFORCED"), when(limit.Reserve > 0, "reserve "+percent(limit.Reserve)))
 	var said string // a key does not repeat its limit's note
@@ -67,8 +67,8 @@ func (p *page) limit(limit worker.LimitStatus) {
 	}
 }
 
-func keyNotes(key worker.KeyStatus, tiers []worker.TierStatus) string {
-	known := slices.ContainsFunc(tiers, func(tier worker.TierStatus) bool { return tier.Name == key.Tier })
+func keyNotes(key report.KeyStatus, tiers []report.TierStatus) string {
+	known := slices.ContainsFunc(tiers, func(tier report.TierStatus) bool { return tier.Name == key.Tier })
 	return list(
 		when(key.WouldHold > 0, "would have held "+count(key.WouldHold)),
 		when(key.Tier != "", when(!known, "unknown ")+"tier "+escape(key.Tier)),
@@ -78,7 +78,7 @@ func keyNotes(key worker.KeyStatus, tiers []worker.TierStatus) string {
 		when(key.Live, "live change"))
 }
 
-func (p *page) backlog(limit, key, used string, backlog worker.Backlog, note string) {
+func (p *page) backlog(limit, key, used string, backlog report.Backlog, note string) {
 	drain := none
 	if !backlog.ExpectedDrain.IsZero() {
 		drain = when(backlog.AtLeast, "at least ") + duration(backlog.ExpectedDrain.Sub(p.now))
@@ -89,7 +89,7 @@ func (p *page) backlog(limit, key, used string, backlog worker.Backlog, note str
 	p.row(limit, key, used, waiting, p.since(backlog.WaitingSince), drain, note)
 }
 
-func use(key worker.KeyStatus) string {
+func use(key report.KeyStatus) string {
 	var parts []string
 	for _, rate := range key.Rates {
 		burst := when(rate.Window == throttle.Bucket, fmt.Sprintf("burst %d at ", rate.Capacity))
@@ -117,7 +117,7 @@ func (p *page) finish(batch scheduler.BatchInfo) string {
 }
 
 // PrintTask writes what holds one task, and until when.
-func PrintTask(w io.Writer, task worker.TaskStatus) error {
+func PrintTask(w io.Writer, task report.TaskStatus) error {
 	p := newPage(task.Now)
 	p.row("Task", escape(task.ID))
 	p.row("Type", escape(task.Type))

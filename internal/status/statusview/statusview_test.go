@@ -7,28 +7,28 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sluice/sluice/internal/status/report"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/worker"
 )
 
 var now = time.Date(2027, 1, 5, 3, 0, 0, 0, time.UTC)
 
 func ExamplePrint() {
 	pause := throttle.Pause{Limit: "mail", Key: "globex", Cause: "pushback", Until: now.Add(30 * time.Second)}
-	backlog := worker.Backlog{Waiting: 900, WaitingSince: now.Add(-95 * time.Second), ExpectedDrain: now.Add(45 * time.Minute)}
-	_ = statusview.Print(os.Stdout, worker.Status{
+	backlog := report.Backlog{Waiting: 900, WaitingSince: now.Add(-95 * time.Second), ExpectedDrain: now.Add(45 * time.Minute)}
+	_ = statusview.Print(os.Stdout, report.Status{
 		Now: now, ClockHolder: "host-1",
-		Limits: []worker.LimitStatus{
-			{Name: "mail", Backlog: backlog, KeyCount: 40, Keys: []worker.KeyStatus{
-				{Key: "acme", Rates: []worker.RateStatus{{Rate: "20/1m", Used: 20}}, Backlog: backlog},
-				{Key: "globex", Rates: []worker.RateStatus{{Rate: "50/1m", Used: 3}}, Live: true, Pause: &pause},
+		Limits: []report.LimitStatus{
+			{Name: "mail", Backlog: backlog, KeyCount: 40, Keys: []report.KeyStatus{
+				{Key: "acme", Rates: []report.RateStatus{{Rate: "20/1m", Used: 20}}, Backlog: backlog},
+				{Key: "globex", Rates: []report.RateStatus{{Rate: "50/1m", Used: 3}}, Live: true, Pause: &pause},
 			}},
-			{Name: "render", Keys: []worker.KeyStatus{{Concurrency: 5, Running: 5, Backlog: worker.Backlog{Waiting: 2, WaitingSince: now}}}},
+			{Name: "render", Keys: []report.KeyStatus{{Concurrency: 5, Running: 5, Backlog: report.Backlog{Waiting: 2, WaitingSince: now}}}},
 		},
 		Pauses:    []throttle.Pause{pause},
-		Queues:    []worker.QueueStatus{{Name: "default", Active: 5}},
+		Queues:    []report.QueueStatus{{Name: "default", Active: 5}},
 		Batches:   []scheduler.BatchInfo{{ID: "news", Total: 1000, Waiting: 900, Done: 99, Failed: 1, Sealed: true, ExpectedFinish: backlog.ExpectedDrain}},
 		Schedules: []scheduler.ScheduleInfo{{Name: "digest", Cron: "0 7 * * *", Timezone: "UTC", Next: now.Add(4 * time.Hour)}},
 	})
@@ -55,7 +55,7 @@ func ExamplePrint() {
 }
 
 func ExamplePrintTask() {
-	_ = statusview.PrintTask(os.Stdout, worker.TaskStatus{
+	_ = statusview.PrintTask(os.Stdout, report.TaskStatus{
 		Now: now, ID: "42", Type: "mail:send", Queue: "default", State: "waiting", Limit: "mail", Key: "acme",
 		Pause: &throttle.Pause{Cause: "operator"}, Place: 7, WaitingSince: now.Add(-time.Minute),
 	})
@@ -73,7 +73,7 @@ func ExamplePrintTask() {
 
 func ExamplePrint_apis() {
 	ago := func(seconds time.Duration) time.Time { return now.Add(-seconds * time.Second) }
-	_ = statusview.Print(os.Stdout, worker.Status{Now: now, ClockHolder: "host-1", APIs: []throttle.APIState{
+	_ = statusview.Print(os.Stdout, report.Status{Now: now, ClockHolder: "host-1", APIs: []throttle.APIState{
 		{Limit: "crm", AllKeys: true, DownSince: ago(90), NextProbe: ago(-4), Message: "connection refused", SaidAt: ago(1)},
 		{Limit: "llm", DownSince: ago(5), NextProbe: ago(1), OutOfCredit: true, Status: 429, Message: "No credit is left.", SaidAt: ago(5)},
 		{Limit: "mail", Key: "acme", LearntRate: 18.54, Status: 429, SaidAt: ago(12)},
@@ -92,21 +92,21 @@ func ExamplePrint_apis() {
 }
 
 func ExamplePrint_tenants() {
-	backlog := worker.Backlog{Waiting: 90, Urgent: 2, WaitingSince: now.Add(-time.Minute), ExpectedDrain: now.Add(time.Minute)}
-	_ = statusview.Print(os.Stdout, worker.Status{
+	backlog := report.Backlog{Waiting: 90, Urgent: 2, WaitingSince: now.Add(-time.Minute), ExpectedDrain: now.Add(time.Minute)}
+	_ = statusview.Print(os.Stdout, report.Status{
 		Now: now, ClockHolder: "host-1",
-		Limits: []worker.LimitStatus{
+		Limits: []report.LimitStatus{
 			{
-				Name: "crm", Mode: throttle.Observe, Observed: &worker.ObservedStatus{Since: now.Add(-time.Hour), Calls: 500, WouldHold: 120},
-				Keys: []worker.KeyStatus{{Rates: []worker.RateStatus{{Rate: "5/1s", Used: 5}}, WouldHold: 120}},
+				Name: "crm", Mode: throttle.Observe, Observed: &report.ObservedStatus{Since: now.Add(-time.Hour), Calls: 500, WouldHold: 120},
+				Keys: []report.KeyStatus{{Rates: []report.RateStatus{{Rate: "5/1s", Used: 5}}, WouldHold: 120}},
 			},
 			{
 				Name: "mail", Mode: throttle.Enforce, Reserve: 0.29, Backlog: backlog,
-				Tiers: []worker.TierStatus{{Name: "free", Rates: []string{"1/1s"}}, {Name: "pro", Rates: []string{"100/1m"}, Concurrency: 9, Weight: 4, Reserve: 0.29}},
-				Keys:  []worker.KeyStatus{{Key: "acme", Tier: "pro", Weight: 4, Rates: []worker.RateStatus{{Rate: "100/1m", Used: 100, Reserved: 29}}, Backlog: backlog}},
+				Tiers: []report.TierStatus{{Name: "free", Rates: []string{"1/1s"}}, {Name: "pro", Rates: []string{"100/1m"}, Concurrency: 9, Weight: 4, Reserve: 0.29}},
+				Keys:  []report.KeyStatus{{Key: "acme", Tier: "pro", Weight: 4, Rates: []report.RateStatus{{Rate: "100/1m", Used: 100, Reserved: 29}}, Backlog: backlog}},
 			},
 		},
-		RuleFailures: []worker.RuleFailure{{Type: "mail:send", Waiting: 3}},
+		RuleFailures: []report.RuleFailure{{Type: "mail:send", Waiting: 3}},
 	})
 	// Output:
 	// 2027-01-05 03:00:00 UTC. The clock is kept by host-1.
@@ -126,7 +126,7 @@ func ExamplePrint_tenants() {
 }
 
 func ExamplePrintTask_failingRule() {
-	_ = statusview.PrintTask(os.Stdout, worker.TaskStatus{
+	_ = statusview.PrintTask(os.Stdout, report.TaskStatus{
 		Now: now, ID: "42", Type: "mail:send", Queue: "default", State: "waiting", RuleFailed: true, WaitingSince: now.Add(-time.Minute),
 	})
 	// Output:
@@ -143,19 +143,19 @@ func TestUsersTextCannotSteerTheTerminal(t *testing.T) {
 	pause := throttle.Pause{Limit: text, Key: text, Cause: text}
 	api := throttle.APIState{Limit: text, Key: text, Message: text, SaidAt: now}
 	var out strings.Builder
-	if err := statusview.Print(&out, worker.Status{
+	if err := statusview.Print(&out, report.Status{
 		ClockHolder:  text,
 		APIs:         []throttle.APIState{api},
-		Limits:       []worker.LimitStatus{{Name: text, Mode: throttle.Observe, Tiers: []worker.TierStatus{{Name: text}}, Keys: []worker.KeyStatus{{Key: text, Tier: text}}}},
-		RuleFailures: []worker.RuleFailure{{Type: text}},
+		Limits:       []report.LimitStatus{{Name: text, Mode: throttle.Observe, Tiers: []report.TierStatus{{Name: text}}, Keys: []report.KeyStatus{{Key: text, Tier: text}}}},
+		RuleFailures: []report.RuleFailure{{Type: text}},
 		Pauses:       []throttle.Pause{pause},
-		Queues:       []worker.QueueStatus{{Name: text}},
+		Queues:       []report.QueueStatus{{Name: text}},
 		Batches:      []scheduler.BatchInfo{{ID: text}},
 		Schedules:    []scheduler.ScheduleInfo{{Name: text, Cron: text, Timezone: text}},
 	}); err != nil {
 		t.Fatal(err)
 	}
-	if err := statusview.PrintTask(&out, worker.TaskStatus{ID: text, Type: text, Queue: text, Limit: text, Key: text, Tier: text, Pause: &pause, API: &api}); err != nil {
+	if err := statusview.PrintTask(&out, report.TaskStatus{ID: text, Type: text, Queue: text, Limit: text, Key: text, Tier: text, Pause: &pause, API: &api}); err != nil {
 		t.Fatal(err)
 	}
 	unprintable := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) || r == unicode.ReplacementChar }

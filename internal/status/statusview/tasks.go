@@ -9,13 +9,13 @@ import (
 
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/causes"
-	"github.com/sluice/sluice/worker"
+	"github.com/sluice/sluice/internal/status/report"
 )
 
 // PrintTasks writes a table with a row for each task.
-func PrintTasks(w io.Writer, tasks []worker.ListedTask, now time.Time) error {
+func PrintTasks(w io.Writer, tasks []report.ListedTask, now time.Time) error {
 	p := newPage(now)
-	retrying := slices.ContainsFunc(tasks, func(t worker.ListedTask) bool { return !t.NextRetry.IsZero() })
+	retrying := slices.ContainsFunc(tasks, func(t report.ListedTask) bool { return !t.NextRetry.IsZero() })
 	row := func(cells ...string) {
 		if !retrying {
 			cells = slices.Delete(cells, 6, 7)
@@ -36,7 +36,7 @@ func PrintTasks(w io.Writer, tasks []worker.ListedTask, now time.Time) error {
 	return p.writeTo(w)
 }
 
-func limitsOfTask(t worker.ListedTask) string {
+func limitsOfTask(t report.ListedTask) string {
 	if len(t.Limits) == 0 {
 		return none
 	}
