@@ -198,7 +198,18 @@ func (c *candidate) unaskedParking(now int64, pace time.Duration) lanes.Parking 
 
 func (d *decision) move(c *candidate, m lanes.Move) {
 	m.Task, m.From = c.Task, c.from
+	if m.Action == lanes.Park || m.Action == lanes.ParkBehind {
+		m.Asks = c.asks()
+	}
 	d.commit.Moves, d.tasks = append(d.commit.Moves, m), append(d.tasks, c)
+}
+
+// asks gives the task's costs and tiers, which its lane keeps for forecasts.
+func (c *candidate) asks() (asks queue.Asks) {
+	for _, need := range c.needs {
+		asks = asks.With(queue.Ask{Limit: need.Limit, Cost: float64(max(need.Cost, 1)), Tier: need.Tier})
+	}
+	return asks
 }
 
 // refusedAt gives the gate where the task's lane is to wait.

@@ -95,7 +95,7 @@ func TestTheVerdictsAtAGateBecomeOneCommit(t *testing.T) {
 func TestARefusedPendingTaskIsParkedAtTheGateThatRefusedIt(t *testing.T) {
 	for gate, verdict := range map[queue.Gate]limit.Verdict{gateFor("a"): refusedBy("a"), gateFor("shared").Side(50): tooHeavyFor("shared", 50)} {
 		task := &candidate{needs: waiting("a", passes).needs, verdict: verdict}
-		want := []lanes.Move{{Action: lanes.Park, Parking: lanes.Parking{Lane: tenantLane("a"), Gate: gate, Due: aSecondLater}}}
+		want := []lanes.Move{{Action: lanes.Park, Parking: lanes.Parking{Lane: tenantLane("a"), Gate: gate, Due: aSecondLater, Asks: task.asks()}}}
 		if got := decide(1, &group{tasks: []*candidate{task}}).Moves; !slices.Equal(got, want) {
 			t.Errorf("moves %+v, want %+v", got, want)
 		}

@@ -173,6 +173,7 @@ func (p *Pickup) park(ctx context.Context, lane queue.Lane, gate queue.Gate, ref
 // parkAt tells whether Redis took the write. It needs p.mu.
 func (p *Pickup) parkAt(ctx context.Context, parking lanes.Parking, askedAt time.Time) bool {
 	d, gate := p.dispatcher, parking.Gate
+	parking.Asks = p.task.asks()
 	ctx = context.WithoutCancel(ctx)
 	err := d.Retry(ctx, func() error {
 		return p.store().Park(ctx, d.now(), p.attempt, p.task.Task, parking)

@@ -22,6 +22,7 @@ var enqueueScript = NewPutScript(luaFiles, "enqueue")
 // A Demand is what a task takes from one gate.
 type Demand struct {
 	Cost int64
+	Tier string
 	Pace time.Duration // the time that the gate's rates allow for that cost
 }
 
@@ -32,11 +33,14 @@ type Route struct {
 	Tiered  bool // the task names a tier
 }
 
-// Paces lists the seconds that the task takes at each gate, in the lane's order.
+// Paces lists the seconds that the task takes at each gate, in the lane's order, with what it asks there.
 func (r Route) Paces() string {
 	var text []byte
 	for _, gate := range r.Lane.Gates() {
-		text = append(strconv.AppendFloat(text, r.Demands[gate].Pace.Seconds(), 'f', -1, 64), ' ')
+		demand := r.Demands[gate]
+		limit, _ := gate.Split()
+		text = append(strconv.AppendFloat(text, demand.Pace.Seconds(), 'f', -1, 64), '/')
+		text = append(text, Asks("").With(Ask{Limit: limit, Cost: float64(demand.Cost), Tier: demand.Tier})...)
 	}
 	return string(text)
 }

@@ -17,6 +17,7 @@ func Route(needs []limit.Need, limiter *limit.Limiter) queue.Route {
 	for _, need := range needs {
 		route.Demands[queue.GateOf(need.Limit, need.Key)] = queue.Demand{
 			Cost: max(need.Cost, 1),
+			Tier: need.Tier,
 			Pace: limiter.Pace(need),
 		}
 		route.Tiered = route.Tiered || need.Tier != ""

@@ -84,14 +84,14 @@ type Result struct {
 
 // Commit gives a result for each move. It is safe to call again after an error.
 func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View, error) {
-	args := make([]any, 0, 6+11*len(c.Moves)+3*len(c.Gates)+4*len(c.Lanes))
+	args := make([]any, 0, 6+12*len(c.Moves)+3*len(c.Gates)+4*len(c.Lanes))
 	args = append(args, now, c.Attempt, time.Now().Add(asynqLease).Unix(), earliestRunAt(), len(c.Moves))
 	for _, m := range c.Moves {
 		amount := m.Pace.Seconds()
 		if m.Action == Start {
 			amount = m.Tokens
 		}
-		args = append(args, string(m.Action), m.Task.ID, string(m.From), string(m.Lane), string(m.Gate), m.Due, amount, m.Task.Place, m.Task.PushedBack, cmp.Or(m.Weight, 1), m.Once)
+		args = append(args, string(m.Action), m.Task.ID, string(m.From), string(m.Lane), string(m.Gate), m.Due, amount, m.Task.Place, m.Task.PushedBack, cmp.Or(m.Weight, 1), m.Once, string(m.Asks))
 	}
 	args = append(args, len(c.Gates))
 	for _, g := range c.Gates {

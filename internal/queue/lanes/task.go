@@ -81,12 +81,13 @@ type Parking struct {
 	Gate queue.Gate
 	Due  int64
 	Pace time.Duration // the time that each task in the lane takes from its limits
+	Asks queue.Asks
 }
 
 // Park moves a task that an attempt started to a lane. It is safe to call again after an error.
 func (s Store) Park(ctx context.Context, now int64, attempt string, t Task, p Parking) error {
 	return s.queue.Run(ctx, parkScript, now, t.ID, attempt, string(p.Lane), t.Place, t.PushedBack,
-		string(p.Gate), p.Due, earliestRunAt(), p.Pace.Seconds(), t.Hold.text()).Err()
+		string(p.Gate), p.Due, earliestRunAt(), p.Pace.Seconds(), t.Hold.text(), string(p.Asks)).Err()
 }
 
 // PutBack undoes the start of a task. It is safe to call again after an error.

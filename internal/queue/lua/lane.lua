@@ -12,6 +12,7 @@
 --   <base>waiting         hash: limit -> tasks in the lanes that pass it
 --   <base>depth:<limit>   zset: key -> tasks in the lanes that pass it
 --   <base>oldest:<limit>  zset: lane -> the place of its first task
+--   <base>asks            hash: lane -> its tasks' mean cost and newest tier under each limit. See ../asks.go
 --
 -- A gate is "limit=key", both URL-escaped; a lane is its gates joined by "&". Every lane
 -- with tasks stands at one gate, and every gate with lanes is in due. Times and places are
@@ -68,6 +69,9 @@ end
 -- countForStatus keeps waiting, depth and oldest true after a lane grew or shrank by delta.
 local function countForStatus(lane, delta)
   local _, place = first(base .. 'lane:' .. lane)
+  if not place then
+    redis.call('HDEL', base .. 'asks', lane)
+  end
   for limit, key in string.gmatch(lane, '([^&=]*)=([^&]*)') do
     if limit ~= '' then
       if redis.call('HINCRBY', base .. 'waiting', limit, delta) <= 0 then
@@ -83,6 +87,23 @@ local function countForStatus(lane, delta)
       end
     end
   end
+end
+
+-- noteAsks takes the costs of a task that has joined a lane into the lane's means, and keeps its tiers.
+local function noteAsks(lane, asks)
+  local old = redis.call('HGET', base .. 'asks', lane)
+  if asks == '' or asks == old then
+    return
+  end
+  local length, means = redis.call('ZCARD', base .. 'lane:' .. lane), {}
+  for limit, mean in string.gmatch(old or '', '(%S*)=([^:]+)') do
+    means[limit] = tonumber(mean)
+  end
+  local merged = string.gsub(asks, '(%S*)=([^:]+)', function(limit, cost)
+    local mean = means[limit] or tonumber(cost)
+    return limit .. string.format('=%.12g', mean + (cost - mean) / length)
+  end)
+  redis.call('HSET', base .. 'asks', lane, merged)
 end
 
 -- gateWithBacklog tells whether a new task of this lane has others to wait behind.
@@ -126,7 +147,7 @@ end
 
 -- joinLane parks a task whose hash exists and which is in none of asynq's lists. runAt is
 -- when plain asynq would run it, in Unix seconds. A lane that stands nowhere goes to gate.
-local function joinLane(id, lane, place, runAt, gate, dueAt, now, pushedBack)
+local function joinLane(id, lane, place, runAt, gate, dueAt, now, asks, pushedBack)
   local laneKey = base .. 'lane:' .. lane
   if redis.call('EXISTS', laneKey) == 0 and not stillStands(lane) then
     standAt(gate, lane, isUrgent(gate) and place or now, dueAt)
@@ -134,6 +155,7 @@ local function joinLane(id, lane, place, runAt, gate, dueAt, now, pushedBack)
   redis.call('ZADD', asynq .. 'scheduled', runAt, id)
   redis.call('HSET', tasks .. id, 'state', 'scheduled', 'sluice', place .. ' ' .. lane .. ' ' .. (pushedBack or '0'))
   countForStatus(lane, redis.call('ZADD', laneKey, place, id))
+  noteAsks(lane, asks)
 end
 
 -- leaveLane takes a task out of its lane. A lane that this empties leaves its gate when its turn comes.

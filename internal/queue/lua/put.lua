@@ -5,7 +5,7 @@
 --          is parked now, in Unix seconds. The task's expected wait is added to it
 --
 -- A task's "paces" are the seconds that its cost takes at each gate of its lane,
--- in the lane's order, each followed by a space.
+-- in the lane's order, each followed by "/" and what it asks there; see ../asks.go.
 local now, safetyNet = ARGV[1], tonumber(ARGV[2])
 
 -- expectedWait gives the seconds until a new task of a lane can expect to start.
@@ -13,7 +13,7 @@ local function expectedWait(lane, paces)
   local longest = 0
   for limit, key in string.gmatch(gatesOf(lane), '([^&=]*)=([^&]*)') do
     local depth = redis.call('ZSCORE', base .. 'depth:' .. limit, key) or 0
-    local pace, rest = string.match(paces, '^(%S+) (.*)$')
+    local pace, rest = string.match(paces, '^(%S+)/%S* (.*)$')
     longest, paces = math.max(longest, (depth + 1) * pace), rest
   end
   return longest
@@ -24,7 +24,7 @@ local gates = {}
 local function parkNew(id, lane, paces, place)
   gates[lane] = gates[lane] or gateWithBacklog(lane) or firstGate(lane)
   local runAt = safetyNet + math.min(math.ceil(expectedWait(lane, paces)), 1e9)
-  joinLane(id, lane, place, runAt, gates[lane], now, now)
+  joinLane(id, lane, place, runAt, gates[lane], now, now, (string.gsub(paces, '%S+/', '')))
 end
 
 -- putTask does what asynq's own enqueue does, except that a task which would
@@ -92,7 +92,7 @@ local function putBatchTask(id, message, lane, paces, place, loads)
   redis.call('HSET', tasks .. id, 'msg', message)
   parkNew(id, lane, paces, place)
   local slowest = 1e-6
-  for pace in string.gmatch(paces, '%S+') do
+  for pace in string.gmatch(paces, '(%S+)/') do
     slowest = math.max(slowest, tonumber(pace))
   end
   loads[lane] = (loads[lane] or 0) + slowest

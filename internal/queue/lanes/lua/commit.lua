@@ -5,7 +5,7 @@
 -- ARGV[2]  attempt: names this call, and marks the tasks that it starts
 -- ARGV[3]  leaseEnd: the end of asynq's lease on those tasks, in Unix seconds
 -- ARGV[4]  earliestRunAt: when plain asynq would run a task that is parked and due now, in Unix seconds
--- ARGV[5]  how many task moves follow, eleven arguments each:
+-- ARGV[5]  how many task moves follow, twelve arguments each:
 --            action      'start', 'park', 'behind' (park only if others wait) or 'leave'
 --            id
 --            from        the task's lane, or '' if it is pending
@@ -17,6 +17,7 @@
 --            pushedBack  when an API first refused it, or 0
 --            weight      for 'start', that of its lane at the gate
 --            once        for 'start', '1' if the task's call must not be made twice; see ../call.go
+--            asks        unless it starts, what it asks of its limits; see ../../asks.go
 -- Then how many gate updates follow, three arguments each: gate, dueAt, width
 -- Then lane moves to the end, four arguments each: lane, fromGate, toGate, dueAt of toGate
 --
@@ -62,7 +63,7 @@ local function hasOlder(lane, place)
   return firstPlace and tonumber(firstPlace) <= tonumber(place)
 end
 
-local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushedBack, weight, once)
+local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushedBack, weight, once, asks)
   if action == 'leave' then
     return 'left', ''
   end
@@ -92,7 +93,7 @@ local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushed
     return 'left', ''
   elseif action == 'park' then
     dueAt = dueAt or now
-    joinLane(id, to, place, runAt(to, earliestRunAt, now, dueAt, amount), gate, dueAt, now, pushedBack)
+    joinLane(id, to, place, runAt(to, earliestRunAt, now, dueAt, amount), gate, dueAt, now, asks, pushedBack)
     return 'parked', gate
   end
 
@@ -114,13 +115,13 @@ end
 
 local outcomes, decided, at = {}, {}, 6
 for _ = 1, tonumber(ARGV[5]) do
-  local outcome, detail = moveTask(unpack(ARGV, at, at + 10))
+  local outcome, detail = moveTask(unpack(ARGV, at, at + 11))
   outcomes[#outcomes + 1] = outcome
   outcomes[#outcomes + 1] = detail
   if outcome ~= 'clear' then
     decided[#decided + 1] = ARGV[at + 1]
   end
-  at = at + 11
+  at = at + 12
 end
 if #decided > 0 then
   redis.call('ZREM', claimed, unpack(decided))

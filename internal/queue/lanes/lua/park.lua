@@ -11,6 +11,7 @@
 -- ARGV[9]   earliestRunAt: see run_at.lua
 -- ARGV[10]  pace: likewise
 -- ARGV[11]  hold: what its next start has to wait for, or ''; see Hold in task.go
+-- ARGV[12]  asks: see ../../asks.go
 --
 -- Reply: 1, or 0 if that attempt no longer has the task, as when this call was sent before
 local now, id, lane, dueAt = ARGV[1], ARGV[2], ARGV[4], ARGV[8]
@@ -24,5 +25,5 @@ forgetCall(id, ARGV[3])
 if ARGV[11] ~= '' then
   redis.call('HSET', tasks .. id, 'sluice_hold', ARGV[11])
 end
-joinLane(id, lane, ARGV[5], runAt(lane, ARGV[9], now, dueAt, ARGV[10]), ARGV[7], dueAt, now, ARGV[6])
+joinLane(id, lane, ARGV[5], runAt(lane, ARGV[9], now, dueAt, ARGV[10]), ARGV[7], dueAt, now, ARGV[12], ARGV[6])
 return 1
