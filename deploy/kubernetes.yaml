@@ -1,4 +1,4 @@
-# Needs a ConfigMap and a Secret, both named sluice. docs/install.md says how to make them.
+# Needs a ConfigMap and a Secret, both named sluice. docs/deploy.md says how to make them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -22,7 +22,7 @@ import (
 // documentedACL reads the rules out of the manual, so that they are the ones tested.
 func documentedACL(t *testing.T) []string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/deployments.md")
+	page, err := os.ReadFile("../../docs/deploy.md")
 	must(t, err)
 	rules := regexp.MustCompile("ACL SETUSER sluice on >PASSWORD ([^`]+)").FindSubmatch(page)
 	if rules == nil {

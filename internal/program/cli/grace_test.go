@@ -18,7 +18,7 @@ func TestSupervisorsWaitForACallWithTheDefaultTimeout(t *testing.T) {
 	for file, setting := range map[string]string{
 		"deploy/sluice.service":  `TimeoutStopSec=(\d+)`,
 		"deploy/kubernetes.yaml": `terminationGracePeriodSeconds: (\d+)`,
-		"docs/install.md":        `--stop-timeout (\d+)`,
+		"docs/deploy.md":         `--stop-timeout (\d+)`,
 	} {
 		text, err := os.ReadFile("../../../" + file)
 		match := regexp.MustCompile(setting).FindSubmatch(text)

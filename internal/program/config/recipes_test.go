@@ -114,7 +114,7 @@ func TestLLMRecipeWaitsForASlowAnswerAndFailsACutOne(t *testing.T) {
 }
 
 func TestExamplesInTheManualLoad(t *testing.T) {
-	for _, name := range []string{"config.md", "replies.md"} {
+	for _, name := range []string{"config.md", "go.md", "limits.md", "monitoring.md", "replies.md", "scheduling.md"} {
 		page, err := os.ReadFile("../../../docs/" + name)
 		if err != nil {
 			t.Fatal(err)

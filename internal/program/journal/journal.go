@@ -1,5 +1,5 @@
 // Package journal keeps what a batch must not forget, in files that only grow: the
-// outcomes of a run, and what a limit has spent. docs/batch.md gives the formats.
+// outcomes of a run, and what a limit has spent. docs/redis-format.md gives the formats.
 package journal
 
 import (
@@ -15,7 +15,7 @@ import (
 // version changes only when an older program would misread the file.
 const version = 2
 
-// A record is one line of a journal. docs/batch.md says what each field holds.
+// A record is one line of a journal. docs/redis-format.md says what each field holds.
 type record struct {
 	Version int      `json:"version,omitempty"`
 	Run     string   `json:"id,omitempty"`

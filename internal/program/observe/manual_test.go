@@ -30,7 +30,7 @@ func TestTheManualNamesEveryMetricAndNoOther(t *testing.T) {
 	limiter.CallTook(t.Context(), "mail", time.Second)
 
 	_, page := get(t, serve(t, observe.Site{Metrics: tel.Metrics}), "/metrics")
-	manual, err := os.ReadFile("../../../docs/telemetry.md")
+	manual, err := os.ReadFile("../../../docs/monitoring.md")
 	if err != nil {
 		t.Fatal(err)
 	}
