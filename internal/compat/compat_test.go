@@ -54,15 +54,16 @@ func expectUse(t *testing.T, limiter *throttle.Limiter, want map[limitKey]int64)
 }
 
 func TestCountsLiveChangesAndPausesReadBack(t *testing.T) {
-	onEachStore(t, func(t *testing.T, rdb *redis.Client) {
-		ctx, limiter := t.Context(), newConfig(t, rdb).Limiter
+	onEachRelease(t, func(t *testing.T, rdb *redis.Client) {
+		ctx, cfg := t.Context(), newConfig(t, rdb)
+		limiter := cfg.Limiter
 		expectUse(t, limiter, recordedUse)
 		changed := must(limiter.Usage(ctx, "mail", "acme"))
 		expect(t, "the change is live", changed.Live, true)
 		expect(t, "the changed rate", changed.Rates[0].Count, 3)
 
 		pauseEnds := map[throttle.Pause]time.Time{}
-		for _, p := range must(limiter.Pauses(ctx)) {
+		for _, p := range must(must(worker.NewInspector(rdb, cfg)).Status(ctx, worker.StatusQuery{})).Pauses {
 			pauseEnds[throttle.Pause{Limit: p.Limit, Key: p.Key, Cause: p.Cause}] = p.Until.Round(time.Minute).UTC()
 		}
 		expect(t, "pauses", pauseEnds, map[throttle.Pause]time.Time{
@@ -83,7 +84,7 @@ func TestCountsLiveChangesAndPausesReadBack(t *testing.T) {
 }
 
 func TestStatusShowsEveryParkedTask(t *testing.T) {
-	onEachStore(t, func(t *testing.T, rdb *redis.Client) {
+	onEachRelease(t, func(t *testing.T, rdb *redis.Client) {
 		inspector := must(worker.NewInspector(rdb, newConfig(t, rdb)))
 		waiting := map[limitKey]int64{}
 		for _, limit := range must(inspector.Status(t.Context(), worker.StatusQuery{})).Limits {
@@ -112,7 +113,7 @@ func TestStatusShowsEveryParkedTask(t *testing.T) {
 }
 
 func TestABatchAndAScheduleReadBack(t *testing.T) {
-	onEachStore(t, func(t *testing.T, rdb *redis.Client) {
+	onEachRelease(t, func(t *testing.T, rdb *redis.Client) {
 		ctx, client := t.Context(), newClient(rdb, newConfig(t, rdb))
 		// The same input must match the stored digest, and so add nothing.
 		resumed := must(client.EnqueueBatch(ctx, invoices()))
@@ -163,7 +164,7 @@ func (l *runLog) await(t *testing.T, count int) (ids []string) {
 }
 
 func TestAWorkerRunsEachParkedTaskOnceInOrderAndCountsOnFromWhatWasSpent(t *testing.T) {
-	onEachStore(t, func(t *testing.T, rdb *redis.Client) {
+	onEachRelease(t, func(t *testing.T, rdb *redis.Client) {
 		ctx, cfg := t.Context(), newConfig(t, rdb)
 		limiter, client := cfg.Limiter, newClient(rdb, cfg)
 		var log runLog
@@ -220,7 +221,7 @@ func TestAWorkerRunsEachParkedTaskOnceInOrderAndCountsOnFromWhatWasSpent(t *test
 }
 
 func TestThePushbackTimeoutCountsFromTheRecordedFirstPushback(t *testing.T) {
-	onEachStore(t, func(t *testing.T, rdb *redis.Client) {
+	onEachRelease(t, func(t *testing.T, rdb *redis.Client) {
 		cfg := newConfig(t, rdb)
 		cfg.PushbackTimeout = time.Second // the recording went on for longer than this after the pushback
 		startWorker(t, rdb, cfg, func(ctx context.Context, _ *asynq.Task) error { return worker.Pushback(ctx, "hook", time.Hour) })

@@ -12,8 +12,16 @@ import (
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
-// onEachStore runs a test on a real Redis and on the embedded store, each holding the recorded state.
-func onEachStore(t *testing.T, test func(*testing.T, *redis.Client)) {
+// onEachRelease runs a test on what each release left of the scenario in scenario_test.go.
+func onEachRelease(t *testing.T, test func(*testing.T, *redis.Client)) {
+	t.Parallel()
+	for _, release := range []string{"34c68b6", "be65697"} {
+		t.Run(release, func(t *testing.T) { onEachStore(t, release, test) })
+	}
+}
+
+// onEachStore runs a test on a real Redis and on the embedded store, each holding a recorded state.
+func onEachStore(t *testing.T, state string, test func(*testing.T, *redis.Client)) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) *redis.Options{
 		"redis": func(t *testing.T) *redis.Options { return &redis.Options{Addr: redistest.Real(t).Addr} },
@@ -27,15 +35,15 @@ func onEachStore(t *testing.T, test func(*testing.T, *redis.Client)) {
 			t.Parallel()
 			rdb := redis.NewClient(start(t))
 			t.Cleanup(func() { _ = rdb.Close() })
-			restore(t, rdb)
+			restore(t, rdb, state)
 			test(t, rdb)
 		})
 	}
 }
 
-func restore(t *testing.T, rdb *redis.Client) {
+func restore(t *testing.T, rdb *redis.Client, state string) {
 	pipe := rdb.Pipeline()
-	for line := range strings.Lines(string(must(os.ReadFile("testdata/v1.redis")))) {
+	for line := range strings.Lines(string(must(os.ReadFile("testdata/" + state + ".redis")))) {
 		name, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if name == "" || name == "#" {
 			continue

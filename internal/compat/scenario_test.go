@@ -77,6 +77,10 @@ func invoices() scheduler.Batch {
 
 // startWorker has one worker slot, so that handlers run in the order in which tasks start.
 func startWorker(t *testing.T, rdb *redis.Client, cfg worker.Config, handler asynq.HandlerFunc) *worker.Server {
+	return serve(t, rdb, cfg, handler)
+}
+
+func serve(t *testing.T, rdb *redis.Client, cfg worker.Config, handler asynq.Handler) *worker.Server {
 	server := must(worker.NewServer(rdb, asynq.Config{Concurrency: 1, DelayedTaskCheckInterval: 50 * time.Millisecond}, cfg))
 	check(server.Start(handler))
 	t.Cleanup(server.Shutdown)

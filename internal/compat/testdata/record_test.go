@@ -1,11 +1,12 @@
-// This file made v1.redis, by running the code of commit 34c68b6. From internal/compat:
+// This file made the states, by running the code of a release. From internal/compat:
 //
-//	git worktree add ../../../released 34c68b6
+//	git worktree add ../../../released be65697
 //	mkdir ../../../released/record
-//	cp scenario_test.go testdata/record_test.go ../../../released/record
-//	go -C ../../../released test ./record -args -out "$PWD/testdata/v1.redis"
+//	cp *scenario_test.go testdata/record_test.go ../../../released/record
+//	go -C ../../../released test ./record -args -release be65697 -out "$PWD/testdata"
 //
-// Never record it with later code: it stands for what users already have in Redis.
+// 34c68b6.redis is from TestRecord alone, since that release has none of the later features.
+// Never record a state with later code: it stands for what users already have in Redis.
 package compat_test
 
 import (
@@ -13,7 +14,9 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,17 +26,30 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
 
-var out = flag.String("out", "v1.redis", "the file to write")
+var (
+	out     = flag.String("out", ".", "the folder to write to")
+	release = flag.String("release", "", "the commit of this code")
+)
+
+// emptyRedis has the only key that is written by hand, which starts shared time just before the schedule's tick.
+func emptyRedis(t *testing.T) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{Addr: redistest.Real(t).Addr})
+	check(rdb.Set(t.Context(), "sluice:v1:{clock}:record", recordedTick.Add(-2*time.Second).UnixMicro(), 48*time.Hour).Err())
+	return rdb
+}
+
+func save(t *testing.T, rdb *redis.Client, state string) {
+	time.Sleep(2 * time.Second) // until the clock's lease, which names this machine, has expired
+	check(os.WriteFile(filepath.Join(*out, state+".redis"), []byte(dump(t.Context(), rdb)), 0o644))
+}
 
 func TestRecord(t *testing.T) {
-	ctx, rdb := t.Context(), redis.NewClient(&redis.Options{Addr: redistest.Real(t).Addr})
-	// The only key that is written by hand starts shared time just before the schedule's tick.
-	check(rdb.Set(ctx, "sluice:v1:{clock}:record", recordedTick.Add(-2*time.Second).UnixMicro(), 48*time.Hour).Err())
+	ctx, rdb := t.Context(), emptyRedis(t)
 	cfg := newConfig(t, rdb)
 	limiter, client, inspector := cfg.Limiter, newClient(rdb, cfg), must(worker.NewInspector(rdb, cfg))
 
@@ -82,14 +98,83 @@ func TestRecord(t *testing.T) {
 	awaitIdle()
 	server.Shutdown()
 	limiter.Close()
-	time.Sleep(2 * time.Second) // until the clock's lease, which names this machine, has expired
-	check(os.WriteFile(*out, []byte(dump(ctx, rdb)), 0o644))
+	save(t, rdb, *release)
+}
+
+func TestRecordFeatures(t *testing.T) {
+	ctx, rdb := t.Context(), emptyRedis(t)
+	cfg := newFeaturesConfig(t, rdb, func() error { return fmt.Errorf("the database is away: %w", worker.ErrTemporary) })
+	limiter, inspector := cfg.Limiter, must(worker.NewInspector(rdb, cfg))
+	producer := asynq.NewClientFromRedisClient(rdb)
+	call := func(need throttle.Need, status int) {
+		permit := must(limiter.Wait(ctx, need))
+		_ = permit.Observe(ctx, &http.Response{StatusCode: status, Header: http.Header{}, Body: http.NoBody})
+		permit.Done()
+	}
+
+	check(limiter.SetTier(ctx, "plan", "gold", throttle.Override{Rates: perHour(300)}))
+	check(limiter.Set(ctx, "plan", "solo", throttle.Override{Concurrency: 2, Weight: 5, Reserve: new(0.5)}))
+	call(throttle.Need{Limit: "pool"}, http.StatusOK)
+	call(throttle.Need{Limit: "words", Cost: 8}, http.StatusOK)
+	check(search(ctx, limiter))
+	for range 5 {
+		call(throttle.Need{Limit: "trial", Key: "acme"}, http.StatusOK)
+	}
+	for _, status := range []int{http.StatusTooManyRequests, http.StatusOK, http.StatusOK, http.StatusTooManyRequests} {
+		call(throttle.Need{Limit: "shop"}, status)
+	}
+	for range 8 {
+		call(throttle.Need{Limit: "meter"}, http.StatusServiceUnavailable)
+	}
+
+	mux := asynq.NewServeMux()
+	for _, taskType := range []string{"report", "ticket", "alarm", "essay", "lookup", "payment"} {
+		mux.HandleFunc(taskType, func(context.Context, *asynq.Task) error { return nil })
+	}
+	mux.HandleFunc("crawl", func(ctx context.Context, _ *asynq.Task) error {
+		check(worker.Checkpoint(ctx, []byte(recordedCheckpoint)))
+		return search(ctx, limiter)
+	})
+	mux.HandleFunc("nap", func(context.Context, *asynq.Task) error {
+		return &throttle.LimitedError{Refusal: throttle.Refusal{Limit: "crm", RetryAfter: 2 * time.Hour}}
+	})
+	server := serve(t, rdb, cfg, mux)
+	enqueue := func(taskType, payload, name string, count int) {
+		for i := count; i > 0; i-- {
+			must(producer.Enqueue(asynq.NewTask(taskType, []byte(payload)), asynq.TaskID(fmt.Sprint(name, "-", i)), asynq.MaxRetry(0)))
+			eventually(t, "no task is pending or active", func() bool {
+				q := must(inspector.Status(ctx, worker.StatusQuery{})).Queues[0]
+				return q.Pending+q.Active == 0
+			})
+		}
+	}
+	enqueue("report", "basic", "basic", 10)
+	enqueue("report", "gold", "gold", 10)
+	// A lane gets its weight at its first turn.
+	check(limiter.Set(ctx, "pool", "", throttle.Override{Rates: perHour(1 + 4)}))
+	eventually(t, "four reports have run", func() bool { return must(limiter.Usage(ctx, "pool", "")).Rates[0].Used == 1+4 })
+	enqueue("ticket", "", "ticket", 4)
+	enqueue("alarm", "", "alarm", 4)
+	enqueue("essay", "7", "essay", 2)
+	enqueue("nap", "", "nap", 1)
+	enqueue("crawl", "", "crawl", 1)
+	enqueue("novel", "", "novel", 2)
+	enqueue("lookup", "", "lookup", 1)
+	// This comes last, since a task would be the breaker's probe a second later.
+	for i := range 8 {
+		call(throttle.Need{Limit: "bank", Key: fmt.Sprint("branch-", i%4)}, http.StatusServiceUnavailable)
+	}
+	enqueue("payment", "branch-0", "payment", 2)
+	server.Shutdown()
+	limiter.Close()
+	must(producer.Enqueue(asynq.NewTask("ticket", nil), asynq.TaskID("ticket-pending"), asynq.MaxRetry(0)))
+	save(t, rdb, *release+"-features")
 }
 
 // dump writes the commands that would make every key again.
 func dump(ctx context.Context, rdb *redis.Client) string {
 	var text strings.Builder
-	text.WriteString("# Redis as commit 34c68b6 left it; see record_test.go. One command a line, with Go's quoting.\n")
+	fmt.Fprintf(&text, "# Redis as commit %s left it; see record_test.go. One command a line, with Go's quoting.\n", *release)
 	for _, key := range slices.Sorted(slices.Values(must(rdb.Keys(ctx, "*").Result()))) {
 		write := func(command string, args ...string) {
 			fmt.Fprintf(&text, "%s %q", command, key)
@@ -102,6 +187,8 @@ func dump(ctx context.Context, rdb *redis.Client) string {
 		switch kind := must(rdb.Type(ctx, key).Result()); kind {
 		case "string":
 			write("SET", must(rdb.Get(ctx, key).Result()))
+		case "list":
+			write("RPUSH", must(rdb.LRange(ctx, key, 0, -1).Result())...)
 		case "set":
 			write("SADD", must(rdb.SMembers(ctx, key).Result())...)
 		case "hash":
