@@ -63,7 +63,7 @@ func (a *mockAPI) decide(job *Job, now time.Duration) (_ Reply, wait time.Durati
 			return trouble.Reply, wait
 		}
 	}
-	if a.Allows == 0 {
+	if a.Allows == 0 || len(job.Type.Needs) == 0 {
 		return Accepted, 0
 	}
 	account := a.accountOf(job)

@@ -36,7 +36,7 @@ func (f *Fleet) reload(c Change) {
 	f.mu.Unlock()
 	for _, p := range workers {
 		if p != nil {
-			f.must(p.program.Reload(reload.Config{Limits: f.declaredLimits(), Tasks: f.rules(), Handler: p}))
+			f.must(p.program.Reload(reload.Config{Limits: f.declaredLimits(), Tasks: f.rules(p.noteSighting), Handler: p}))
 		}
 	}
 }
@@ -67,6 +67,10 @@ func (f *Fleet) inject(fault Fault) {
 		f.must(f.Redis.ScriptFlush(context.Background()).Err())
 		if fault.Kind == EmptyRedis {
 			f.must(f.Redis.FlushAll(context.Background()).Err())
+			// A client lists a queue only once, and asynq's Inspector finds no task in one that is not listed.
+			for _, taskType := range f.scenario.Types {
+				f.must(f.Redis.SAdd(context.Background(), "asynq:queues", taskType.queue()).Err())
+			}
 		}
 		f.changeLinks(func(l *link) { l.down = false })
 	}

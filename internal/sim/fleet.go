@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/queue/intercept"
+	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -31,6 +32,9 @@ type Fleet struct {
 	api      *mockAPI
 	running  context.Context // ends with the scenario
 	actors   sync.WaitGroup
+	client   *scheduler.Client
+	// enqueueing is held by one producer at a time, so that the history has the order in which Redis got the tasks.
+	enqueueing chan struct{}
 
 	mu       sync.Mutex
 	declared map[string]throttle.Limit // as the latest reload has them
@@ -62,7 +66,7 @@ func Run(t *testing.T, s Scenario, visits ...Visit) (h *History) {
 		f := &Fleet{
 			t: t, scenario: &s, history: h, store: store, declared: maps.Clone(s.Limits),
 			api:     &mockAPI{API: s.API, history: h, accepted: map[int][]time.Duration{}},
-			workers: make([]*workerProcess, s.Workers),
+			workers: make([]*workerProcess, s.Workers), enqueueing: make(chan struct{}, 1),
 		}
 		f.play(visits)
 		store.Close()
@@ -82,6 +86,8 @@ func (f *Fleet) play(visits []Visit) {
 	defer f.Limiter.Close()
 	// The first to read the shared clock sets it. From beside the store, it is the history's clock too.
 	_, err := f.Limiter.Clock(f.running)
+	f.must(err)
+	f.client, err = scheduler.NewClient(f.Redis, scheduler.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {})})
 	f.must(err)
 
 	for number := range f.workers {
@@ -114,7 +120,7 @@ func (f *Fleet) Now() time.Duration { return f.history.now() }
 
 // Inspector gives an inspector with the workers' rules, on the operator's limiter.
 func (f *Fleet) Inspector() *worker.Inspector {
-	inspector, err := worker.NewInspector(f.Redis, worker.Config{Limiter: f.Limiter, Tasks: f.rules()})
+	inspector, err := worker.NewInspector(f.Redis, worker.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {})})
 	f.must(err)
 	return inspector
 }
@@ -164,7 +170,7 @@ func (f *Fleet) readStoredTasks() {
 	inspector := asynq.NewInspectorFromRedisClient(f.Redis)
 	for _, job := range f.history.Jobs {
 		if !job.Direct && job.Arrived != Never {
-			job.Stored, _ = inspector.GetTaskInfo(job.queue(), job.ID) // the checks report one that is missing
+			job.Stored, _ = inspector.GetTaskInfo(job.Type.queue(), job.ID) // the checks report one that is missing
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"sync"
@@ -42,10 +41,18 @@ type Job struct {
 	Arrived time.Duration
 	Arrival int
 	Calls   []*Call
+	// Sightings are the times at which workers applied their rules to it.
+	Sightings []Sighting
 	// Errors are those that asynq's ErrorHandler was given.
 	Errors []error
 	// Stored is the task as Redis held it after the run, if it did.
 	Stored *asynq.TaskInfo
+}
+
+// A Sighting is one worker's look at a task.
+type Sighting struct {
+	At     time.Duration
+	Worker int
 }
 
 // Started gives the time of the job's first call, or [Never].
@@ -55,8 +62,6 @@ func (j *Job) Started() time.Duration {
 	}
 	return j.Calls[0].Start
 }
-
-func (j *Job) queue() string { return cmp.Or(j.Type.Queue, "default") }
 
 // A Call is one run of a handler, or one use of a permit.
 type Call struct {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -28,9 +27,7 @@ func (f *Fleet) offer(index int) {
 	case StockClient:
 		bring = f.producer(asynq.NewClientFromRedisClient(f.Redis).EnqueueContext)
 	case SluiceClient:
-		client, err := scheduler.NewClient(f.Redis, scheduler.Config{Limiter: f.Limiter, Tasks: f.rules()})
-		f.must(err)
-		bring = f.producer(client.Enqueue)
+		bring = f.producer(f.client.Enqueue)
 	case Direct, DirectWithCancels:
 		caller := f.startCaller(load.Via == DirectWithCancels)
 		defer caller.finish()
@@ -57,9 +54,11 @@ type enqueueFunc func(context.Context, *asynq.Task, ...asynq.Option) (*asynq.Tas
 
 func (f *Fleet) producer(enqueue enqueueFunc) func(*Job) {
 	return func(job *Job) {
+		f.enqueueing <- struct{}{}
+		defer func() { <-f.enqueueing }()
 		f.arrive(job)
 		task := asynq.NewTaskWithHeaders(job.Type.Name, []byte(strconv.Itoa(job.Number)), map[string]string{jobHeader: job.ID})
-		_, err := enqueue(context.Background(), task, asynq.TaskID(job.ID), asynq.Queue(job.queue()),
+		_, err := enqueue(context.Background(), task, asynq.TaskID(job.ID), asynq.Queue(job.Type.queue()),
 			asynq.MaxRetry(job.Type.MaxRetry), asynq.Timeout(taskTimeout), asynq.Retention(taskRetention))
 		f.must(err)
 	}

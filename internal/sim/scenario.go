@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -24,8 +25,9 @@ type Scenario struct {
 	Types      []TaskType
 	Loads      []Load
 	API        API
-	Changes    []Change
-	Faults     []Fault
+	// Changes are in order of time.
+	Changes []Change
+	Faults  []Fault
 }
 
 // Pro is the name of the tier that [Scenario.ProTenants] are in.
@@ -39,7 +41,7 @@ func (t Tenants) has(tenant int) bool { return tenant >= t.First && tenant < t.F
 // TenantKey gives a tenant's key at the limits that count each tenant apart.
 func TenantKey(tenant int) string { return fmt.Sprintf("t%d", tenant) }
 
-// A TaskType makes one call to the API.
+// A TaskType makes one call to the API. One with no Needs does local work, which always succeeds.
 type TaskType struct {
 	Name string
 	// Queue is "default" if it is empty.
@@ -50,6 +52,8 @@ type TaskType struct {
 	Takes    time.Duration
 	MaxRetry int
 }
+
+func (t TaskType) queue() string { return cmp.Or(t.Queue, "default") }
 
 // A Need puts a type under one limit.
 type Need struct {
@@ -111,7 +115,7 @@ type Trouble struct {
 func (t Trouble) span() span { return span{t.At, t.At + t.For} }
 
 func (t Trouble) hits(job *Job) bool {
-	return (t.Type == "" || t.Type == job.Type.Name) &&
+	return len(job.Type.Needs) > 0 && (t.Type == "" || t.Type == job.Type.Name) &&
 		(t.Tenants.Count == 0 || t.Tenants.has(job.Tenant)) &&
 		(t.OneJobIn == 0 || job.Number%t.OneJobIn == 0)
 }
@@ -168,8 +172,23 @@ func (s *Scenario) typeNamed(name string) *TaskType {
 	return &s.Types[slices.IndexFunc(s.Types, func(t TaskType) bool { return t.Name == name })]
 }
 
-func (s *Scenario) hasFault(kinds ...FaultKind) bool {
-	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return slices.Contains(kinds, f.Kind) })
+func (s *Scenario) hasFault(kind FaultKind) bool { return s.countFaults(kind) > 0 }
+
+func (s *Scenario) countFaults(kind FaultKind) (count int) {
+	for _, fault := range s.Faults {
+		if fault.Kind == kind {
+			count++
+		}
+	}
+	return count
+}
+
+// longestCall is the most time from a call's start to its acceptance.
+func (s *Scenario) longestCall() (longest time.Duration) {
+	for _, taskType := range s.Types {
+		longest = max(longest, taskType.Takes)
+	}
+	return longest + s.API.Jitter
 }
 
 // tierOf gives a tenant's tier at a limit, if it has one.

@@ -39,7 +39,7 @@ func (f *Fleet) startWorker(number int) {
 		Concurrency: f.scenario.Slots, Queues: f.scenario.Queues,
 		BaseContext: p.countPickup, ErrorHandler: p,
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return retryDelay },
-	}, worker.Config{Limiter: limiter, Tasks: f.rules(), Logger: logger})
+	}, worker.Config{Limiter: limiter, Tasks: f.rules(p.noteSighting), Logger: logger})
 	f.must(err)
 	f.must(server.Start(p.program))
 	p.stop = func() {
@@ -73,14 +73,20 @@ func (f *Fleet) jobOf(task *asynq.Task) *Job {
 	return f.history.Jobs[number]
 }
 
-func (f *Fleet) rules() worker.Rules {
+// rules gives the scenario's rules. They call seen whenever they are applied to a job.
+func (f *Fleet) rules(seen func(*Job)) worker.Rules {
 	rules := worker.Rules{}
 	for _, taskType := range f.scenario.Types {
 		rules[taskType.Name] = nil
 		for _, need := range taskType.Needs {
 			rule := worker.Rule{Limit: need.Limit, Urgent: taskType.Urgent}
-			if need.Cost > 1 {
-				rule.Cost = func(*asynq.Task) (int64, error) { return need.Cost, nil }
+			if first := need == taskType.Needs[0]; first || need.Cost > 1 {
+				rule.Cost = func(task *asynq.Task) (int64, error) {
+					if first {
+						seen(f.jobOf(task))
+					}
+					return need.Cost, nil
+				}
 			}
 			if need.PerTenant {
 				rule.Key = func(task *asynq.Task) (string, error) { return TenantKey(f.jobOf(task).Tenant), nil }
@@ -94,6 +100,10 @@ func (f *Fleet) rules() worker.Rules {
 		}
 	}
 	return rules
+}
+
+func (p *workerProcess) noteSighting(job *Job) {
+	p.fleet.history.record(func(now time.Duration) { job.Sightings = append(job.Sightings, Sighting{now, p.number}) })
 }
 
 func (p *workerProcess) countPickup() context.Context {

@@ -1,0 +1,103 @@
+package sim
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// spreading is how long what one process hears from the API may take to bind the others.
+func (e *evidence) spreading() time.Duration { return 50*time.Millisecond + e.roundTrips(6) }
+
+// checkNamedWaits finds calls that started during a pause which the API had asked of their key.
+func checkNamedWaits(e *evidence) (findings []finding) {
+	for _, refused := range e.Calls {
+		key, limited := pushbackKey(refused.Job)
+		pause := span{refused.Replied + e.spreading(), refused.Replied + refused.Wait}
+		if !limited || refused.Wait == 0 || anyOverlaps(e.faulty, span{refused.Start, pause.to}) {
+			continue
+		}
+		for _, u := range e.byKey[key].uses {
+			if pause.has(u.Start) {
+				findings = append(findings, found(u.Start, "%s started although the API had paused %s for %s at %s", u.Job.ID, key, refused.Wait, seconds(refused.Replied)))
+				break
+			}
+		}
+	}
+	return findings
+}
+
+// checkOutages allows only probes once a key, or in a general outage a whole limit, has had 8 failures in a row.
+func checkOutages(e *evidence) (findings []finding) {
+	for _, trouble := range e.s.API.Troubles {
+		if !trouble.Reply.isFailure() || trouble.OneJobIn > 0 || trouble.Type != "" || anyOverlaps(e.faulty, trouble.span()) {
+			continue
+		}
+		scopes := map[limitKey][]*Call{}
+		for _, call := range e.Calls {
+			key, limited := pushbackKey(call.Job)
+			if trouble.Tenants.Count == 0 {
+				key.key = ""
+			} else if key.key == "" {
+				continue // other tenants' calls to this key succeed
+			}
+			if limited && trouble.hits(call.Job) && trouble.span().has(call.Start) {
+				scopes[key] = append(scopes[key], call)
+			}
+		}
+		for scope, calls := range scopes {
+			findings = append(findings, e.checkProbes(scope, calls, trouble)...)
+		}
+	}
+	return findings
+}
+
+func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) []finding {
+	// A run of 8 holds a key. Twice that allows for the replies to earlier calls, which end a run.
+	const enough = 16
+	failed := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !c.Reply.isFailure() || c.Retried > 0 })
+	slices.SortFunc(failed, func(a, b *Call) int { return cmp.Compare(a.Replied, b.Replied) })
+	failed = slices.DeleteFunc(failed, func(c *Call) bool { return c.Replied < trouble.At+e.s.longestCall() })
+	if len(failed) < enough {
+		return nil
+	}
+	held := span{failed[enough-1].Replied + changeTakes, trouble.span().to}
+	probes := slices.DeleteFunc(calls, func(c *Call) bool { return !held.has(c.Start) })
+	if allowed := 2 + int(max(held.to-held.from, 0)/time.Second); len(probes) > allowed {
+		return []finding{found(probes[allowed].Start, "%s made %d calls from %s to %s while the API was down, want at most %d probes",
+			scope, len(probes), seconds(held.from), seconds(held.to), allowed)}
+	}
+	return nil
+}
+
+// checkHiddenLimitUsed wants a backlog to use 85% of what the API allows, once there has been time to learn that.
+func checkHiddenLimitUsed(e *evidence) []finding {
+	if e.s.API.Allows == 0 {
+		return nil
+	}
+	return e.checkUse(calm, 0.85, func(job *Job) gauge {
+		g := e.hindrance(job)
+		g.raiseTo(e.apiGauge(job))
+		return g
+	}, learning)
+}
+
+// checkRefusals allows the API to refuse 5% of the calls, once there has been time to learn its limit.
+func checkRefusals(e *evidence) []finding {
+	const mostRefused, fewestJudged = 0.05, 100
+	var calls, refused float64
+	for _, call := range e.Calls {
+		if call.Start >= learning {
+			calls++
+			if call.Reply == Refused {
+				refused++
+			}
+		}
+	}
+	if e.s.API.Allows == 0 || len(e.s.API.Troubles) > 0 || calls < fewestJudged || refused <= mostRefused*calls {
+		return nil
+	}
+	f := found(learning, "the API refused %.0f of the %.0f calls after %s", refused, calls, learning)
+	f.share = 1 - refused/calls
+	return []finding{f}
+}
