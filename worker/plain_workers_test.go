@@ -56,7 +56,7 @@ func TestAServerWarnsOnceOfEachPlainWorkerOnItsQueues(t *testing.T) {
 	}
 
 	nextWarningNames("default")
-	// It takes two looks to report the next worker, and both see the first again.
+	// The look that finds the next worker sees the first again.
 	startPlain("sms")
 	nextWarningNames("sms")
 	if len(warnings) > 0 {

@@ -71,6 +71,3 @@ func DecodeServer(key string, state []byte) (Server, error) {
 	}
 	return s, nil
 }
-
-// RunningKey names the hash whose fields are the IDs of the tasks that ran at the server's last heartbeat.
-func (s Server) RunningKey() string { return "asynq:workers" + strings.TrimPrefix(s.Key, ServersKey) }

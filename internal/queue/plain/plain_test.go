@@ -11,7 +11,6 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/intercept"
 	"github.com/sluice/sluice/internal/testkit/redistest"
@@ -63,16 +62,6 @@ func startThrough(t *testing.T, rdb, serversClient redis.UniversalClient, queues
 	return server
 }
 
-// startBusy gives the key of the task that a new server's heartbeat shows it to be running.
-func startBusy(t *testing.T, rdb redis.UniversalClient) (taskKey string) {
-	t.Helper()
-	task, err := asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("call", nil), asynq.Queue("mail"))
-	check(t, err)
-	start(t, rdb, "mail")
-	await(t, "a heartbeat has the task", func() bool { return len(listed(t, rdb)[0].ActiveWorkers) == 1 })
-	return "asynq:{mail}:t:" + task.ID
-}
-
 type idleDispatcher struct{ intercept.Dispatcher }
 
 func (idleDispatcher) Next() string { return "" }
@@ -83,12 +72,12 @@ func startSluice(t *testing.T, rdb redis.UniversalClient) {
 }
 
 func finderOf(rdb redis.UniversalClient) *Finder {
-	return NewFinder(rdb, []*queue.Queue{queue.New(rdb, keys.DefaultPrefix, "mail"), queue.New(rdb, keys.DefaultPrefix, "sms")})
+	return NewFinder(rdb, []string{"mail", "sms"})
 }
 
-func find(t *testing.T, f *Finder, want int) []Worker {
+func find(t *testing.T, f *Finder, want int) []queue.Server {
 	t.Helper()
-	found, err := f.Find(t.Context(), time.Now())
+	found, err := f.FindNew(t.Context(), time.Now())
 	check(t, err)
 	if len(found) != want {
 		t.Fatalf("found %+v, want %d workers", found, want)
@@ -115,8 +104,9 @@ func TestOnlyPlainWorkersOfTheQueuesAreFound(t *testing.T) {
 			if w := find(t, finder, 1)[0]; w.Host != host || w.PID != os.Getpid() || !slices.Equal(w.Queues, []string{"mail", "sms"}) {
 				t.Errorf("found %+v, want this process with the queues mail and sms", w)
 			}
+			find(t, finder, 0) // it is given only once
 			server.Shutdown()
-			find(t, finder, 0)
+			find(t, finderOf(rdb), 0)
 		})
 	}
 }
@@ -129,42 +119,15 @@ func TestAStoppedWorkerIsNotFound(t *testing.T) {
 	find(t, finderOf(rdb), 0)
 }
 
-// usedByFirstRelease is a Redis that has the first release's script.
-type usedByFirstRelease struct{ redis.UniversalClient }
-
-func (usedByFirstRelease) ScriptExists(_ context.Context, digests ...string) *redis.BoolSliceCmd {
-	return redis.NewBoolSliceResult([]bool{digests[0] == firstReleasePollSHA}, nil)
-}
-
-func TestAnIdleWorkerThatMayBeOfTheFirstReleaseIsNotFound(t *testing.T) {
-	t.Parallel()
-	rdb := redistest.Client(t)
-	start(t, rdb, "mail")
-	find(t, finderOf(usedByFirstRelease{rdb}), 0)
-}
-
-func TestARunningTaskTellsAPlainWorkerFromTheFirstRelease(t *testing.T) {
-	t.Parallel()
-	rdb := redistest.Client(t)
-	task := startBusy(t, rdb)
-	if w := find(t, finderOf(usedByFirstRelease{rdb}), 1)[0]; !w.Caught {
-		t.Errorf("found %+v, want it caught with its task", w)
-	}
-
-	// With all its slots taken, a worker of that release does not send its script again after a flush.
-	check(t, rdb.HSet(t.Context(), task, "sluice", "@worker1").Err())
-	find(t, finderOf(rdb), 0)
-}
-
 func TestADeniedCommandAccusesNobody(t *testing.T) {
 	t.Parallel()
 	server := redistest.Real(t)
 	rdb := server.Client(t)
 	start(t, rdb, "mail")
-	for _, command := range []string{"zrange", "get", "hrandfield", "script"} {
+	for _, command := range []string{"zrange", "get"} {
 		server.AddUser(command, "secret", "~*", "+@all", "-"+command)
 		denied := redis.NewClient(&redis.Options{Addr: server.Addr, Username: command, Password: "secret"})
-		found, err := finderOf(denied).Find(t.Context(), time.Now())
+		found, err := finderOf(denied).FindNew(t.Context(), time.Now())
 		if len(found) > 0 || !redis.IsPermissionError(err) {
 			t.Errorf("without %s: found %+v with the error %v, want nobody and the denial", command, found, err)
 		}
@@ -180,7 +143,7 @@ func TestAnUnreadableServerHidesNoOther(t *testing.T) {
 	now := float64(time.Now().Unix())
 	check(t, rdb.ZAdd(t.Context(), queue.ServersKey, redis.Z{Score: now, Member: broken}, redis.Z{Score: now, Member: dead}).Err())
 	check(t, rdb.Set(t.Context(), broken, "\xff", 0).Err())
-	if found, err := finderOf(rdb).Find(t.Context(), time.Now()); len(found) != 1 || err == nil {
+	if found, err := finderOf(rdb).FindNew(t.Context(), time.Now()); len(found) != 1 || err == nil {
 		t.Errorf("found %+v with the error %v, want one worker and an error", found, err)
 	}
 }
