@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"math"
 	"net/http"
 	"slices"
@@ -21,65 +20,47 @@ const maxTieredKeys = 20
 // payloads. It does show keys and tasks' errors, and asks for no password: put
 // it behind your own.
 func (in *Inspector) Dashboard() http.Handler {
-	return dashboard.Handler(func(ctx context.Context, query dashboard.Query) ([]byte, error) {
-		data, err := inspect(ctx, in, func(s *snapshot) ([]byte, error) { return s.dashboardData(ctx, query) })
+	return dashboard.Handler(func(ctx context.Context, query dashboard.Query) (dashboard.Reading, error) {
+		reading, err := inspect(ctx, in, func(s *snapshot) (dashboard.Reading, error) { return s.reading(ctx, query) })
 		if err != nil {
 			in.cfg.Logger.DebugContext(ctx, "the dashboard cannot read Redis", "error", err)
 		}
-		return data, err
+		return reading, err
 	}, throttle.MaxKeyBytes)
 }
 
-// plot is a limit's history, to be drawn as the cost admitted in a moving window.
-type plot struct {
-	activity.History
-	// Window is in seconds.
-	Window float64 `json:"window"`
-	// Ceiling is what the active Keys may spend in a Window together; 0 if there is no such figure.
-	Ceiling float64 `json:"ceiling"`
-	// Learnt is the Ceiling with each key held to its learnt rate; 0 if no key has one.
-	Learnt float64 `json:"learnt"`
-	Keys   int     `json:"keys"`
-	Keyed  bool    `json:"keyed"`
-	// Even means that the rate's period is longer than Window. Ceiling is then an average, which a burst may pass.
-	Even bool `json:"even"`
-}
-
-func (s *snapshot) dashboardData(ctx context.Context, query dashboard.Query) ([]byte, error) {
+func (s *snapshot) reading(ctx context.Context, query dashboard.Query) (dashboard.Reading, error) {
 	status, err := s.status(ctx, StatusQuery{Search: query.Search, Keys: query.Keys})
 	if err != nil {
-		return nil, err
+		return dashboard.Reading{}, err
 	}
-	plots := map[string]plot{}
+	plots := map[string]dashboard.Plot{}
 	for _, limit := range status.Limits {
 		if plots[limit.Name], err = s.plot(ctx, limit); err != nil {
-			return nil, err
+			return dashboard.Reading{}, err
 		}
 	}
-	return json.Marshal(struct {
-		Status Status          `json:"status"`
-		Plots  map[string]plot `json:"plots"`
-	}{status, plots})
+	return dashboard.Reading{Status: status, Plots: plots}, nil
 }
 
-func (s *snapshot) plot(ctx context.Context, limit LimitStatus) (plot, error) {
+func (s *snapshot) plot(ctx context.Context, limit LimitStatus) (dashboard.Plot, error) {
 	history, err := s.activity.History(ctx, limit.Name, s.clock.Now)
 	if err != nil || !s.declared(limit.Name) {
-		return plot{History: history, Window: 1}, err
+		return dashboard.Plot{History: history, Window: 1}, err
 	}
 	busiest, err := s.activity.Busiest(ctx, limit.Name, s.clock.Now)
 	if err != nil {
-		return plot{}, err
+		return dashboard.Plot{}, err
 	}
 	// A key that was admitted nothing adds nothing to the rate, so it adds no ceiling.
-	p := plot{History: history, Window: 1, Keys: len(busiest)}
+	p := dashboard.Plot{History: history, Window: 1, Keys: len(busiest)}
 	p.Keyed = s.anyRule(limit.Name, func(rule Rule) bool { return rule.Key != nil })
 	if len(busiest) == 0 {
 		busiest = []string{""}
 	}
 	rates, exact, err := s.plotRates(ctx, limit, busiest)
 	if err != nil {
-		return plot{}, err
+		return dashboard.Plot{}, err
 	}
 	for _, rate := range rates {
 		p.Window = max(p.Window, min(60, math.Ceil(rate.seconds)))

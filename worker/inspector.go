@@ -173,7 +173,13 @@ func (s *snapshot) status(ctx context.Context, query StatusQuery) (Status, error
 		}
 		status.Limits = append(status.Limits, limit)
 	}
-	status.APIs = s.apiStates(status.Limits)
+	status.APIs = s.apiStates(status)
+	if err := s.addPauses(ctx, &status); err != nil {
+		return Status{}, err
+	}
+	if status.SilentSince, err = s.silentSince(ctx); err != nil {
+		return Status{}, err
+	}
 	status.PlainWorkers = s.plainWorkers(ctx)
 	if err := s.addTimes(ctx, &status); err != nil {
 		return Status{}, err

@@ -33,16 +33,22 @@ func (s *snapshot) learntRate(limit, key string) float64 {
 	return 0
 }
 
-// apiStates adds the states of the listed keys to the limiter's list, which
-// leaves out an API that has only spoken. Open breakers come first.
-func (s *snapshot) apiStates(limits []LimitStatus) []throttle.APIState {
+// apiStates adds the states of the listed keys and batches to the limiter's list, which
+// is short and leaves out an API that has only spoken. Open breakers come first.
+func (s *snapshot) apiStates(status Status) []throttle.APIState {
 	states := append([]throttle.APIState{}, s.apis...)
-	for _, limit := range limits {
-		for _, key := range limit.Keys {
-			if key.API != nil && !slices.ContainsFunc(states, func(api throttle.APIState) bool { return sameSubject(api, *key.API) }) {
-				states = append(states, *key.API)
-			}
+	add := func(state *throttle.APIState) {
+		if state != nil && !slices.ContainsFunc(states, func(api throttle.APIState) bool { return sameSubject(api, *state) }) {
+			states = append(states, *state)
 		}
+	}
+	for _, limit := range status.Limits {
+		for _, key := range limit.Keys {
+			add(key.API)
+		}
+	}
+	for _, batch := range status.Batches {
+		add(batch.API)
 	}
 	rank := func(api throttle.APIState) int {
 		switch {

@@ -41,8 +41,10 @@ func byCause(sample []stored.Task) []Failure {
 		switch task.State {
 		case stored.Retrying:
 			failure.Retrying = 1
-		case stored.Failed, stored.Unknown:
+		case stored.Failed:
 			failure.Failed = 1
+		case stored.Unknown:
+			failure.Failed, failure.Unknown = 1, 1
 		default: // it has moved on since it was picked
 			continue
 		}
@@ -51,7 +53,7 @@ func byCause(sample []stored.Task) []Failure {
 	}
 	failures = mergeFailures(mergeFailures(failures, func(cause string) string { return cause }), causes.General)
 	if len(failures) > maxCauses {
-		failures = mergeFailures(failures, func(cause string) string { return causes.Outermost(causes.General(cause)) })
+		failures = mergeFailures(failures, causes.Outermost)
 	}
 	slices.SortFunc(failures, func(a, b Failure) int {
 		return cmp.Or(cmp.Compare(b.Retrying+b.Failed, a.Retrying+a.Failed), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Cause, b.Cause))
@@ -71,7 +73,10 @@ func mergeFailures(failures []Failure, generalise func(cause string) string) []F
 			continue
 		}
 		all := &merged[i]
-		all.Cause, all.Retrying, all.Failed = g.cause, all.Retrying+failure.Retrying, all.Failed+failure.Failed
+		all.Cause = g.cause
+		all.Retrying += failure.Retrying
+		all.Failed += failure.Failed
+		all.Unknown += failure.Unknown
 		if failure.Latest.After(all.Latest) {
 			all.Latest, all.ExampleID = failure.Latest, failure.ExampleID
 		}

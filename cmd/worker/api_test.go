@@ -53,10 +53,10 @@ func TestLearntRateIsShownUntilReset(t *testing.T) {
 	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 10, Per: time.Second, Bare: true})
 	s := newSite(t, shared+limited("{rate: 100/s}"), api)
 	p := s.pipe(numbered(2000), "batch --task call -")
-	s.await("the learnt rate in the progress", func() bool { return strings.Contains(p.stderr.String(), "finished, slowed to ") })
+	s.await("the learnt rate in the progress", func() bool { return strings.Contains(p.stderr.String(), "finished, paced at ") })
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
-	s.start("status").exits(0, "slowed to ", "HTTP 429")
+	s.start("status").exits(0, "paced at ", "HTTP 429")
 	s.start("limit reset api").exits(0)
 	if got := s.start("status").exits(0); strings.Contains(got, "slowed") {
 		t.Errorf("after a reset:\n%s", got)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -94,19 +96,29 @@ func (b browser) do(step chromedp.Action[chromedp.Void]) {
 	}
 }
 
-// await waits until the text of the elements that match a selector, joined by "|", passes a check.
+// text gives the text of the elements that match a selector, joined by "|".
+func (b browser) text(selector string) string {
+	b.t.Helper()
+	return evaluate[string](b, fmt.Sprintf(`[...document.querySelectorAll(%q)].map((node) => node.textContent).join("|")`, selector))
+}
+
+// await waits until that text passes a check.
 func (b browser) await(selector, what string, holds func(string) bool) string {
 	b.t.Helper()
-	script := fmt.Sprintf(`[...document.querySelectorAll(%q)].map((node) => node.textContent).join("|")`, selector)
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](script))
-		if err == nil && holds(text) {
+		text := b.text(selector)
+		if holds(text) {
 			return text
 		}
-		if err != nil || time.Now().After(deadline) {
-			b.t.Fatalf("%s never showed %s: %q, %v", selector, what, text, err)
+		if time.Now().After(deadline) {
+			b.t.Fatalf("%s never showed %s: %q", selector, what, text)
 		}
 	}
+}
+
+func (b browser) awaitMatch(selector, pattern string) {
+	b.t.Helper()
+	b.await(selector, pattern, regexp.MustCompile(pattern).MatchString)
 }
 
 func (b browser) awaitText(selector, want string) {
@@ -137,6 +149,22 @@ func command[P any](b browser, name cdp.Command[P, cdp.Empty], params P) {
 		_, err := cdp.Call(ctx, target, name, params)
 		return err
 	}))
+}
+
+var screenshots = flag.String("screenshots", "", "a folder for pictures of the page, on a desktop and on a phone")
+
+// snapshot saves pictures for a person to look at, if the flag asks for them.
+func (b browser) snapshot(name string) {
+	b.t.Helper()
+	if *screenshots == "" {
+		return
+	}
+	for _, width := range []int64{390, 1280} {
+		b.do(chromedp.EmulateViewport(width, 800))
+		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		must(b.t, err)
+		must(b.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, width)), picture, 0o600))
+	}
 }
 
 // search pastes text over what the search field holds.

@@ -1,15 +1,12 @@
 package dashboard
 
 import (
-	"context"
 	"encoding/json"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -31,7 +28,8 @@ func TestDashboardInABrowser(t *testing.T) {
 	site := httptest.NewServer(mux)
 	t.Cleanup(site.Close)
 	page := browserAt(t, site.URL+"/admin/sluice")
-	page.awaitText(".empty strong", "Nothing to show yet.")
+	page.awaitText(".headline h2, .headline code", "No task has been enqueued yet|worker enqueue --task TYPE FILE")
+	page.snapshot("empty")
 
 	enqueue(t, rdb, payload{Tenant: "<b>x</b>", Secret: "hunter2"}, 600)
 	enqueue(t, rdb, payload{Tenant: "acme"}, 500)
@@ -106,26 +104,12 @@ type payload struct{ Tenant, Plan, Secret string }
 // newConfig allows each tenant 5 tasks a second. Each config has a limiter of its own, as each process would.
 func newConfig(t *testing.T, rdb *redis.Client) worker.Config {
 	t.Helper()
-	logger := slog.New(slog.DiscardHandler)
-	limits := map[string]throttle.Limit{"mail": {Rates: []throttle.Rate{{Count: 5, Per: time.Second}}}}
-	limiter, err := throttle.New(rdb, throttle.Config{Limits: limits, Logger: logger})
-	must(t, err)
-	t.Cleanup(limiter.Close)
-	tenant := func(task *asynq.Task) (string, error) {
-		var p payload
-		err := json.Unmarshal(task.Payload(), &p)
-		return p.Tenant, err
-	}
-	return worker.Config{Limiter: limiter, Logger: logger, Tasks: worker.Rules{"send": {{Limit: "mail", Key: tenant}}}}
+	return newFleet(t, rdb, mailLimit(5), perTenant).cfg
 }
 
 func startWorker(t *testing.T, rdb *redis.Client) *worker.Server {
 	t.Helper()
-	server, err := worker.NewServer(rdb, asynq.Config{Concurrency: 1}, newConfig(t, rdb))
-	must(t, err)
-	must(t, server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil })))
-	t.Cleanup(server.Shutdown)
-	return server
+	return newFleet(t, rdb, mailLimit(5), perTenant).work(1, succeed)
 }
 
 func enqueue(t *testing.T, rdb *redis.Client, p payload, count int) {

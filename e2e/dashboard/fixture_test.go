@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -11,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/status/activity"
 	"github.com/sluice/sluice/internal/status/dashboard"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -51,21 +51,13 @@ func onStage(t *testing.T, status worker.Status) *stage {
 	return s
 }
 
-func (s *stage) data(context.Context, dashboard.Query) ([]byte, error) {
-	type plot struct {
-		Admitted []int `json:"admitted"`
-		Waiting  []int `json:"waiting"`
-		Start    int64 `json:"start"`
-		Window   int   `json:"window"`
+func (s *stage) data(context.Context, dashboard.Query) (dashboard.Reading, error) {
+	reading := dashboard.Reading{Status: *s.status.Load(), Plots: map[string]dashboard.Plot{}}
+	quiet := activity.History{Start: noon.Unix() - 360, Admitted: make([]int64, 360), Waiting: make([]int64, 360)}
+	for _, limit := range reading.Status.Limits {
+		reading.Plots[limit.Name] = dashboard.Plot{History: quiet, Window: 1}
 	}
-	status, plots := s.status.Load(), map[string]plot{}
-	for _, limit := range status.Limits {
-		plots[limit.Name] = plot{make([]int, 360), make([]int, 360), noon.Unix() - 360, 1}
-	}
-	return json.Marshal(struct {
-		Status *worker.Status  `json:"status"`
-		Plots  map[string]plot `json:"plots"`
-	}{status, plots})
+	return reading, nil
 }
 
 func idle() worker.Status {
@@ -82,14 +74,15 @@ const troubledRows = 12
 // troubled has every kind of thing that the page shows, and more of each than fits.
 func troubled() worker.Status {
 	status := idle()
-	status.ClockHolder = longName
+	status.ClockHolder, status.PauseCount = longName, troubledRows
 	status.Holder = &worker.Holder{Reason: "rate", Limit: "mail", Key: longName, Waiting: 4500, Until: noon.Add(3 * day)}
 	rates := []worker.RateStatus{{Rate: "5/1s", Capacity: 5, Used: 4, Reserved: 1}}
 	slow := worker.Backlog{Waiting: 4500, Urgent: 2, WaitingSince: noon.Add(-2 * day), ExpectedDrain: noon.Add(3 * day)}
 	down := throttle.APIState{Limit: "mail", Key: "down", DownSince: noon.Add(-time.Minute), NextProbe: noon.Add(time.Second), Status: 502, Message: longName, SaidAt: noon}
+	paced := throttle.APIState{Limit: "mail", Key: "name-1", LearntRate: 2}
 	mail := worker.LimitStatus{Name: "mail", Mode: throttle.Enforce, Reserve: 0.2, KeyCount: 4, Backlog: slow, Keys: []worker.KeyStatus{
 		{Key: longName, Tier: longName, Weight: 4, Live: true, Rates: rates, Backlog: slow},
-		{Key: "busy", Tier: "name-0", Rates: rates, API: &throttle.APIState{LearntRate: 2}, Backlog: worker.Backlog{
+		{Key: "busy", Tier: "name-0", Rates: rates, API: &paced, Backlog: worker.Backlog{
 			Waiting: 9, ExpectedDrain: noon.Add(time.Minute), AtLeast: true, ForecastNote: "the slots are full",
 		}},
 		{Key: "paused", Rates: rates, Pause: &throttle.Pause{}, Backlog: worker.Backlog{Waiting: 3, ForecastNote: "paused until resumed"}},
@@ -126,8 +119,8 @@ func troubled() worker.Status {
 	status.Batches[1].Done, status.Batches[1].Cancelled = 9, 1
 	status.Batches[7] = scheduler.BatchInfo{ID: "held", Total: 10, Waiting: 10, Sealed: true, ForecastNote: "paused until resumed"}
 	status.Batches[8] = scheduler.BatchInfo{
-		ID: "slow", Total: 10, Waiting: 10, Sealed: true, ExpectedFinish: noon.Add(2 * day), AtLeast: true, ForecastNote: "the slots are full",
-		API: &throttle.APIState{LearntRate: 2},
+		ID: "slow", Total: 10, Waiting: 7, Running: 3, Sealed: true, ExpectedFinish: noon.Add(2 * day), AtLeast: true, ForecastNote: "the slots are full",
+		API: &paced,
 	}
 	status.Limits = []worker.LimitStatus{mail, {
 		Name: longName, Mode: throttle.Observe, Observed: &worker.ObservedStatus{Since: noon.Add(-time.Hour), Calls: 9, WouldHold: 2},

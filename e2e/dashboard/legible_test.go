@@ -44,6 +44,10 @@ func TestAllTextIsWholeAndHasContrast(t *testing.T) {
 	}
 	check("live", "light", 1440)
 	check("live", "dark", 360)
+	const smallestControl = `Math.min(...[...document.querySelectorAll("button, input")].flatMap((node) => [node.offsetWidth, node.offsetHeight]))`
+	if size := evaluate[int](page.browser, smallestControl); size < 44 {
+		t.Errorf("on a phone, a control is only %d px wide or high", size)
+	}
 	page.refuse.Store(http.StatusServiceUnavailable)
 	page.awaitText("#link", "Not live")
 	check("not live", "light", 700)

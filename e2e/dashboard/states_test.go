@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ func TestHeadlineSaysWhatHoldsTheWorkForWhomAndUntilWhen(t *testing.T) {
 	}{
 		{
 			holder: &worker.Holder{Reason: "rate", Limit: "mail", Key: "acme", Waiting: 20, Until: noon.Add(19 * time.Minute)},
-			want:   "20 tasks of acme are held by the rate of mail|The last should start in 19m, at about 12:19:00",
+			want:   "20 tasks wait for the rate of limit mail, key acme|The last should start in 19m, at about 12:19:00",
 		},
 		{
 			holder: &worker.Holder{Reason: "slots", Waiting: 1, Until: noon.Add(13 * time.Hour), AtLeast: true, ForecastNote: "the slots are full"},
@@ -28,7 +29,7 @@ func TestHeadlineSaysWhatHoldsTheWorkForWhomAndUntilWhen(t *testing.T) {
 		},
 		{
 			holder: &worker.Holder{Reason: "pause", Limit: "mail", Waiting: 1, ForecastNote: "paused until resumed"},
-			want:   "1 task is held by a pause of mail" + unknown + "|No forecast: paused until resumed",
+			want:   "1 task waits for the end of a pause of limit mail" + unknown + "|No forecast: paused until resumed",
 		},
 		{queue: worker.QueueStatus{Pending: 7}, want: "7 tasks wait for a worker slot"},
 		{queue: worker.QueueStatus{Retrying: 3}, want: "3 tasks wait for a retry"},
@@ -51,8 +52,9 @@ func TestPanelsShowTheRealStateWithDates(t *testing.T) {
 		"td .why":                       "May take longer: the slots are full|No forecast: paused until resumed",
 		".pauses li:first-child .badge": "300d left (Jan 4, 2032, 12:00)",
 		".failures li:first-child > *":  "name-01 retrying2 failed|HTTP 422: <b>name-0</b>|1m ago · such as name-0",
-		".failures .foot":               "These are the latest 36 of 48 tasks.",
+		".failures .foot":               "These are the causes of 36 recent failures out of 48; worker tasks list shows the tasks.",
 		".batches .row > :last-child":   "finish unknown|at least 2d left (Mar 12, 12:00)|ended with failures|cancelled|done",
+		".batches li:nth-child(2) > .note:not(.why)": "0 of 10 done · 3 running · 7 waiting · paced at 2/s",
 		".batches .why":                 "No forecast: paused until resumed|May take longer: the slots are full",
 		".schedules .badge":             "failed|retrying|running|done|done",
 		".schedules li:first-child > p": "HTTP 403: no access|last run enqueued 1h ago · next in 7d (Mar 17, 12:00)|0 12 * * 1 · UTC",
@@ -61,6 +63,7 @@ func TestPanelsShowTheRealStateWithDates(t *testing.T) {
 	} {
 		page.awaitText(selector, want)
 	}
+	page.snapshot("troubled")
 }
 
 func TestEveryListHasACountAndOpens(t *testing.T) {
@@ -81,6 +84,21 @@ func TestEveryListHasACountAndOpens(t *testing.T) {
 	page.awaitText(".notices > :focus", "Show fewer")
 	page.press(".batches > .more")
 	page.awaitCount(".batches li", 5)
+}
+
+func TestTheFocusStaysOnItsButtonWhenOtherPartsComeAndGo(t *testing.T) {
+	t.Parallel()
+	calm, full := troubled(), troubled()
+	calm.Failures, calm.Pauses, calm.PlainWorkers = idle().Failures, idle().Pauses, idle().PlainWorkers
+	calm.Limits = calm.Limits[:1]
+	slices.Reverse(full.Limits)
+	page := onStage(t, calm)
+	page.press(".batches > .more")
+	page.status.Store(&full)
+	page.awaitText(".failures .count, .batches > :focus", "12|Show fewer")
+	page.press(".tiers > .more")
+	page.status.Store(&calm)
+	page.awaitText(".failures .count, .tiers > :focus", "Show fewer")
 }
 
 func TestPageKeepsTheEndOfABatchAfterItsCommandExits(t *testing.T) {

@@ -2,6 +2,7 @@
 package causes
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 
@@ -17,9 +18,14 @@ const (
 var (
 	// All of a URL but its host may be a secret, or differ for each task.
 	address = regexp.MustCompile(`(\w+://)(?:[^\s/"]*@)?([^\s/?#"]*)[^\s"]*`)
-	// A word with a digit or an @ is taken for an ID, a number or a mailbox, unless it is a status or a host.
-	particular = regexp.MustCompile(`(?i:HTTP|status|code)\W{1,3}[1-5]\d\d\b|://[^\s/"]*|[\w.+-]*[\d@][\w.+@-]*`)
-	lasting    = regexp.MustCompile(`^(?:(?i:HTTP|status|code)\W{1,3}[1-5]\d\d$|://)`)
+	// A word with a digit or an @ is taken for an ID, a number or a mailbox.
+	particular = `[\w.+-]*[\d@][\w.+@-]*`
+	// These have digits too, but tell causes apart.
+	statusOrHost = `(?i:HTTP|status|code)\W{1,3}[1-5]\d\d\b|://[^\s/"]*`
+	errorCode    = `(?i:code|error|errno)\W{1,4}[A-Za-z_]*\d+\b`
+
+	keepingCodes  = regexp.MustCompile(`(` + statusOrHost + `|` + errorCode + `)|` + particular)
+	droppingCodes = regexp.MustCompile(`(` + statusOrHost + `)|` + particular)
 )
 
 // Clean gives an error's text cut short, and with each URL cut to its host.
@@ -48,20 +54,20 @@ func withoutSkipRetry(text string) string {
 	return strings.TrimSuffix(text, ": "+asynq.SkipRetry.Error())
 }
 
-// General leaves the IDs, numbers and mailboxes out of a clean text.
-func General(text string) string {
-	return particular.ReplaceAllStringFunc(text, func(word string) string {
-		if lasting.MatchString(word) {
-			return word
-		}
-		return gap
-	})
-}
+// General leaves the IDs, numbers and mailboxes out of a clean text. It keeps statuses, hosts and error codes.
+func General(text string) string { return blank(text, keepingCodes) }
 
-// Outermost keeps only the first clause of a general text, such as "HTTP 404 Not Found".
+// Outermost keeps only the first clause of a general text, such as "HTTP 404 Not Found", and no error code.
 func Outermost(text string) string {
 	if first, _, hasMore := strings.Cut(text, ": "); hasMore {
-		return first + ": " + gap
+		text = first + ": " + gap
 	}
-	return text
+	return blank(text, droppingCodes)
+}
+
+// blank puts a gap for each match of the pattern, except for the matches of its group.
+func blank(text string, pattern *regexp.Regexp) string {
+	return pattern.ReplaceAllStringFunc(text, func(match string) string {
+		return cmp.Or(pattern.FindStringSubmatch(match)[1], gap)
+	})
 }

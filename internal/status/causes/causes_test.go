@@ -13,10 +13,18 @@ func TestACauseKeepsStatusAndHostAndNothingOfOneTask(t *testing.T) {
 		"HTTP 404 Not Found: no user 1234 (" + asynq.SkipRetry.Error() + ")": "HTTP 404 Not Found: no user …",
 		`Post "https://me:secret@api2.example.com/u/7?key=secret": EOF`:      `Post "https://api2.example.com": EOF`,
 		"status code 503 for ann@example.com, request req_9f3":               "status code 503 for …, request …",
+		`HTTP 400: {"error_code":1001,"order":2002}`:                         `HTTP 400: {"error_code":1001,"order":…}`,
+		"error E2002 for user 1001":                                          "error E2002 for user …",
 	} {
 		if got := General(Clean(text)); got != want {
 			t.Errorf("%q gives %q, want %q", text, got, want)
 		}
+	}
+}
+
+func TestTheCoarsestCauseHasNoCodeThatCouldDifferForEachTask(t *testing.T) {
+	if got, want := Outermost(General("HTTP 400 for zip code 94107: no such place")), "HTTP 400 for zip code …: …"; got != want {
+		t.Errorf("cause = %q, want %q", got, want)
 	}
 }
 

@@ -26,8 +26,10 @@ import (
 
 const (
 	readTimeout = 4 * time.Second
-	// freshFor lets any number of viewers share one read of Redis.
-	freshFor = 500 * time.Millisecond
+	// All viewers share a reading for at least shortestShare from its start, which is just under the pace of one page.
+	// They share a slow one for sharePerRead times as long as it took, so that they cannot keep Redis busy.
+	shortestShare, longestShare = 900 * time.Millisecond, 8 * time.Second
+	sharePerRead                = 5
 	// maxSearches bounds how many different searches are read or cached at once.
 	maxSearches = 32
 )
@@ -44,8 +46,8 @@ type Query struct {
 	Keys   int
 }
 
-// Source reads the page's data, as JSON. It returns when ctx ends. Its error is never shown.
-type Source func(ctx context.Context, query Query) ([]byte, error)
+// Source reads the page's data. It returns when ctx ends. Its error is never shown.
+type Source func(ctx context.Context, query Query) (Reading, error)
 
 type handler struct {
 	page, policy string
@@ -53,7 +55,7 @@ type handler struct {
 	maxSearch    int
 
 	reads    singleflight.Group
-	cache    *xsync.Map[string, result] // by query, for freshFor
+	cache    *xsync.Map[string, result] // by query, while it is shared
 	searches *semaphore.Weighted        // counts the searches that are being read or are cached
 }
 
@@ -147,17 +149,26 @@ func (h *handler) read(ctx context.Context, id string, query Query) ([]byte, err
 		return cached.data, cached.err
 	}
 	// The page with no search is always served.
-	if query.Search != "" {
-		if !h.searches.TryAcquire(1) {
-			return nil, errTooManySearches
-		}
-		defer time.AfterFunc(freshFor, func() { h.searches.Release(1) })
+	isSearch := query.Search != ""
+	if isSearch && !h.searches.TryAcquire(1) {
+		return nil, errTooManySearches
 	}
 	// Other viewers wait for this read, so it goes on if the first one leaves.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 	defer cancel()
-	data, err := h.source(ctx, query)
+	began := time.Now()
+	var data []byte
+	reading, err := h.source(ctx, query)
+	if err == nil {
+		data, err = reading.encode()
+	}
+	took := time.Since(began)
 	h.cache.Store(id, result{data, err})
-	time.AfterFunc(freshFor, func() { h.cache.Delete(id) })
+	time.AfterFunc(min(max(sharePerRead*took, shortestShare), longestShare)-took, func() {
+		h.cache.Delete(id)
+		if isSearch {
+			h.searches.Release(1)
+		}
+	})
 	return data, err
 }

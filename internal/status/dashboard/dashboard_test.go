@@ -6,13 +6,17 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/internal/status/dashboard"
+	"github.com/sluice/sluice/internal/status/report"
 )
 
 func request(handler http.Handler, method, target string) *httptest.ResponseRecorder {
@@ -21,12 +25,19 @@ func request(handler http.Handler, method, target string) *httptest.ResponseReco
 	return reply
 }
 
+// marked gives a reading that can be told from others.
+func marked(mark string) dashboard.Reading {
+	return dashboard.Reading{Status: report.Status{ClockHolder: mark}}
+}
+
+func hasMark(body, mark string) bool { return strings.Contains(body, `"clock_holder":"`+mark+`"`) }
+
 func TestReplies(t *testing.T) {
-	handler := dashboard.Handler(func(_ context.Context, query dashboard.Query) ([]byte, error) {
+	handler := dashboard.Handler(func(_ context.Context, query dashboard.Query) (dashboard.Reading, error) {
 		if query.Search == "away" {
-			return nil, errors.New("WRONGPASS for user hunter2")
+			return dashboard.Reading{}, errors.New("WRONGPASS for user hunter2")
 		}
-		return fmt.Appendf(nil, "%q %d", query.Search, query.Keys), nil
+		return marked(fmt.Sprint(url.QueryEscape(query.Search), " ", query.Keys)), nil
 	}, 8)
 	for _, tt := range []struct {
 		method, target string
@@ -35,8 +46,8 @@ func TestReplies(t *testing.T) {
 	}{
 		{"GET", "/", http.StatusOK, "<title>Sluice</title>"},
 		{"GET", "/admin/sluice", http.StatusOK, "<title>Sluice</title>"},
-		{"GET", "/admin/sluice?data&search=a%26b", http.StatusOK, `"a&b" 8`},
-		{"GET", "/?data&keys=50&search=+12345678+", http.StatusOK, `"12345678" 50`},
+		{"GET", "/admin/sluice?data&search=a%26b", http.StatusOK, `"a%26b 8"`},
+		{"GET", "/?data&keys=50&search=+12345678+", http.StatusOK, `"12345678 50"`},
 		{"GET", "/?data&keys=51", http.StatusBadRequest, "one of 8, 50, 250"},
 		{"GET", "/?data&search=123456789", http.StatusBadRequest, "at most 8 bytes"},
 		{"GET", "/?data&search=away", http.StatusServiceUnavailable, "Redis is away"},
@@ -55,9 +66,9 @@ func TestReplies(t *testing.T) {
 func TestViewersShareAReadingAndSearchesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		readings := 0
-		handler := dashboard.Handler(func(context.Context, dashboard.Query) ([]byte, error) {
+		handler := dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) {
 			readings++
-			return []byte(strconv.Itoa(readings)), nil
+			return marked(strconv.Itoa(readings)), nil
 		}, 8)
 		for range 20 {
 			request(handler, "GET", "/?data")
@@ -66,7 +77,7 @@ func TestViewersShareAReadingAndSearchesAreBounded(t *testing.T) {
 			t.Errorf("20 viewers made %d readings", readings)
 		}
 		time.Sleep(time.Second)
-		if got := request(handler, "GET", "/?data").Body.String(); got != "2" {
+		if got := request(handler, "GET", "/?data").Body.String(); !hasMark(got, "2") {
 			t.Errorf("a second later the data is from reading %s", got)
 		}
 
@@ -83,6 +94,37 @@ func TestViewersShareAReadingAndSearchesAreBounded(t *testing.T) {
 	})
 }
 
+func TestManyViewersCostRedisNoMoreThanOne(t *testing.T) {
+	const seconds = 60
+	for _, tt := range []struct {
+		viewers     int
+		readTakes   time.Duration
+		least, most int64
+	}{
+		{1, 10 * time.Millisecond, seconds, seconds},
+		{50, 10 * time.Millisecond, seconds, seconds + 8},
+		{50, time.Second, seconds / 6, seconds/5 + 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var readings atomic.Int64
+			handler := dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) {
+				readings.Add(1)
+				time.Sleep(tt.readTakes)
+				return dashboard.Reading{}, nil
+			}, 8)
+			var polls sync.WaitGroup
+			for range seconds * tt.viewers {
+				polls.Go(func() { request(handler, "GET", "/?data") })
+				time.Sleep(time.Second / time.Duration(tt.viewers))
+			}
+			polls.Wait()
+			if n := readings.Load(); n < tt.least || n > tt.most {
+				t.Errorf("%d viewers made %d readings of %v, want %d to %d", tt.viewers, n, tt.readTakes, tt.least, tt.most)
+			}
+		})
+	}
+}
+
 func TestEndingWaitsOnlyForOpenPagesAndGivesThemAFreshReading(t *testing.T) {
 	for name, tt := range map[string]struct {
 		target string
@@ -97,7 +139,7 @@ func TestEndingWaitsOnlyForOpenPagesAndGivesThemAFreshReading(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			state := "working"
-			ending := dashboard.NewEnding(dashboard.Handler(func(context.Context, dashboard.Query) ([]byte, error) { return []byte(state), nil }, 8))
+			ending := dashboard.NewEnding(dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) { return marked(state), nil }, 8))
 			if request(ending, "GET", tt.target).Header().Get("Sluice-Final") != "" {
 				t.Errorf("%s: a reading before the end is final", name)
 			}
@@ -109,7 +151,7 @@ func TestEndingWaitsOnlyForOpenPagesAndGivesThemAFreshReading(t *testing.T) {
 				waited <- time.Since(began)
 			}()
 			synctest.Wait()
-			if reply := request(ending, "GET", "/?data"); reply.Body.String() != "done" || reply.Header().Get("Sluice-Final") == "" {
+			if reply := request(ending, "GET", "/?data"); !hasMark(reply.Body.String(), "done") || reply.Header().Get("Sluice-Final") == "" {
 				t.Errorf("%s: after the end: %q, %v", name, reply.Body, reply.Header())
 			}
 			if got := <-waited; got != tt.wait {

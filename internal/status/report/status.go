@@ -14,10 +14,12 @@ import (
 type Status struct {
 	Now    time.Time     `json:"now"`
 	Limits []LimitStatus `json:"limits"`
-	// Pauses holds those of operators, and up to 100 that APIs asked for.
-	Pauses []throttle.Pause `json:"pauses"`
+	// Pauses holds those of operators, those of the listed keys, and up to 100 more that APIs asked for.
+	// PauseCount counts them all, listed or not.
+	Pauses     []throttle.Pause `json:"pauses"`
+	PauseCount int64            `json:"pause_count"`
 	// APIs holds up to 100 open breakers and learnt rates, and the APIs' latest
-	// words for the listed keys. Open breakers come first.
+	// words for the listed keys and batches. Open breakers come first.
 	APIs []throttle.APIState `json:"apis"`
 	// RuleFailures holds the task types whose rules gave worker.ErrTemporary, up to 100, most tasks first.
 	RuleFailures []RuleFailure `json:"rule_failures"`
@@ -30,8 +32,11 @@ type Status struct {
 	Queues    []QueueStatus            `json:"queues"`
 	Batches   []scheduler.BatchInfo    `json:"batches"`
 	Schedules []scheduler.ScheduleInfo `json:"schedules"`
-	// ClockHolder is the worker that keeps the shared clock. It is empty when no worker runs.
+	// ClockHolder is the worker that keeps the shared clock. It is empty when no worker runs, or none can write to Redis.
 	ClockHolder string `json:"clock_holder"`
+	// SilentSince is the last report of a worker that has neither shut down nor reported since; of several, the latest.
+	// It was killed, or Redis is full or was away. So a queue that seems to have no worker may have one.
+	SilentSince time.Time `json:"silent_since,omitzero"`
 	// PlainWorkers are the asynq servers that share a queue with a worker.Server, and are not one.
 	PlainWorkers []PlainWorker `json:"plain_workers"`
 }
@@ -61,8 +66,10 @@ type Failure struct {
 	Cause string `json:"cause"`
 	Type  string `json:"type"`
 	// Retrying tasks will run again. Failed ones have no retries left.
-	Retrying  int64     `json:"retrying"`
-	Failed    int64     `json:"failed"`
+	Retrying int64 `json:"retrying"`
+	Failed   int64 `json:"failed"`
+	// Unknown is how many of the Failed made a call that may have been carried out.
+	Unknown   int64     `json:"unknown,omitempty"`
 	Latest    time.Time `json:"latest,omitzero"`
 	ExampleID string    `json:"example_id"`
 }

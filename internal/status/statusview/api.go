@@ -1,6 +1,7 @@
 package statusview
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -21,7 +22,8 @@ func Condition(api *throttle.APIState) string {
 	case !api.DownSince.IsZero():
 		return "down"
 	case api.LearntRate > 0:
-		return "slowed to " + rate(api.LearntRate)
+		// Not "slowed": a learnt rate climbs back to the declared one, and stays there a while.
+		return "paced at " + rate(api.LearntRate)
 	default:
 		return ""
 	}
@@ -29,11 +31,10 @@ func Condition(api *throttle.APIState) string {
 
 // Words gives the API's latest status and message, safe for a terminal.
 func Words(api throttle.APIState) string {
-	status := "no reply"
-	if api.Status != 0 {
-		status = fmt.Sprint("HTTP ", api.Status)
+	if api.Status == 0 { // the message says why there was no reply
+		return cmp.Or(redact.Printable(api.Message), "no reply")
 	}
-	return status + when(api.Message != "", ": "+redact.Printable(api.Message))
+	return fmt.Sprint("HTTP ", api.Status) + when(api.Message != "", ": "+redact.Printable(api.Message))
 }
 
 // Subject names the limit, and the key if there is one, that a state is about.

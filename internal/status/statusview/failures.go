@@ -18,19 +18,33 @@ func (p *page) queues(status report.Status) {
 		p.row(escape(queue.Name), count(queue.Active), count(queue.Pending),
 			when(failures > 0, count(queue.Retrying)), when(failures > 0, count(queue.Failed)), when(queue.Paused, "paused"))
 	}
-	p.causes(status.Failures, failures)
-}
-
-func (p *page) causes(failures []report.Failure, total int64) {
-	var listed int64
-	p.table(len(failures), "FAILURES OF", "RETRYING", "FAILED", "LATEST", "CAUSE")
-	for _, f := range failures {
-		listed += f.Retrying + f.Failed
+	p.table(len(status.Failures), "FAILURES OF", "RETRYING", "FAILED", "LATEST", "CAUSE")
+	for _, f := range status.Failures {
 		p.row(escape(f.Type), count(f.Retrying), count(f.Failed), p.ago(f.Latest), redact.Printable(f.Cause))
 	}
-	if listed > 0 && listed < total {
-		p.row(fmt.Sprintf("These are the causes of %d recent failures out of %d; `worker tasks list` shows the tasks.", listed, total))
+	for _, note := range FailureNotes(status) {
+		p.row(note)
 	}
+}
+
+// FailureNotes gives the sentences that follow the causes of failure. Commands in them stand between backticks.
+func FailureNotes(status report.Status) (notes []string) {
+	var total, listed, unknown int64
+	for _, queue := range status.Queues {
+		total += queue.Retrying + queue.Failed
+	}
+	for _, f := range status.Failures {
+		listed += f.Retrying + f.Failed
+		unknown += f.Unknown
+	}
+	if listed > 0 && listed < total {
+		notes = append(notes, fmt.Sprintf("These are the causes of %d recent failures out of %d; `worker tasks list` shows the tasks.", listed, total))
+	}
+	if unknown > 0 {
+		notes = append(notes, fmt.Sprintf("The outcome of %d of these is unknown: the API may have carried out the call. "+
+			"`worker tasks list --state unknown` shows such tasks.", unknown))
+	}
+	return notes
 }
 
 func (p *page) lastFailure(task report.TaskStatus) {

@@ -1,4 +1,4 @@
-// Package statusview prints a status for a terminal.
+// Package statusview words a status, and prints it for a terminal. The dashboard takes its sentences from here too.
 package statusview
 
 import (
@@ -15,12 +15,7 @@ import (
 // Print writes the state of the fleet as tables, leaving out the empty ones.
 func Print(w io.Writer, status report.Status) error {
 	p := newPage(status.Now)
-	if status.ClockHolder == "" {
-		p.row(p.stamp(status.Now) + ". No worker is running: nobody keeps the clock.")
-	} else {
-		p.row(p.stamp(status.Now) + ". The clock is kept by " + escape(status.ClockHolder) + ".")
-	}
-	p.holder(status.Holder)
+	p.headline(status)
 	for _, limit := range status.Limits {
 		if limit.Mode == throttle.Observe {
 			p.observed(limit)
@@ -34,10 +29,7 @@ func Print(w io.Writer, status report.Status) error {
 	p.tiers(status.Limits)
 	p.heldTypes(status)
 	p.apis(status.APIs)
-	p.table(len(status.Pauses), "PAUSED", "KEY", "ENDS", "CAUSE")
-	for _, pause := range status.Pauses {
-		p.row(escape(pause.Limit), keyOr(pause.Key, allKeys), p.pauseEnd(pause), escape(string(pause.Cause)))
-	}
+	p.pauses(status)
 	p.queues(status)
 	p.plainWorkers(status.PlainWorkers)
 	p.table(len(status.Batches), "BATCH", "TOTAL", "WAITING", "RUNNING", "DONE", "FAILED", "CANCELLED", "FINISH")
@@ -46,6 +38,16 @@ func Print(w io.Writer, status report.Status) error {
 	}
 	p.schedules(status.Schedules)
 	return p.writeTo(w)
+}
+
+func (p *page) pauses(status report.Status) {
+	p.table(len(status.Pauses), "PAUSED", "KEY", "ENDS", "CAUSE")
+	for _, pause := range status.Pauses {
+		p.row(escape(pause.Limit), keyOr(pause.Key, allKeys), p.pauseEnd(pause), escape(string(pause.Cause)))
+	}
+	if status.PauseCount > int64(len(status.Pauses)) {
+		p.row(fmt.Sprintf("These are %d of %d pauses; `--search KEY` finds another.", len(status.Pauses), status.PauseCount))
+	}
 }
 
 func (p *page) limit(limit report.LimitStatus) {

@@ -34,6 +34,7 @@ func ExamplePrint() {
 	})
 	// Output:
 	// 2027-01-05 03:00:00 UTC. The clock is kept by host-1.
+	// 900 tasks wait for a limit.
 	//
 	// LIMIT   KEY     USED            WAITING  OLDEST  DRAINS IN
 	// mail    (all)                   900      1m35s   45m0s      2 of at least 40 keys follow
@@ -73,8 +74,8 @@ func ExamplePrintTask() {
 
 func ExamplePrint_apis() {
 	ago := func(seconds time.Duration) time.Time { return now.Add(-seconds * time.Second) }
-	_ = statusview.Print(os.Stdout, report.Status{Now: now, ClockHolder: "host-1", APIs: []throttle.APIState{
-		{Limit: "crm", AllKeys: true, DownSince: ago(90), NextProbe: ago(-4), Message: "connection refused", SaidAt: ago(1)},
+	_ = statusview.Print(os.Stdout, report.Status{Now: now, ClockHolder: "host-1", Queues: []report.QueueStatus{{Name: "default"}}, APIs: []throttle.APIState{
+		{Limit: "crm", AllKeys: true, DownSince: ago(90), NextProbe: ago(-4), Message: "no reply: connection refused", SaidAt: ago(1)},
 		{Limit: "llm", DownSince: ago(5), NextProbe: ago(1), OutOfCredit: true, Status: 429, Message: "No credit is left.", SaidAt: ago(5)},
 		{Limit: "mail", Key: "acme", LearntRate: 18.54, Status: 429, SaidAt: ago(12)},
 		{Limit: "mail", Key: "globex", LearntRate: 0.5},
@@ -82,13 +83,17 @@ func ExamplePrint_apis() {
 	}})
 	// Output:
 	// 2027-01-05 03:00:00 UTC. The clock is kept by host-1.
+	// Nothing is waiting.
 	//
 	// API   KEY      STATE                                 LAST SAID
 	// crm   (all)    down for 1m30s, next probe in 4s      no reply: connection refused (1s ago)
 	// llm   -        out of credit for 5s, a probe is due  HTTP 429: No credit is left. (5s ago)
-	// mail  acme     slowed to 18.5/s                      HTTP 429 (12s ago)
-	// mail  globex   slowed to 30/min                      -
+	// mail  acme     paced at 18.5/s                       HTTP 429 (12s ago)
+	// mail  globex   paced at 30/min                       -
 	// mail  initech  -                                     HTTP 500 (3s ago)
+	//
+	// QUEUE    RUNNING  PENDING
+	// default  0        0
 }
 
 func ExamplePrint_tenants() {
@@ -110,6 +115,7 @@ func ExamplePrint_tenants() {
 	})
 	// Output:
 	// 2027-01-05 03:00:00 UTC. The clock is kept by host-1.
+	// 90 tasks wait for a limit.
 	// Limit crm is NOT ENFORCED (mode observe). It would have held 120 of 500 calls in the last 1h0m0s.
 	//
 	// LIMIT  KEY    USED                         WAITING        OLDEST  DRAINS IN

@@ -16,18 +16,27 @@ function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// patch makes a node's children like fresh ones and leaves alone what has not
-// changed, so that selected text stays selected and a button keeps the focus.
+// Two nodes of one kind stand for the same thing in two drawings.
+const kindOf = (node) => [node.nodeName, node.getAttribute?.("class"), node.dataset?.name].join();
+
+// patch makes a node's children like fresh ones. It keeps those that are still wanted and never moves
+// them, so that selected text stays selected and a button keeps the focus when others come and go.
 function patch(parent, fresh) {
   const old = [...parent.childNodes];
-  old.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((next, i) => {
-    const node = old[i];
-    if (!node) parent.append(next);
-    else if (node.isEqualNode(next)) return;
-    else if (node.nodeType === Node.ELEMENT_NODE && node.nodeName === next.nodeName) patchElement(node, next);
-    else node.replaceWith(next);
-  });
+  for (const next of fresh) {
+    const kind = kindOf(next);
+    const at = old.findIndex((node) => kindOf(node) === kind);
+    if (at < 0) {
+      parent.insertBefore(next, old[0] ?? null);
+      continue;
+    }
+    old.splice(0, at).forEach((gone) => gone.remove());
+    const node = old.shift();
+    if (node.isEqualNode(next)) continue;
+    if (node.nodeType === Node.ELEMENT_NODE) patchElement(node, next);
+    else node.data = next.data;
+  }
+  old.forEach((gone) => gone.remove());
 }
 
 function patchElement(node, next) {

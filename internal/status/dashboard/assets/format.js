@@ -52,12 +52,19 @@ function forecastNote(stamp, { forecast_note }) {
 
 const per = (seconds) => (seconds === 1 ? "/s" : seconds === 60 ? "/min" : `/${seconds}s`);
 
-// pace gives tokens a second in the shortest unit that has a whole one.
-const pace = (n) => (n >= 1 ? `${number(n)}/s` : n * 60 >= 1 ? `${number(n * 60)}/min` : `${number(n * 3600)}/h`);
+// visible spells out characters that cannot be seen, or that would hide or reorder the text around them.
+const visible = (text) => text.replace(/(?! )[\p{Cc}\p{Cf}\p{Z}]/gu, (c) => `\\u${c.codePointAt(0).toString(16).padStart(4, "0")}`);
 
-// visible spells out characters that would hide or reorder the text around them.
-const visible = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+// exact quotes a name that could be taken for another, such as one that ends in a space.
+function exact(name) {
+  const escaped = visible(name.replace(/["\\]/g, "\\$&"));
+  return escaped === name && name === name.trim() ? name : `"${escaped}"`;
+}
 
 // named shows a user's name for something, and quoted an API's or a handler's words. Both wrap, and are never cut.
-const named = (text) => el("bdi.name", visible(text));
+const named = (text) => el("bdi.name", exact(text));
+const names = (texts) => texts.map((text, i) => [i > 0 && ", ", named(text)]);
 const quoted = (text) => el("bdi.words", visible(text));
+
+// sentence shows one of the server's, in which commands stand between backticks.
+const sentence = (text) => text.split("`").map((part, i) => (i % 2 ? el("code", part) : part));

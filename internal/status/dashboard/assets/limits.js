@@ -3,6 +3,7 @@ const KEY_STEPS = [/*keySteps*/];
 
 const isObserved = (limit) => limit.mode === "observe";
 const urgentText = (backlog) => backlog.urgent > 0 && `${number(backlog.urgent)} urgent`;
+const pauseCause = (pause) => (pause.cause === "pushback" ? "paused by the API" : "paused by an operator");
 const pauseEnd = (pause, now) => (pause.until ? until(pause.until, now, (time) => `${time} left`) : "until resumed");
 const keysWanted = (limit) => lengths.get(`keys:${limit.name}`) || KEY_STEPS[0];
 
@@ -27,49 +28,47 @@ function meter(used, size, label, reserved = 0) {
     el("span", el("span.amount", number(used)), ` of ${label}`, reserved > 0 && `, ${number(reserved)} reserved`));
 }
 
-const outageCause = (api) => (api.out_of_credit ? "out of credit" : api.unauthorized ? "refusing the credentials" : "down");
-const outageName = (api) => (api.out_of_credit ? "out of credit" : api.unauthorized ? "credentials refused" : "API down");
+// conditionOf gives the server's words for the state of a key's or a batch's API.
+const conditionOf = ({ limit, key, all_keys }, apis) => apis.find((api) => api.limit === limit && (all_keys ? api.all_keys : !api.all_keys && api.key === key))?.condition;
 
 // outageOf finds the open breaker that holds all of a limit, if there is one.
 const outageOf = (limit, apis) => apis.find((api) => api.limit === limit.name && api.down_since
   && (api.all_keys || (api.key === "" && limit.key_count <= 1)));
 
-function apiBadge(api) {
-  if (api?.down_since) return badge("bad", outageName(api));
-  return api?.learnt_rate > 0 && badge("learnt", `learnt ${pace(api.learnt_rate)}`);
+function apiBadge(api, apis) {
+  const condition = api && conditionOf(api, apis);
+  return condition && (api.down_since ? badge("bad", `API ${condition}`) : badge("learnt", condition));
 }
-
-const apiWords = (api) => quoted(`${api.status ? `HTTP ${api.status}` : "no reply"}${api.message ? `: ${api.message}` : ""}`);
 
 function apiNotice(api, now) {
   const probe = unix(api.next_probe) > now ? ["next probe in ", until(api.next_probe, now)] : "a probe is due";
-  const state = api.down_since ? [outageCause(api).replace(/^./, (first) => first.toUpperCase()), " for ", since(api.down_since, now), ", ", probe, "."]
-    : api.learnt_rate > 0 && `Slowed to ${pace(api.learnt_rate)}.`;
+  const state = api.condition && [api.condition.replace(/^./, (first) => first.toUpperCase()),
+    api.down_since && [" for ", since(api.down_since, now), ", ", probe], "."];
   return el(`p.notice.api.${api.down_since ? "down" : state ? "slowed" : "quiet"}`,
     api.all_keys ? el("span.name", "All keys") : api.key !== "" && named(api.key),
     state && el("strong", state),
-    api.said_at && el("span", el("span.note", "Last error, ", ago(api.said_at, now), ": "), apiWords(api)));
+    api.said_at && el("span", el("span.note", "Last error, ", ago(api.said_at, now), ": "), quoted(api.said)));
 }
 
 function apiNotices(limit, apis, now) {
   const own = apis.filter((api) => api.limit === limit.name);
   return el("div.notices", shortList(`apis:${limit.name}`, own, 3, (api) => apiNotice(api, now)),
-    own.length > 0 && cutNote(apis.filter((api) => api.down_since || api.learnt_rate > 0), "keys that are down or slowed"));
+    own.length > 0 && cutNote(apis.filter((api) => api.down_since || api.learnt_rate > 0), "keys that are held or paced"));
 }
 
 // tierBadge warns of a tier that the limit lacks, since the key then has the limit's own values.
 function tierBadge(name, { tiers = [] }) {
-  return tiers.some((tier) => tier.name === name) ? el("span.badge.tier", named(name)) : el("span.badge.tier.unknown", named(`unknown tier ${name}`));
+  return tiers.some((tier) => tier.name === name) ? el("span.badge.tier", named(name)) : el("span.badge.tier.unknown", "unknown tier ", named(name));
 }
 
-function keyRow(key, limit, now) {
+function keyRow(key, limit, apis, now) {
   return el("tr",
     el("td.key", el("div", key.key === "" ? el("span.note", "no key") : named(key.key),
       key.tier && tierBadge(key.tier, limit),
       key.weight > 0 && key.weight !== 1 && badge("quiet", `weight ${key.weight}`),
       key.live && badge("info", "live change"),
-      key.pause && badge("bad", "paused"),
-      apiBadge(key.api))),
+      key.pause && badge("bad", [pauseCause(key.pause), ", ", pauseEnd(key.pause, now)]),
+      apiBadge(key.api, apis))),
     el("td.use", el("div",
       key.rates.map((rate) => meter(rate.used, rate.capacity, rate.window === "bucket" ? `burst ${number(rate.capacity)} at ${rate.rate}` : rate.rate, rate.reserved)),
       key.concurrency > 0 && meter(key.running, key.concurrency, `${number(key.concurrency)} at once`, key.reserved)),
@@ -89,7 +88,7 @@ function keyCountText(limit, shown, more, full, search) {
   return shown > 0 ? `${plural(shown, "key")} found.` : ["No active key contains “", named(search), "”."];
 }
 
-function keyTable(limit, { search, keys: asked }, now) {
+function keyTable(limit, apis, { search, keys: asked }, now) {
   if (!limit.mode) return el("p.foot", "This process's config does not declare the limit.");
   const id = `keys:${limit.name}`;
   const length = Math.min(keysWanted(limit), asked);
@@ -100,7 +99,7 @@ function keyTable(limit, { search, keys: asked }, now) {
   const head = el("tr", el("th.key", "Key"), el("th.use", "Use"), el("th.num", "Waiting"), el("th.num", "Oldest"),
     el("th.num", isObserved(limit) ? "Would hold" : "Drains in"));
   return [
-    keys.length > 0 && el("table", el("thead", head), el("tbody", keys.map((key) => keyRow(key, limit, now)))),
+    keys.length > 0 && el("table", el("thead", head), el("tbody", keys.map((key) => keyRow(key, limit, apis, now)))),
     el("p.foot.keys", el("span", keyCountText(limit, keys.length, more, full, search),
       more && full && !longer && (search ? " Type more of the key to find it." : " Search to find another.")),
     more && full && longer && lengthButton(id, longer, "Show more"),
@@ -113,7 +112,7 @@ function stateOf(limit, { pauses, apis }, series, now) {
   const whole = pauses.find((pause) => pause.limit === limit.name && !pause.key);
   if (whole) return badge("bad", ["Paused, ", pauseEnd(whole, now)]);
   const outage = outageOf(limit, apis);
-  if (outage) return badge("bad", `Held: ${outageName(outage)}`);
+  if (outage) return badge("bad", `Held: API ${outage.condition}`);
   if (limit.waiting > 0) return badge("warn", "Tasks waiting");
   return series.rate.slice(-10).some((cost) => cost > 0) ? badge("good", "Flowing") : badge("quiet", "Idle");
 }
@@ -126,7 +125,7 @@ function ceilingText(plot) {
 
 function limitCard(limit, plot, series, status, query, now) {
   const rate = `${number(series.rate.at(-1))}${per(plot.window)}`;
-  return el("section.card.limit",
+  return fill(el("section.card.limit"), { "data-name": limit.name }, [
     el("header", el("h2", named(limit.name)), stateOf(limit, status, series, now),
       limit.reserve > 0 && badge("reserve", `${percent(limit.reserve)} reserved for urgent work`)),
     observedNotice(limit, now),
@@ -144,5 +143,5 @@ function limitCard(limit, plot, series, status, query, now) {
         chart("backlog", `Backlog over time, now ${number(limit.waiting)}`, series.waiting, { down: series.down }))),
     forecastNote(limit.expected_drain, limit),
     tierList(limit),
-    keyTable(limit, query, now));
+    keyTable(limit, status.apis, query, now)]);
 }

@@ -18,6 +18,6 @@ function shortList(id, items, few, view) {
   ];
 }
 
-// The server lists at most this many pauses by APIs, troubled keys, and held task types.
+// The server lists at most this many troubled keys, and held task types.
 const SERVER_LIST = 100;
 const cutNote = (items, what) => items.length >= SERVER_LIST && el("p.foot", `Only the first ${SERVER_LIST} ${what} are listed.`);

@@ -1,18 +1,17 @@
 const byId = (id) => document.getElementById(id);
 const setText = (id, text) => patch(byId(id), [new Text(text)]);
 
-// The waits between readings, in ms.
-const USUAL_WAIT = 1000;
-const LONGEST_WAIT = 5000;
+// wait gives the ms from one reading to the next. The server reads Redis less often if that is slow.
+const wait = () => (document.hidden ? 5000 : 1000);
 
 const timelines = new Map();
 let latest; // the reading on show: its data, the query that it answers, and whether it is the process's last
-let wait = USUAL_WAIT;
 let timer;
 let request = new AbortController();
 
 function draw() {
-  const { data: { status, plots }, query } = latest;
+  const { data: { plots, words }, query } = latest;
+  const status = { ...latest.data.status, apis: words.apis };
   const now = unix(status.now);
   const span = spanOf(Object.values(plots));
   const cards = status.limits.map((limit) => {
@@ -23,14 +22,12 @@ function draw() {
     return limitCard(limit, plot, timeline.series(plot, limit.waiting, span), status, query, now);
   });
   patch(byId("view"), [
-    summary(status, now),
+    summary(status, words, now),
     el("div.limits", warnings(status),
-      status.queues.length === 0 && el("p.card.empty", el("strong", "Nothing to show yet."), " No task has been enqueued in this Redis."),
       cards.length ? cards : el("p.card.empty", "No limits are declared.")),
-    el("aside", panels(status, now)),
+    el("aside", panels(status, words, now)),
   ]);
-  const keeper = status.clock_holder;
-  patch(byId("clock"), [el("span", `${timeWithZone.format(new Date(status.now))} · `, keeper ? ["clock kept by ", named(keeper)] : "no worker is running")]);
+  setText("clock", `${timeWithZone.format(new Date(status.now))} · ${words.clock_keeper}`);
 }
 
 // setLink says whether the figures are live, and takes the colour out of those that may be out of date.
@@ -55,8 +52,7 @@ function setSearchError(text) {
 // dataURL keeps the page's own query, which a proxy may need, and leaves out a user and password, which fetch refuses.
 function dataURL(query) {
   const url = new URL(location.origin + location.pathname + location.search);
-  const next = document.hidden ? LONGEST_WAIT : wait;
-  for (const [name, value] of Object.entries({ data: "", ...query, next: Math.round(next) })) url.searchParams.set(name, value);
+  for (const [name, value] of Object.entries({ data: "", ...query, next: wait() })) url.searchParams.set(name, value);
   return url;
 }
 
@@ -89,10 +85,7 @@ async function poll() {
   const began = performance.now();
   const reading = await readSearched(signal);
   if (signal.aborted) return;
-  // A slow reading, such as a search of many keys, is repeated less often.
-  const took = performance.now() - began;
-  wait = document.hidden ? LONGEST_WAIT : Math.max(USUAL_WAIT - took, Math.min(5 * took, LONGEST_WAIT));
-  timer = setTimeout(poll, wait);
+  timer = setTimeout(poll, wait() - (performance.now() - began));
   setSearchError(reading.searchError ?? "");
   if (reading.data) {
     latest = reading;

@@ -6,8 +6,8 @@ const row = (...children) => el("div.row", children);
 const counts = (item, words) => Object.entries(words).filter(([field]) => item[field] > 0).map(([field, word]) => `${number(item[field])} ${word}`);
 
 // A panel with no items is left out.
-function panel(id, title, items, view, foot) {
-  return items.length > 0 && el(`section.card.panel.${id}`, el("h2.label", title, el("span.count", number(items.length))), shortList(id, items, 5, view), foot);
+function panel(id, title, items, view, foot, count = items.length) {
+  return items.length > 0 && el(`section.card.panel.${id}`, el("h2.label", title, el("span.count", number(count))), shortList(id, items, 5, view), foot);
 }
 
 function failureItem(failure, now) {
@@ -18,32 +18,31 @@ function failureItem(failure, now) {
   ];
 }
 
-function failuresFoot({ failures, queues }) {
-  const [grouped, all] = [failures, queues].map((items) => sumOf(items, "retrying") + sumOf(items, "failed"));
-  return grouped < all && el("p.foot", `These are the latest ${number(grouped)} of ${plural(all, "task")}.`);
-}
-
 function pauseItem(pause, now) {
   return [
-    row(named(pause.key ? `${pause.limit} / ${pause.key}` : pause.limit), badge("bad", pauseEnd(pause, now))),
-    el("p.note", pause.cause === "pushback" ? "the API asked us to wait" : "paused by an operator"),
+    row(el("span.name", named(pause.limit), pause.key && [" / ", named(pause.key)]), badge("bad", pauseEnd(pause, now))),
+    el("p.note", pauseCause(pause)),
   ];
 }
 
-function batchState(batch, now) {
+function pausesFoot({ pauses, pause_count }) {
+  return pause_count > pauses.length && el("p.foot", `Only ${number(pauses.length)} are listed. Search for a key to see its pause.`);
+}
+
+function batchState(batch, apis, now) {
   if (batch.ended) return batch.cancelled > 0 ? badge("quiet", "cancelled") : batch.failed > 0 ? badge("bad", "ended with failures") : badge("good", "done");
-  if (batch.api?.down_since) return apiBadge(batch.api);
+  if (batch.api?.down_since) return apiBadge(batch.api, apis);
   if (!batch.sealed) return el("span.note", "enqueueing");
   if (batch.waiting === 0) return el("span.note", "finishing");
   return el("span.note", batch.expected_finish ? forecast(batch.expected_finish, batch, now, (time) => `${time} left`) : "finish unknown");
 }
 
-function batchItem(batch, now) {
+function batchItem(batch, apis, now) {
   return [
-    row(named(batch.id), batchState(batch, now)),
+    row(named(batch.id), batchState(batch, apis, now)),
     bar(batch.total, ["done", batch.done], ["failed", batch.failed], ["cancelled", batch.cancelled], ["used", batch.running]),
-    el("p.note", [`${number(batch.done)} of ${number(batch.total)} done`, ...counts(batch, { failed: "failed", cancelled: "cancelled", waiting: "waiting" })].join(" · "),
-      !batch.ended && !batch.api?.down_since && batch.api?.learnt_rate > 0 && el("span.slowed", " · slowed")),
+    el("p.note", [`${number(batch.done)} of ${number(batch.total)} done`, ...counts(batch, { failed: "failed", cancelled: "cancelled", running: "running", waiting: "waiting" })].join(" · "),
+      !batch.ended && !batch.api?.down_since && batch.api?.learnt_rate > 0 && el("span.slowed", ` · ${conditionOf(batch.api, apis)}`)),
     batch.sealed && forecastNote(batch.expected_finish, batch),
   ];
 }
@@ -77,13 +76,12 @@ function queueItem(queue) {
 }
 
 // Each panel has first what most needs a look, so that a short list does not hide it.
-function panels(status, now) {
+function panels(status, words, now) {
   const first = (items, matters) => items.toSorted((a, b) => Boolean(matters(b)) - Boolean(matters(a)));
   return [
-    panel("failures", "Failures by cause", status.failures, (failure) => failureItem(failure, now), failuresFoot(status)),
-    panel("pauses", "Pauses", status.pauses, (pause) => pauseItem(pause, now),
-      cutNote(status.pauses.filter((pause) => pause.cause === "pushback"), "that APIs asked for")),
-    panel("batches", "Batches", first(status.batches, (batch) => !batch.ended), (batch) => batchItem(batch, now), batchesFoot(status.batches)),
+    panel("failures", "Failures by cause", status.failures, (failure) => failureItem(failure, now), words.failure_notes?.map((note) => el("p.foot", sentence(note)))),
+    panel("pauses", "Pauses", status.pauses, (pause) => pauseItem(pause, now), pausesFoot(status), status.pause_count),
+    panel("batches", "Batches", first(status.batches, (batch) => !batch.ended), (batch) => batchItem(batch, status.apis, now), batchesFoot(status.batches)),
     panel("schedules", "Schedules", first(status.schedules, (schedule) => schedule.run_error), (schedule) => scheduleItem(schedule, now)),
     panel("queues", "Queues", first(status.queues, (queue) => queue.paused), queueItem),
   ];
