@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/internal/program/schema"
 )
 
 // readBody reads a path or a template into a task that has its headers.
@@ -77,7 +78,7 @@ func readCost(v value, limit *httptask.Limit) {
 		limit.Cost, limit.FixedCost = readPathOrNumber(v, 1, math.MaxInt64)
 		return
 	}
-	f := v.fields("tokens", "plus")
+	f := v.fields(schema.Estimate)
 	limit.Estimate = &httptask.Estimate{}
 	for _, item := range f["tokens"].required().list() {
 		limit.Estimate.Tokens = append(limit.Estimate.Tokens, readPath(item))
@@ -95,7 +96,7 @@ func readCost(v value, limit *httptask.Limit) {
 
 func readPathOrNumber(v value, least, most int64) (path string, number int64) {
 	if path = readPath(v); path != "" && strings.Trim(path, "+-.0123456789_") == "" {
-		return "", v.number(0, least, most)
+		return "", v.numberIn(0, least, most)
 	}
 	return path, 0
 }

@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"io"
 	"log/slog"
-	"math"
 	"net"
 	"os"
 	"strings"
 
 	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -62,12 +62,12 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.fields("redis", "limits_redis", "prefix", "concurrency", "queues", "listen", "token", "key_labels", "log", "limits", "tasks", "schedules")
+	f := top.fields(schema.File)
 	c := &Config{
 		Redis:       readRedis(f["redis"]),
 		LimitsRedis: readRedis(f["limits_redis"]),
 		Prefix:      readPrefix(f["prefix"]),
-		Concurrency: int(f["concurrency"].number(20, 1, 100_000)),
+		Concurrency: int(f["concurrency"].number(20)),
 		Queues:      readQueues(f["queues"]),
 		Listen:      readListen(f["listen"]),
 		KeyLabels:   f["key_labels"].boolean(),
@@ -98,7 +98,8 @@ func readQueues(v value) map[string]int {
 		if strings.TrimSpace(entry.name) == "" {
 			entry.fail("a queue needs a name")
 		}
-		queues[entry.name] = int(entry.number(1, 1, math.MaxInt16))
+		entry.declared = schema.QueueWeight
+		queues[entry.name] = int(entry.number(1))
 	}
 	return queues
 }
@@ -119,9 +120,9 @@ func readAddress(v value) string {
 }
 
 func (c *Config) readLog(v value) {
-	f := v.fields("format", "level")
-	c.LogJSON = f["format"].oneOf("text", "json") == "json"
-	level := cmp.Or(f["level"].oneOf("debug", "info", "warn", "error"), "info")
+	f := v.fields(schema.Log)
+	c.LogJSON = f["format"].choice() == "json"
+	level := cmp.Or(f["level"].choice(), "info")
 	f["level"].check(c.LogLevel.UnmarshalText([]byte(level)))
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"net"
 	"regexp"
 	"slices"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -27,20 +27,20 @@ func readLimits(v value) map[string]throttle.Limit {
 }
 
 func readLimit(v value) throttle.Limit {
-	f := v.fields("rate", "window", "burst", "timezone", "margin", "concurrency", "unit", "max_pause", "adapt", "breaker", "reserve", "mode", "tiers", "overrides")
+	f := v.fields(schema.Limit)
 	window := readWindow(f["window"])
 	limit := throttle.Limit{
 		Rates:       readRates(f["rate"], window),
 		Window:      window,
-		Burst:       f["burst"].number(0, 1, math.MaxInt64),
+		Burst:       f["burst"].number(0),
 		Timezone:    f["timezone"].word(""),
 		Margin:      f["margin"].duration(0, 0),
-		Concurrency: int(f["concurrency"].number(0, 1, math.MaxInt32)),
-		Unit:        f["unit"].oneOf("requests", "tokens", "input-tokens", "output-tokens"),
+		Concurrency: int(f["concurrency"].number(0)),
+		Unit:        f["unit"].choice(),
 		MaxPause:    f["max_pause"].duration(0, 1),
 		Adapt:       f["adapt"].optionalBoolean(),
 		Breaker:     f["breaker"].optionalBoolean(),
-		Mode:        throttle.Mode(f["mode"].oneOf(string(throttle.Enforce), string(throttle.Observe))),
+		Mode:        throttle.Mode(f["mode"].choice()),
 		Tiers:       readOverrides(f["tiers"], window),
 		Overrides:   readOverrides(f["overrides"], window),
 	}
@@ -84,10 +84,10 @@ func readOverrides(v value, window throttle.Window) map[string]throttle.Override
 	}
 	overrides := map[string]throttle.Override{}
 	for _, entry := range v.entries() {
-		f := entry.fields("rate", "concurrency", "weight", "reserve")
+		f := entry.fields(schema.Override)
 		overrides[entry.name] = throttle.Override{
 			Rates:       readRates(f["rate"], window),
-			Concurrency: int(f["concurrency"].number(0, 1, math.MaxInt32)),
+			Concurrency: int(f["concurrency"].number(0)),
 			Weight:      readWeight(f["weight"]),
 			Reserve:     readReserve(f["reserve"]),
 		}
@@ -207,11 +207,11 @@ func readRate(v value, window throttle.Window) throttle.Rate {
 	if !v.isMapping() {
 		return readRateText(v, window)
 	}
-	f := v.fields("rate", "window", "burst", "timezone")
+	f := v.fields(schema.Rate)
 	ownWindow := readWindow(f["window"])
 	rate := readRateText(f["rate"].required(), cmp.Or(ownWindow, window))
 	rate.Window = ownWindow
-	rate.Burst = f["burst"].number(0, 1, math.MaxInt64)
+	rate.Burst = f["burst"].number(0)
 	rate.Timezone = f["timezone"].word("")
 	return rate
 }
@@ -230,5 +230,5 @@ func readRateText(v value, window throttle.Window) throttle.Rate {
 }
 
 func readWindow(v value) throttle.Window {
-	return throttle.Window(v.oneOf(string(throttle.Sliding), string(throttle.Fixed), string(throttle.Bucket)))
+	return throttle.Window(v.choice())
 }

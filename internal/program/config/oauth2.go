@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/internal/program/schema"
 )
 
 // readOAuth2 reads the oauth2 of a task that has its headers. Tasks with the same settings get the same value.
@@ -12,7 +13,7 @@ func (c *Config) readOAuth2(v value, task *httptask.Task) *httptask.OAuth2 {
 	if !v.present() {
 		return nil
 	}
-	f := v.fields("token_url", "client_id", "client_secret", "refresh_token", "scopes")
+	f := v.fields(schema.OAuth2)
 	auth := &httptask.OAuth2{
 		TokenURL:     strings.TrimSpace(f["token_url"].required().secretText(task.Secrets)),
 		ClientID:     readCredential(f["client_id"].required(), task),

@@ -5,13 +5,14 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"math"
 	"net/url"
 	"os"
 	"reflect"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/program/schema"
 )
 
 // Redis says how to reach a single server, a Sentinel group or a cluster.
@@ -55,7 +56,7 @@ func readRedis(v value) *Redis {
 	if !v.isMapping() {
 		return &Redis{single: readRedisURL(v)}
 	}
-	f := v.fields("url", "sentinel", "cluster", "username", "password", "db", "tls")
+	f := v.fields(schema.Redis)
 	if count(f["url"], f["sentinel"], f["cluster"]) != 1 && !anyFaulty(f["url"], f["sentinel"], f["cluster"]) {
 		v.fail("needs exactly one of url, sentinel and cluster")
 	}
@@ -65,11 +66,11 @@ func readRedis(v value) *Redis {
 	}
 	o.Username = cmp.Or(f["username"].text(), o.Username)
 	o.Password = cmp.Or(f["password"].text(), o.Password)
-	o.DB = int(f["db"].number(int64(o.DB), 0, math.MaxInt32))
+	o.DB = int(f["db"].number(int64(o.DB)))
 	o.TLSConfig = cmp.Or(readTLS(f["tls"]), o.TLSConfig)
 	switch {
 	case f["sentinel"].present():
-		s := f["sentinel"].fields("master", "addrs", "username", "password")
+		s := f["sentinel"].fields(schema.Sentinel)
 		return &Redis{sentinel: &redis.FailoverOptions{
 			MasterName:       s["master"].required().word(""),
 			SentinelAddrs:    readAddresses(s["addrs"]),
@@ -132,7 +133,7 @@ func readTLS(v value) *tls.Config {
 		}
 		return nil
 	}
-	f := v.fields("ca", "cert", "key", "server_name")
+	f := v.fields(schema.TLS)
 	config.ServerName = f["server_name"].word("")
 	if f["ca"].present() {
 		pem, err := os.ReadFile(f["ca"].path())

@@ -2,6 +2,7 @@ package config
 
 import (
 	"github.com/sluice/sluice/internal/limit/hint"
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -14,16 +15,15 @@ func readReplies(v value) []throttle.Reply {
 }
 
 func readReply(v value) throttle.Reply {
-	f := v.fields("status", "field", "header", "equals", "contains", "then", "for")
+	f := v.fields(schema.Reply)
 	reply := throttle.Reply{
-		Status:   int(f["status"].number(0, 100, 599)),
+		Status:   int(f["status"].number(0)),
 		Field:    readReplyPath(f["field"]),
 		Header:   f["header"].word(""),
 		Equals:   readEquals(f["equals"]),
 		Contains: f["contains"].word(""),
-		Then: throttle.Action(f["then"].required().oneOf(
-			string(throttle.ActionDone), string(throttle.ActionRetry), string(throttle.ActionFail), string(throttle.ActionWait))),
-		For: readReplyPath(f["for"]),
+		Then:     throttle.Action(f["then"].required().choice()),
+		For:      readReplyPath(f["for"]),
 	}
 	if field, err := hint.Rule(reply).Check(); err != nil && !v.faulty() {
 		f[field].check(err)

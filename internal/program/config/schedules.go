@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cronspec"
 	"github.com/sluice/sluice/internal/program/records"
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/scheduler"
 )
 
@@ -36,20 +37,20 @@ func (c *Config) readSchedules(v value) {
 }
 
 func (c *Config) readSchedule(v value) Schedule {
-	f := v.fields("cron", "timezone", "task", "payload", "file", "format", "missed", "overlap")
+	f := v.fields(schema.Schedule)
 	s := Schedule{
 		Cron:     f["cron"].required().word(""),
 		Timezone: f["timezone"].word(""),
 		File:     f["file"].path(),
-		Format:   records.Format(f["format"].oneOf("jsonl", "json", "csv", "tsv", "xlsx")),
+		Format:   records.Format(f["format"].choice()),
 	}
 	if s.Format != "" && s.File == "" {
 		f["format"].fail("only a schedule with a file has a format")
 	}
-	if f["missed"].oneOf("skip", "latest") == "latest" {
+	if f["missed"].choice() == "latest" {
 		s.Missed = scheduler.RunLatest
 	}
-	if f["overlap"].oneOf("skip", "allow") == "allow" {
+	if f["overlap"].choice() == "allow" {
 		s.Overlap = scheduler.AllowOverlap
 	}
 	var err error

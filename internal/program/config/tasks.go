@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"maps"
-	"math"
 	"net/http"
 	"regexp"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/throttle"
 )
@@ -89,13 +89,13 @@ func (c *Config) readTask(v value) *Task {
 	if strings.TrimSpace(v.name) == "" || strings.HasSuffix(v.name, "*") {
 		v.fail("a task type is an exact name, not empty and not a pattern")
 	}
-	f := v.fields("url", "method", "headers", "oauth2", "body", "timeout", "repeatable", "max_reply", "limits", "replies", "queue", "retries", "retention")
+	f := v.fields(schema.Task)
 	task := &Task{
 		Task: httptask.Task{
 			Method:     readMethod(f["method"]),
 			Timeout:    f["timeout"].duration(defaultTimeout, time.Millisecond),
 			Repeatable: f["repeatable"].boolean(),
-			MaxReply:   f["max_reply"].number(defaultMaxReply, 1, 64<<20),
+			MaxReply:   f["max_reply"].number(defaultMaxReply),
 			Limits:     c.readTaskLimits(f["limits"]),
 			Replies:    readReplies(f["replies"]),
 			Secrets:    redact.Secrets{},
@@ -113,7 +113,7 @@ func (c *Config) readTask(v value) *Task {
 	}
 	task.Options = []asynq.Option{asynq.Queue(task.Queue), asynq.Retention(task.Retention)}
 	if f["retries"].present() {
-		task.Options = append(task.Options, asynq.MaxRetry(int(f["retries"].number(0, 0, math.MaxInt32))))
+		task.Options = append(task.Options, asynq.MaxRetry(int(f["retries"].number(0))))
 	}
 	// The handler times the call itself. asynq's timeout must leave it time to keep the reply.
 	task.Options = append(task.Options, asynq.Timeout(task.Timeout+timeToKeepReply))
@@ -204,7 +204,7 @@ func readTaskLimit(v value) httptask.Limit {
 	if !v.isMapping() {
 		return httptask.Limit{Name: v.word("")}
 	}
-	f := v.fields("name", "key", "tier", "cost", "settle", "urgent", "pushback")
+	f := v.fields(schema.TaskLimit)
 	limit := httptask.Limit{
 		Name:     f["name"].required().word(""),
 		Key:      readPath(f["key"]),

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/sluice/sluice/internal/duration"
+	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/internal/redact"
 )
 
@@ -23,6 +25,8 @@ type value struct {
 	line   int
 	field  string
 	name   string // the key that it stands under
+
+	declared schema.Node // what the schema says of that key
 
 	mayLackSecrets   bool // see forCalls
 	literalVariables bool // see withLiteralVariables
@@ -116,15 +120,17 @@ func (v value) entry(name string) value {
 	return v.child(nil, v.line, name)
 }
 
-// fields reads a mapping that may have only the named keys.
-func (v value) fields(names ...string) map[string]value {
+// fields reads a mapping that may have only the keys that the schema gives it.
+func (v value) fields(mapping schema.Node) map[string]value {
+	names := slices.Sorted(maps.Keys(mapping.Properties))
 	fields := make(map[string]value, len(names))
 	for _, name := range names {
 		fields[name] = v.child(nil, v.line, name)
 	}
 	var unknown []value
 	for _, entry := range v.entries() {
-		if slices.Contains(names, entry.name) {
+		if declared, known := mapping.Properties[entry.name]; known {
+			entry.declared = declared
 			fields[entry.name] = entry
 		} else {
 			unknown = append(unknown, entry)
@@ -182,6 +188,9 @@ func (v value) word(fallback string) string {
 	return text
 }
 
+// choice reads one of the words that the schema offers for the key.
+func (v value) choice() string { return v.oneOf(v.declared.Choices...) }
+
 // oneOf reads one of the choices, in any case.
 func (v value) oneOf(choices ...string) string {
 	text := strings.ToLower(v.word(""))
@@ -204,7 +213,12 @@ func (v value) optionalBoolean() *bool {
 	return new(v.boolean())
 }
 
-func (v value) number(fallback, least, most int64) int64 {
+// number reads a whole number within the bounds that the schema gives the key.
+func (v value) number(fallback int64) int64 {
+	return v.numberIn(fallback, v.declared.Least, v.declared.Most)
+}
+
+func (v value) numberIn(fallback, least, most int64) int64 {
 	if !v.present() {
 		return fallback
 	}
