@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"slices"
 
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/status/forecast"
@@ -13,7 +12,7 @@ func (s *snapshot) forecast(ctx context.Context, query forecast.Query) (*forecas
 	return s.forecasts.Read(ctx, query)
 }
 
-// addTimes takes every time of a status from one forecast, so that they agree.
+// addTimes takes the times and counts of a status from one forecast, so that they agree.
 func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 	var query forecast.Query
 	for _, limit := range status.Limits {
@@ -44,29 +43,17 @@ func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 		e := f.Batch(forecast.Batch{Queue: batch.Queue, ID: batch.ID}, batch.Waiting)
 		batch.ExpectedFinish, batch.AtLeast, batch.ForecastNote = e.At, e.AtLeast, e.Note
 	}
+	status.WaitingForLimits, status.WaitingForSlots = f.Waiting()
 	if h, found := f.Holder(); found {
-		status.Holder = holderOf(h, status.Limits)
+		status.Holder = &Holder{Reason: h.Reason, Limit: h.Limit, Key: h.Key, Waiting: h.Waiting, Until: h.At, AtLeast: h.AtLeast, ForecastNote: h.Note}
 	}
 	return nil
 }
 
-func expect(b *Backlog, e forecast.Estimate) {
-	if b.Waiting > 0 {
-		b.ExpectedDrain, b.AtLeast, b.ForecastNote = e.At, e.AtLeast, e.Note
+// expect replaces the count of a row too, since that was read a moment earlier.
+func expect(row *Backlog, b forecast.Backlog) {
+	if row.Waiting > 0 {
+		row.Waiting, row.Urgent = b.Waiting, min(row.Urgent, b.Waiting)
+		row.ExpectedDrain, row.AtLeast, row.ForecastNote = b.At, b.AtLeast, b.Note
 	}
-}
-
-// holderOf takes the count from the holder's own row if it has one, since that was read a moment apart.
-func holderOf(h forecast.Holder, limits []LimitStatus) *Holder {
-	if i := slices.IndexFunc(limits, func(l LimitStatus) bool { return l.Name == h.Limit }); i >= 0 && h.AllKeys {
-		h.Waiting = limits[i].Waiting
-	} else if i >= 0 {
-		if j := slices.IndexFunc(limits[i].Keys, func(k KeyStatus) bool { return k.Key == h.Key }); j >= 0 {
-			h.Waiting = limits[i].Keys[j].Waiting
-		}
-	}
-	if h.Waiting == 0 {
-		return nil
-	}
-	return &Holder{Reason: h.Reason, Limit: h.Limit, Key: h.Key, Waiting: h.Waiting, Until: h.At, AtLeast: h.AtLeast, ForecastNote: h.Note}
 }

@@ -42,16 +42,13 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 	if err := s.nameHolder(ctx, &task, position.HeldAt, position.Lane.Gates()); err != nil {
 		return TaskStatus{}, err
 	}
-	tiers, err := s.laneTiers(ctx, position.QueueLane)
-	if err != nil {
-		return TaskStatus{}, err
-	}
-	task.Tier = tiers[queue.GateOf(task.Limit, task.Key)]
+	ask, _ := position.Asks.Of(task.Limit)
+	task.Tier = ask.Tier
 	f, err := s.forecast(ctx, forecast.Query{Lanes: []survey.QueueLane{position.QueueLane}})
 	if err != nil {
 		return TaskStatus{}, err
 	}
-	e := f.Task(position.Queue(), position.Lane, position.Rank)
+	e := f.Task(position)
 	task.ExpectedStart, task.AtLeast, task.ForecastNote = e.At, e.AtLeast, e.Note
 	return task, nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/inforce"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/throttle"
 )
@@ -36,13 +35,10 @@ func reserveOf(bounds throttle.Override) float64 {
 // usage reads a key's use. A key with no bucket yet has no tier there, so it goes by that of its waiting tasks.
 func (s *snapshot) usage(ctx context.Context, name string, backlog survey.KeyBacklog) (throttle.Usage, error) {
 	usage, err := s.cfg.Limiter.Usage(ctx, name, backlog.Key)
-	if err != nil || usage.Tier != "" || backlog.Oldest.IsZero() {
+	if err != nil || usage.Tier != "" || backlog.Tier == "" {
 		return usage, err
 	}
-	tiers, err := s.laneTiers(ctx, backlog.OldestLane)
-	if usage.Tier = tiers[queue.GateOf(name, backlog.Key)]; usage.Tier == "" {
-		return usage, err
-	}
+	usage.Tier = backlog.Tier
 	reading, err := (*limit.Limiter)(s.cfg.Limiter).Read(ctx, limit.Need{Limit: name, Key: backlog.Key, Tier: usage.Tier})
 	if err != nil {
 		return throttle.Usage{}, err
@@ -58,26 +54,4 @@ func (s *snapshot) usage(ctx context.Context, name string, backlog survey.KeyBac
 // reserved gives how many of so many tokens or slots a key keeps for urgent callers.
 func (s *snapshot) reserved(name, key, tier string, of int64) int64 {
 	return (*limit.Limiter)(s.cfg.Limiter).InForce(limit.Need{Limit: name, Key: key, Tier: tier}).Spec.Reserved(of)
-}
-
-// laneTiers gives the tier by which a lane waits at each of its gates, which is that of its newest task.
-func (s *snapshot) laneTiers(ctx context.Context, lane survey.QueueLane) (map[queue.Gate]string, error) {
-	if !slices.ContainsFunc(lane.Lane.Gates(), s.hasTierRule) {
-		return nil, nil
-	}
-	newest, found, err := s.survey.Newest(ctx, lane)
-	if !found {
-		return nil, err
-	}
-	tiers := map[queue.Gate]string{}
-	for _, need := range s.forecasts.NeedsOf(newest) {
-		tiers[queue.GateOf(need.Limit, need.Key)] = need.Tier
-	}
-	return tiers, nil
-}
-
-// hasTierRule tells whether any task type has a tier under the gate's limit.
-func (s *snapshot) hasTierRule(gate queue.Gate) bool {
-	name, _ := gate.Split()
-	return s.anyRule(name, func(rule Rule) bool { return rule.Tier != nil })
 }

@@ -66,15 +66,16 @@ func (s State) Forecast(tokens, from int64) int64 {
 	}
 	for _, o := range s.Outlooks() {
 		if !o.Ordinary || !s.at.Urgent {
-			last = max(last, o.lastOf(tokens, s.at.Now, from))
+			last = max(last, o.LastOf(tokens, s.at.Now, from))
 		}
 	}
 	return last
 }
 
-func (o Outlook) lastOf(tokens, now, from int64) int64 {
+// LastOf is when the window admits the last of so many tokens, to a backlog that starts at from.
+func (o Outlook) LastOf(tokens, now, from int64) int64 {
 	if o.Kind == Drains {
-		debt := max(0, float64(o.Used)-float64(from-now)*float64(o.Count)/float64(o.Period.Microseconds()))
+		debt := max(0, o.Level-float64(from-now)*float64(o.Count)/float64(o.Period.Microseconds()))
 		return after(from, (debt+float64(tokens-o.Size))*o.Cycle)
 	}
 	rounds, within := (tokens-1)/o.Count, (tokens-1)%o.Count+1

@@ -19,7 +19,7 @@ import (
 const (
 	// sampledLanes is how many of a limit's oldest lanes are read.
 	sampledLanes = 32
-	// guessedLanes is how many lanes of a key are tried, besides those that were seen.
+	// guessedLanes is how many lanes of a key are tried, besides as many that were seen.
 	guessedLanes = 4
 )
 
@@ -98,15 +98,24 @@ func (s *Survey) Queues(ctx context.Context) ([]QueueFigures, error) {
 	for i, r := range all {
 		figures[i] = QueueFigures{
 			Name: s.queues[i].Name, Paused: r.paused.Val() > 0,
-			Pending: r.pending.Val(), Active: r.active.Val(), Waiting: map[string]int64{}, queue: s.queues[i],
+			Pending: r.pending.Val(), Active: r.active.Val(), queue: s.queues[i],
 		}
-		for limit, count := range r.waiting.Val() {
-			if figures[i].Waiting[unescapeName(limit)], err = strconv.ParseInt(count, 10, 64); err != nil {
-				return nil, fmt.Errorf("read waiting tasks of queue %q: %w", figures[i].Name, err)
-			}
+		if figures[i].Waiting, err = countsByLimit(s.queues[i], r.waiting.Val()); err != nil {
+			return nil, err
 		}
 	}
 	return figures, nil
+}
+
+// countsByLimit decodes a queue's hash "waiting".
+func countsByLimit(q *queue.Queue, waiting map[string]string) (counts map[string]int64, err error) {
+	counts = map[string]int64{}
+	for limit, count := range waiting {
+		if counts[unescapeName(limit)], err = strconv.ParseInt(count, 10, 64); err != nil {
+			return nil, fmt.Errorf("read waiting tasks of queue %q: %w", q.Name, err)
+		}
+	}
+	return counts, nil
 }
 
 // Backlog is what waits under one limit.
@@ -169,18 +178,18 @@ func (s *Survey) Backlog(ctx context.Context, limit string, top int) (Backlog, e
 	return backlog, nil
 }
 
-// lanesOf guesses the lanes that pass a key, since Redis has no index of them.
+// guessLanes guesses the lanes that pass a key, since Redis has no index of them.
 // A task type has the same limits for every key. So the guess is the lanes that
 // were sampled, with this key in place of their own.
-func (b Backlog) lanesOf(key string) []queue.Lane {
-	lanes := []queue.Lane{queue.LaneOf(queue.GateOf(b.limit, key))}
-	for _, sample := range b.lanes {
+func guessLanes(name, key string, samples []queue.Lane) []queue.Lane {
+	lanes := []queue.Lane{queue.LaneOf(queue.GateOf(name, key))}
+	for _, sample := range samples {
 		gates := sample.Gates()
 		awaited, awaits := sample.Awaited()
 		if awaits {
 			gates[len(gates)-1] = awaited // Awaiting put its marker last
 		}
-		own := slices.IndexFunc(gates, func(g queue.Gate) bool { limit, _ := g.Split(); return limit == b.limit })
+		own := slices.IndexFunc(gates, func(g queue.Gate) bool { limit, _ := g.Split(); return limit == name })
 		if own < 0 {
 			continue
 		}
@@ -194,7 +203,10 @@ func (b Backlog) lanesOf(key string) []queue.Lane {
 		if last := len(gates) - 1; awaits {
 			lane = queue.LaneOf(gates[:last]...).Awaiting(gates[last])
 		}
-		if !slices.Contains(lanes, lane) && (lane == sample || len(lanes) < guessedLanes) {
+		if sample.IsUrgent() {
+			lane = lane.Urgent()
+		}
+		if !slices.Contains(lanes, lane) && (len(lanes) < guessedLanes || lane == sample && len(lanes) < 2*guessedLanes) {
 			lanes = append(lanes, lane)
 		}
 	}
@@ -207,43 +219,56 @@ type KeyBacklog struct {
 	Waiting int64
 	Urgent  int64
 	// Oldest is the place of the key's oldest task, or zero if none was found.
-	// OldestLane holds that task.
-	Oldest     time.Time
-	OldestLane QueueLane
+	Oldest time.Time
+	// Tier is the one that the newest task of that task's lane names.
+	Tier string
 }
 
 // Keys reads the share of a backlog that each of the keys has.
 func (s *Survey) Keys(ctx context.Context, backlog Backlog, names []string) ([]KeyBacklog, error) {
-	depths := make([][]*redis.FloatCmd, len(names))
-	heads := make([]map[QueueLane]*redis.FloatCmd, len(names))
+	found := make([]KeyBacklog, len(names))
+	var lanes []string
+	var owners []*KeyBacklog // of each lane
+	for i, key := range names {
+		urgent := s.urgent[queue.GateOf(backlog.limit, key)]
+		found[i] = KeyBacklog{Key: key, Urgent: urgent.tasks}
+		for _, lane := range slices.Concat(guessLanes(backlog.limit, key, backlog.lanes), urgent.lanes) {
+			lanes, owners = append(lanes, string(lane)), append(owners, &found[i])
+		}
+	}
+	if len(names) == 0 {
+		return found, nil
+	}
+	type reads struct {
+		depths, places *redis.FloatSliceCmd
+		asks           *redis.SliceCmd
+	}
+	var all []reads
 	err := s.read(ctx, func(pipe redis.Pipeliner) {
-		for i, key := range names {
-			heads[i] = map[QueueLane]*redis.FloatCmd{}
-			lanes := append(backlog.lanesOf(key), s.urgent[queue.GateOf(backlog.limit, key)].lanes...)
-			for _, q := range backlog.queues {
-				depths[i] = append(depths[i], pipe.ZScore(ctx, depthKey(q, backlog.limit), url.QueryEscape(key)))
-				for _, lane := range lanes {
-					heads[i][QueueLane{q, lane}] = pipe.ZScore(ctx, oldestKey(q, backlog.limit), string(lane))
-				}
-			}
+		for _, q := range backlog.queues {
+			all = append(all, reads{
+				readDepths(ctx, pipe, q, backlog.limit, names),
+				pipe.ZMScore(ctx, oldestKey(q, backlog.limit), lanes...), pipe.HMGet(ctx, q.Key("asks"), lanes...),
+			})
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	found := make([]KeyBacklog, len(names))
-	for i, key := range names {
-		k := KeyBacklog{Key: key, Urgent: s.urgent[queue.GateOf(backlog.limit, key)].tasks}
-		for _, depth := range depths[i] {
-			k.Waiting += int64(depth.Val())
+	for _, r := range all {
+		for i, depth := range r.depths.Val() {
+			found[i].Waiting += int64(depth)
 		}
-		for lane, head := range heads[i] {
-			if place := placeTime(head.Val()); head.Err() == nil && (k.Oldest.IsZero() || place.Before(k.Oldest)) {
-				k.Oldest, k.OldestLane = place, lane
+		for i, place := range r.places.Val() {
+			if k := owners[i]; place > 0 && (k.Oldest.IsZero() || placeTime(place).Before(k.Oldest)) {
+				asks, _ := r.asks.Val()[i].(string)
+				ask, _ := queue.Asks(asks).Of(backlog.limit)
+				k.Oldest, k.Tier = placeTime(place), ask.Tier
 			}
 		}
-		k.Urgent = min(k.Urgent, k.Waiting) // they were read a moment apart
-		found[i] = k
+	}
+	for i, k := range found {
+		found[i].Urgent = min(k.Urgent, k.Waiting) // they were read a moment apart
 	}
 	return found, nil
 }

@@ -1,12 +1,14 @@
 package survey
 
 import (
+	"cmp"
 	"context"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
 )
 
@@ -15,8 +17,8 @@ const retriesRead = 200
 
 // BatchFigures is where a batch's tasks wait.
 type BatchFigures struct {
-	// Ranks gives, for each lane of the census that the batch is in, the rank of its last task there.
-	Ranks map[*LaneFigures]int64
+	// Ranks gives, for the batch's longest lanes in the census, the rank of its last task there.
+	Ranks map[queue.Lane]int64
 	// LastRetry is when the last of its tasks that wait for a retry is due, on the machine's clock, or zero.
 	LastRetry time.Time
 	Cancelled bool
@@ -41,42 +43,44 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 	if err != nil {
 		return nil, err
 	}
-	batches := map[string]BatchFigures{}
-	counts := map[string]map[*LaneFigures]*redis.IntCmd{}
+	ranks := make([]map[queue.Lane]*redis.IntCmd, len(ids))
 	err = c.read(ctx, func(pipe redis.Pipeliner) {
-		for i, id := range ids {
+		for i := range ids {
+			ranks[i] = map[queue.Lane]*redis.IntCmd{}
 			lastPlace, _ := records[i].Val()[0].(string)
-			last, _ := strconv.ParseFloat(lastPlace, 64)
-			b := BatchFigures{Ranks: map[*LaneFigures]int64{}, LastRetry: lastRetry(id, retries.Val()), Cancelled: records[i].Val()[1] != nil}
-			batches[id], counts[id] = b, map[*LaneFigures]*redis.IntCmd{}
-			for j, lane := range c.Lanes {
-				// A batch lists only its longest lanes, and none that a task has moved to.
-				listed := loads[i].Val()[j+1] > 0
-				switch {
-				case isOf(id, lane.lastID):
-					b.Ranks[lane] = lane.Tasks
-				case listed && !lane.Oldest.After(placeTime(last)), isOf(id, lane.firstID):
-					counts[id][lane] = pipe.ZCount(ctx, lane.key(), "-inf", strconv.FormatFloat(last, 'f', 0, 64))
-				}
+			for _, lane := range c.mostLoaded(loads[i].Val()[1:], max(lanesRead/len(ids), endsRead)) {
+				ranks[i][lane] = pipe.ZCount(ctx, QueueLane{c.q, lane}.key(), "-inf", cmp.Or(lastPlace, "0"))
 			}
 		}
 	})
-	for id := range counts {
-		for lane, count := range counts[id] {
-			batches[id].Ranks[lane] = min(max(count.Val(), 1), lane.Tasks)
+	batches := map[string]BatchFigures{}
+	for i, id := range ids {
+		batches[id] = BatchFigures{Ranks: map[queue.Lane]int64{}, LastRetry: lastRetry(id, retries.Val()), Cancelled: records[i].Val()[1] != nil}
+		for lane, rank := range ranks[i] {
+			if rank.Val() > 0 {
+				batches[id].Ranks[lane] = rank.Val()
+			}
 		}
 	}
 	return batches, err
 }
 
-func isOf(batchID, taskID string) bool {
-	owner, _, inBatch := batch.ParseTaskID(taskID)
-	return inBatch && owner == batchID
+// mostLoaded picks from the census's lanes, given a batch's load in each.
+func (c *census) mostLoaded(loads []float64, most int) (lanes []queue.Lane) {
+	loadOf := map[queue.Lane]float64{}
+	for i, lane := range c.Lanes {
+		if loads[i] > 0 {
+			lanes, loadOf[lane.Lane] = append(lanes, lane.Lane), loads[i]
+		}
+	}
+	slices.SortStableFunc(lanes, func(a, b queue.Lane) int { return cmp.Compare(loadOf[b], loadOf[a]) })
+	return lanes[:min(len(lanes), most)]
 }
 
 func lastRetry(batchID string, latestFirst []redis.Z) time.Time {
 	for _, retry := range latestFirst {
-		if id, _ := retry.Member.(string); isOf(batchID, id) {
+		id, _ := retry.Member.(string)
+		if owner, _, inBatch := batch.ParseTaskID(id); inBatch && owner == batchID {
 			return time.Unix(int64(retry.Score), 0)
 		}
 	}

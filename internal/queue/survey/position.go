@@ -31,6 +31,9 @@ type Position struct {
 	Since time.Time
 	// HeldAt is the gate at which the lane waits.
 	HeldAt queue.Gate
+	// Behind is the share of the lanes there that have their turn no later than this one.
+	Behind float64
+	Asks   queue.Asks
 }
 
 // Find looks for a task in every queue. If several have the ID, one in which
@@ -67,22 +70,29 @@ func (s *Survey) positionIn(ctx context.Context, lane QueueLane, id string) (Pos
 	var (
 		rank      *redis.IntCmd
 		place     *redis.FloatCmd
-		turns     = make([]*redis.FloatCmd, len(gates))
+		asks      *redis.StringCmd
+		turns     = make([]*redis.IntCmd, len(gates))
+		rivals    = make([]*redis.IntCmd, len(gates))
 		sideGates = make([]*redis.IntCmd, len(gates))
 	)
 	err := s.read(ctx, func(pipe redis.Pipeliner) {
 		place, rank = pipe.ZScore(ctx, lane.key(), id), pipe.ZRank(ctx, lane.key(), id)
+		asks = pipe.HGet(ctx, lane.queue.Key("asks"), string(lane.Lane))
 		for i, gate := range gates {
-			turns[i] = pipe.ZScore(ctx, lane.queue.Key("gate:"+string(lane.Lane.WaitsAt(gate))), string(lane.Lane))
+			line := lane.queue.Key("gate:" + string(lane.Lane.WaitsAt(gate)))
+			turns[i], rivals[i] = pipe.ZRank(ctx, line, string(lane.Lane)), pipe.ZCard(ctx, line)
 			sideGates[i] = pipe.Exists(ctx, lane.queue.Key("side:"+string(gate)))
 		}
 	})
 	if err != nil || place.Err() != nil || rank.Err() != nil {
 		return Position{QueueLane: QueueLane{queue: lane.queue}}, err
 	}
-	held := slices.IndexFunc(turns, func(turn *redis.FloatCmd) bool { return turn.Err() == nil })
+	held := slices.IndexFunc(turns, func(turn *redis.IntCmd) bool { return turn.Err() == nil })
 	if held < 0 { // the lane stands at a side gate
 		held = max(0, slices.IndexFunc(sideGates, func(exists *redis.IntCmd) bool { return exists.Val() == 1 }))
 	}
-	return Position{QueueLane: lane, Rank: rank.Val() + 1, Since: placeTime(place.Val()), HeldAt: gates[held]}, nil
+	return Position{
+		QueueLane: lane, Rank: rank.Val() + 1, Since: placeTime(place.Val()), HeldAt: gates[held],
+		Behind: float64(turns[held].Val()+1) / float64(max(rivals[held].Val(), 1)), Asks: queue.Asks(asks.Val()),
+	}, nil
 }

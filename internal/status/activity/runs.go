@@ -21,8 +21,8 @@ const (
 	// A run time is the mean of the latest runsKept runs, once there have been fewestRuns.
 	runsKept, fewestRuns = 500, 3
 	runsLife             = 24 * time.Hour
-	// secondsWatched is how many seconds of ends a reader gets.
-	secondsWatched = 8
+	// SecondsWatched is how many seconds of ends a reader gets.
+	SecondsWatched = 8
 )
 
 func runsKey(space keys.Space, queue string) string { return space.Queue(queue) + "runs" }
@@ -113,7 +113,7 @@ func (r *Recorder) flushRuns(ctx context.Context) {
 		key := endsKey(r.space, at.queue, at.second)
 		pipe.HIncrBy(ctx, key, "runs", ends.Runs)
 		pipe.HIncrBy(ctx, key, "micros", ends.Ran.Microseconds())
-		pipe.Expire(ctx, key, 2*secondsWatched*time.Second)
+		pipe.Expire(ctx, key, 2*SecondsWatched*time.Second)
 	}
 	clear(t.ends)
 	t.mu.Unlock()
@@ -170,7 +170,7 @@ func (r Reader) Runs(ctx context.Context, queue string, now time.Time) (Runs, er
 	last := now.Add(-reportingLag).Unix()
 	pipe := r.rdb.Pipeline()
 	kinds := pipe.HGetAll(ctx, runsKey(r.space, queue))
-	var seconds [secondsWatched]*redis.MapStringStringCmd
+	var seconds [SecondsWatched]*redis.MapStringStringCmd
 	for i := range seconds {
 		seconds[i] = pipe.HGetAll(ctx, endsKey(r.space, queue, last-int64(i)))
 	}

@@ -1,78 +1,48 @@
 package forecast
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"time"
 )
 
 // A Batch names a batch.
 type Batch struct{ Queue, ID string }
 
-// A batch is where the tasks of one wait.
-type batch struct {
-	queue *Queue
-	parts []part
-	// lastRetry is in how many seconds its last retry is due, if retrying.
-	lastRetry float64
-	retrying  bool
-	cancelled bool
-}
-
-// retryPoll is how late asynq may be in taking up a retry, in seconds.
-const retryPoll = 5
+// retryPoll is how late asynq may be in taking up a retry.
+const retryPoll = 5 * time.Second
 
 // Batch covers the tasks of one of the query's batches, of which so many wait. A cancelled batch has no time.
 func (f *Forecast) Batch(name Batch, waiting int64) Estimate {
-	b, found := f.model.batches[name]
+	q := f.queues[name.Queue]
+	if q == nil {
+		return Estimate{}
+	}
+	b, found := q.Batches[name.ID]
 	switch {
-	case !found, b.cancelled:
+	case !found, b.Cancelled:
 		return Estimate{}
 	case waiting == 0:
-		return Estimate{At: f.model.Now}
-	case b.queue.Paused:
-		return Estimate{Note: fmt.Sprintf("queue %q is paused", b.queue.Name)}
+		return Estimate{At: f.now}
+	case q.stop.note != "":
+		return Estimate{Note: q.stop.note}
 	}
-	parts := b.parts
-	if len(parts) == 0 && !b.retrying {
-		if note := f.elsewhere(b.queue, waiting); note != "" {
-			return Estimate{Note: note}
-		}
+	parts, retrying := f.upTo(name.Queue, b.Ranks, 0), !b.LastRetry.IsZero()
+	if len(parts) == 0 && !retrying { // its tasks are pending, or in lanes that it does not list
+		parts = whole(f.linesThat(func(l *line) bool { return l.queue == q }))
 	}
-	e, _ := f.estimate(parts)
-	if !e.At.IsZero() && !e.AtLeast && lacksMany(parts, waiting) {
-		e.AtLeast, e.Note = true, noteNotInLine
+	e, _ := f.latest(parts)
+	if e.At.IsZero() {
+		return e
 	}
-	if b.retrying && !e.At.IsZero() && f.timeAt(b.lastRetry+retryPoll).After(e.At) {
-		e.AtLeast, e.Note = true, "some of its tasks wait for a retry"
-		if retry := f.timeAt(b.lastRetry); retry.After(e.At) {
-			e.At = retry
-		}
+	// A batch has not finished without the tasks that the time leaves out.
+	e.AtLeast = e.Note != ""
+	if retry := f.now.Add(max(time.Until(b.LastRetry), 0)); retrying && retry.Add(retryPoll).After(e.At) {
+		e.At, e.AtLeast = slices.MaxFunc([]time.Time{e.At, retry}, time.Time.Compare), true
+		e.Note = cmp.Or(e.Note, "some of its tasks wait for a retry")
 	}
 	return e
-}
-
-// elsewhere says where some tasks may be that are in none of the model's lanes. It gives "" if they must have just started.
-func (f *Forecast) elsewhere(q *Queue, tasks int64) string {
-	switch {
-	case len(f.lanes(func(l *Lane) bool { return l.Queue == q && l.Copies > 1 })) > 0:
-		return noteManyLanes
-	case len(f.lanes(func(l *Lane) bool { return l.Queue == q && l.Pending })) > 0, lacksMany(nil, tasks):
-		return noteNotInLine
-	}
-	return ""
-}
-
-const noteNotInLine = "some of its tasks are not in line yet"
-
-// lacksMany tells whether the parts fall well short of a number of tasks. That was counted a moment before them.
-func lacksMany(parts []part, tasks int64) bool {
-	const startedSince = 100
-	covered := float64(startedSince)
-	for _, p := range parts {
-		covered += float64(p.rank) * max(p.lane.Copies, 1)
-	}
-	return float64(tasks) > covered*(1+toleratedShare)
 }
 
 type skipKey struct{}
@@ -82,5 +52,3 @@ func Skip(ctx context.Context) context.Context { return context.WithValue(ctx, s
 
 // Skipped tells whether ctx comes from [Skip].
 func Skipped(ctx context.Context) bool { return ctx.Value(skipKey{}) != nil }
-
-func (m *Model) secondsTo(t time.Time) float64 { return t.Sub(m.Now).Seconds() }

@@ -158,7 +158,7 @@ func (s *site) status() worker.Status {
 
 func (s *site) await(what string, holds func() bool) {
 	s.t.Helper()
-	for deadline := time.Now().Add(time.Duration(*length) * 2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.t.Fatalf("never saw %s: %+v", what, s.status())
 		}

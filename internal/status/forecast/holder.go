@@ -1,68 +1,79 @@
 package forecast
 
-import "slices"
+import (
+	"fmt"
+	"math"
 
-// A Holder is what holds back the task that will start last. Its Estimate covers all the tasks that it holds.
+	"github.com/sluice/sluice/internal/queue"
+)
+
+// The reasons why tasks wait.
+const (
+	Rate        = "rate"
+	LearntRate  = "learnt rate"
+	Concurrency = "concurrency"
+	Pause       = "pause"
+	Outage      = "outage"
+	Slots       = "slots"
+	QueuePaused = "queue paused"
+	NoWorkers   = "no workers"
+)
+
+// A cause is what holds tasks back. It has no limit if that is their queue or its workers.
+type cause struct {
+	reason, limit, key string
+	// allKeys means that the whole limit is paused or down. The key is then empty.
+	allKeys bool
+}
+
+func (c cause) subject() string {
+	if c.key == "" {
+		return "limit " + c.limit
+	}
+	return fmt.Sprintf("limit %s, key %q,", c.limit, c.key)
+}
+
+// A Holder is what holds back the task that will start last, and the tasks that it holds.
 type Holder struct {
 	Reason string
 	// Limit is empty if a queue or its workers hold the tasks. AllKeys means that the whole limit does, and Key is then empty.
 	Limit, Key string
 	AllKeys    bool
-	// Waiting is not set with AllKeys.
-	Waiting int64
-	Estimate
+	Backlog
 }
 
-// Holder tells false if nothing holds a task back. It leaves out the tasks that wait for their rules or for a handler.
+// Holder tells false if nothing holds a task back. Like Waiting, it leaves out the tasks that wait for their rules or for a handler.
 func (f *Forecast) Holder() (Holder, bool) {
-	_, last := f.estimate(whole(f.lanes(func(l *Lane) bool { return l.Unknown == "" })))
+	lines := f.linesThat(func(l *line) bool { return !l.unruled })
+	e, last := f.latest(whole(lines))
 	if last == nil {
 		return Holder{}, false
 	}
-	cause := f.causeOf(last)
-	h := Holder{Reason: cause.Reason}
-	switch key := cause.Key; {
-	case key == nil:
-		h.Waiting = last.Queue.Waiting
-		h.Estimate, _ = f.estimate(whole(f.lanes(func(l *Lane) bool { return l.Queue == last.Queue && l.Unknown == "" })))
-	case key.WithLimit && (cause.Reason == Pause || cause.Reason == Outage):
-		h.Limit, h.AllKeys, h.Estimate = key.limit(), true, f.Limit(key.limit())
-	default:
-		h.Limit, h.Key = key.Gate.Split()
-		h.Waiting, h.Estimate = key.Waiting, f.Key(key.Gate)
+	c := last.holder()
+	var waiting float64
+	for _, l := range lines {
+		switch {
+		case l.holder() != c:
+		case c.limit == "" || c.allKeys:
+			waiting += l.tasks * l.copies
+		default:
+			waiting += l.tasks * l.copiesAt[queue.GateOf(c.limit, c.key)]
+		}
 	}
-	return h, h.Reason != ""
+	return Holder{c.reason, c.limit, c.key, c.allKeys, Backlog{int64(math.Round(waiting)), e}}, c.reason != ""
 }
 
-// causeOf gives what holds a lane longest. Its Reason is empty if nothing does.
-func (f *Forecast) causeOf(lane *Lane) Cause {
-	if cause, note := lane.blocked(); note != "" {
-		return cause
-	}
-	if len(lane.Queue.Pools) == 0 && !lane.Queue.PoolsUnknown {
-		return Cause{Reason: NoWorkers}
-	}
-	var cause Cause
-	var longest float64
-	if held := f.together.flows[lane].heldBy(); held != nil {
-		cause, longest = held.cause, held.heldFor
-	}
-	for _, need := range lane.Needs {
-		if need.Key.PausedUntil > longest {
-			cause, longest = Cause{Pause, need.Key}, need.Key.PausedUntil
+// Waiting counts each pending or parked task once, by what holds it longest: a limit, or else its queue and the workers.
+func (f *Forecast) Waiting() (forLimits, forSlots int64) {
+	var limited, others float64
+	for _, l := range f.lines {
+		switch {
+		case l.unruled:
+		case l.holder().limit != "":
+			limited += l.tasks * l.copies
+		default:
+			others += l.tasks * l.copies
 		}
 	}
-	if cause.Reason != "" && (lane.RunTime.known() || longest > assumedRunTime) {
-		return cause
-	}
-	// With no run time to go by, slots hold the lane if all are taken now.
-	for _, need := range lane.Needs {
-		if key := need.Key; key.Slots > 0 && key.Running >= key.OrdinarySlots && cause.Reason != Pause {
-			return Cause{Concurrency, key}
-		}
-	}
-	if cause.Reason == "" && slices.ContainsFunc(lane.Queue.Pools, func(p *Pool) bool { return p.Busy >= p.Slots }) {
-		return Cause{Reason: Slots}
-	}
-	return cause
+	return int64(math.Round(limited)), int64(math.Round(others))
 }

@@ -2,7 +2,6 @@ package forecast
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -26,78 +25,42 @@ type Load struct {
 }
 
 // Plan tells when the last task of a plan will start, and what holds it. The Reason is empty if nothing does.
+// A plan does not say which keys go together, so each is taken by itself.
 func (r *Reader) Plan(ctx context.Context, plan Plan) (Holder, error) {
-	m, tiers := &Model{}, map[queue.Gate]string{}
 	var needs []limit.Need
 	for _, load := range plan.Loads {
-		tiers[queue.GateOf(load.Need.Limit, load.Need.Key)], needs = load.Need.Tier, append(needs, load.Need)
+		needs = append(needs, load.Need)
 	}
-	keys, err := r.readKeys(ctx, m, tiers)
+	keys, err := r.readKeys(ctx, needs)
 	if err != nil {
 		return Holder{}, err
 	}
-	q := &reading{queue: &Queue{Name: plan.Queue, Pools: []*Pool{{Slots: plan.Slots}}}}
-	runTime := exactly(tiny)
+	q := &queueState{name: plan.Queue}
 	if plan.Slots > 0 {
-		if q.runs, err = r.activity.Runs(ctx, plan.Queue, m.Now); err != nil {
+		if q.runs, err = r.activity.Runs(ctx, plan.Queue, keys.now); err != nil {
 			return Holder{}, err
 		}
-		runTime = q.runTime(needs)
 	}
-	all := &Lane{Queue: q.queue, Tasks: plan.Tasks, RunTime: runTime}
+	f := &Forecast{now: keys.now}
+	var demands []demand
 	for _, load := range plan.Loads {
-		key, cost := keys[queue.GateOf(load.Need.Limit, load.Need.Key)], float64(load.Need.Cost)/float64(load.Tasks)
-		if plan.Slots == 0 {
-			key.Slots, key.OrdinarySlots = 0, 0
+		l := q.newLine(load.Tasks, 1)
+		d := demand{keys.byGate[queue.GateOf(load.Need.Limit, load.Need.Key)], float64(load.Need.Cost) / float64(load.Tasks), 1, 1}
+		if l.urgent = load.Need.Urgent; plan.Slots == 0 {
+			d.concurrency = nil
 		}
-		need := Need{Key: key, Cost: exactly(cost)}
-		if load.Need.Cost%load.Tasks != 0 {
-			need.Cost.Spread = tiny
-		}
-		m.Lanes = append(m.Lanes, &Lane{
-			Queue: q.queue, Tasks: load.Tasks, Needs: []Need{need}, Urgent: load.Need.Urgent, RunTime: runTime, NoSlot: true,
-		})
+		l.pass([]demand{d}, q.runTime(needs))
+		f.lines, demands = append(f.lines, l), append(demands, d)
 	}
 	if plan.Slots > 0 && plan.Tasks > 0 {
-		all.Turnaround = q.plannedTurnaround(m)
-		m.Lanes = append(m.Lanes, all)
+		// The worker's slots count as taken, so that nothing is promised before a task has been timed.
+		workers, all := newPool(cause{reason: Slots}, plan.Slots, plan.Slots), q.newLine(plan.Tasks, 1)
+		q.pools, workers.queues = []*pool{workers}, []*queueState{q}
+		q.shareSlots([]slotClaim{{&all.lane, q.runTime(needs), 1, !slices.ContainsFunc(demands, demand.isTight)}})
+		f.lines = append(f.lines, all)
 	}
-	f := New(m)
-	allowForOverlap(f)
+	solve(f.lanes())
 	h, _ := f.Holder()
-	h.Estimate, _ = f.estimate(whole(m.Lanes))
+	h.Estimate, _ = f.latest(whole(f.lines))
 	return h, nil
-}
-
-// plannedTurnaround goes by the worker's pace if none of the plan's keys holds it.
-func (q *reading) plannedTurnaround(m *Model) Measure {
-	idle, _, measured := q.idleTime([]*reading{q})
-	switch {
-	case !measured:
-		return Measure{High: longestTurnaround}
-	case slices.ContainsFunc(m.Lanes, func(l *Lane) bool { return !l.readySince(0) }):
-		return Measure{High: min(idle.High, longestTurnaround)}
-	default:
-		return idle
-	}
-}
-
-// allowForOverlap notes that a plan does not say which keys go together. A key that shares another
-// limit with other keys may have to wait its turn there first, and only then go at its own pace.
-func allowForOverlap(f *Forecast) {
-	longest, keyed := map[string]float64{}, map[string]int{}
-	for _, lane := range f.model.Lanes {
-		if flow := f.fast.flows[lane]; flow != nil && len(lane.Needs) > 0 {
-			name := lane.Needs[0].Key.limit()
-			longest[name], keyed[name] = max(longest[name], flow.startOf(float64(lane.Tasks))), keyed[name]+1
-		}
-	}
-	if len(keyed) < 2 || slices.Max(slices.Collect(maps.Values(keyed))) < 2 {
-		return
-	}
-	var sum float64
-	for _, seconds := range longest {
-		sum += seconds
-	}
-	f.model.Lanes[0].mayTake(sum, "one limit may hold up the keys of another")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -18,116 +17,163 @@ import (
 // keysReadAtOnce may be many, since the limiter puts its calls into shared round trips.
 const keysReadAtOnce = 128
 
-// readKeys reads each key in its tier, and sets the model's time. A key that is observed or not declared has no bounds.
-func (r *Reader) readKeys(ctx context.Context, m *Model, tiers map[queue.Gate]string) (map[queue.Gate]*Key, error) {
-	gates := slices.Sorted(maps.Keys(tiers))
-	readings := make([]limit.Reading, len(gates))
+// keyStates is the keys as they stood at one time.
+type keyStates struct {
+	now    time.Time
+	byGate map[queue.Gate]*keyState
+}
+
+// A keyState is one key of a limit, as resources.
+type keyState struct {
+	// rates are its windows and its learnt rate. The ordinary ones do not bound urgent tasks.
+	rates, ordinaryRates []*resource
+	// concurrency has its slots, and then those for tasks that are not urgent.
+	concurrency []*pool
+	// pausedFor is in seconds.
+	pausedFor   float64
+	pausedBy    cause
+	stop, doubt obstacle
+	// tight means that the key has lately held tasks back, or may have.
+	tight bool
+}
+
+// readKeys reads each key once, in the tier of its last need.
+func (r *Reader) readKeys(ctx context.Context, needs []limit.Need) (keyStates, error) {
+	readings := map[queue.Gate]*limit.Reading{}
 	var group errgroup.Group
 	group.SetLimit(keysReadAtOnce)
-	for i, gate := range gates {
-		if name, key := gate.Split(); r.limiter.Declares(name) {
+	for _, need := range slices.Backward(needs) {
+		gate, reading := queue.GateOf(need.Limit, need.Key), &limit.Reading{Limit: need.Limit}
+		if readings[gate] != nil {
+			continue
+		}
+		if readings[gate] = reading; r.limiter.Declares(need.Limit) {
 			group.Go(func() (err error) {
-				readings[i], err = r.limiter.Read(ctx, limit.Need{Limit: name, Key: key, Tier: tiers[gate]})
+				*reading, err = r.limiter.Read(ctx, limit.Need{Limit: need.Limit, Key: need.Key, Tier: need.Tier})
 				return err
 			})
 		}
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return keyStates{}, err
 	}
-	m.Now = r.limiter.Now()
-	keys := map[queue.Gate]*Key{}
-	for i, gate := range gates {
-		if keys[gate] = (&Key{Gate: gate}); readings[i].Bounds != nil && !readings[i].Observe {
-			r.fillKey(m, keys[gate], readings[i])
-		}
+	keys := keyStates{r.limiter.Now(), map[queue.Gate]*keyState{}}
+	for gate, reading := range readings {
+		keys.byGate[gate] = r.keyOf(reading, keys.now)
 	}
 	return keys, nil
 }
 
-func (r *Reader) fillKey(m *Model, key *Key, state limit.Reading) {
-	spec := &state.Bounds.Spec
-	key.Windows, key.Down = state.Outlooks(), state.API.IsDown()
-	key.LearntRate, key.ProvenRate = state.API.LearntRate, state.ProvenRate
-	key.Slots, key.Running = int64(spec.Slots), int64(state.Running)
-	key.OrdinarySlots = key.Slots - spec.Reserved(key.Slots)
-	ends := max(state.OperatorPause, state.PausedUntil)
-	if key.PausedUntil = max(m.secondsTo(time.UnixMicro(ends)), 0); ends == limit.UntilResumed {
-		key.PausedUntil = never
+func (r *Reader) keyOf(state *limit.Reading, now time.Time) *keyState {
+	const nearlyFull = 0.8
+	k := &keyState{}
+	because := func(reason string, allKeys bool) cause {
+		if allKeys {
+			return cause{reason, state.Limit, "", true}
+		}
+		return cause{reason, state.Limit, state.Key, false}
 	}
-	if key.WithLimit = state.AllKeys; !key.Down && key.PausedUntil > 0 {
-		key.WithLimit = r.limiter.RulesOf(state.Limit).LimitPause() == ends
+	if state.Bounds == nil {
+		k.doubt = obstacle{cause{Rate, state.Limit, "", true}, "this config has no limit " + state.Limit}
+	}
+	if state.Bounds == nil || state.Observe {
+		return k
+	}
+	for _, w := range state.Outlooks() {
+		if rate := (&resource{cause: because(Rate, false), supply: window(w, now)}); w.Ordinary {
+			k.ordinaryRates = append(k.ordinaryRates, rate)
+		} else {
+			k.rates = append(k.rates, rate)
+		}
+		k.tight = k.tight || float64(w.Used+1) >= nearlyFull*float64(w.Size)
+	}
+	if state.API.LearntRate > 0 {
+		k.rates, k.tight = append(k.rates, &resource{cause: because(LearntRate, false), supply: learnt(state.State)}), true
+	}
+	if spec := &state.Bounds.Spec; spec.Slots > 0 {
+		all, running := int64(spec.Slots), int64(state.Running)
+		k.concurrency, k.tight = []*pool{newPool(because(Concurrency, false), all, running), newPool(because(Concurrency, false), all-spec.Reserved(all), running)}, true
+	}
+	ends := max(state.OperatorPause, state.PausedUntil)
+	pause := because(Pause, r.limiter.RulesOf(state.Limit).LimitPause() == ends)
+	switch outage := because(Outage, state.AllKeys); {
+	case state.API.IsDown():
+		k.stop = obstacle{outage, "the API behind " + outage.subject() + " is down"}
+	case ends == limit.UntilResumed:
+		k.stop = obstacle{pause, pause.subject() + " is paused until resumed"}
+	case ends > now.UnixMicro():
+		k.pausedFor, k.pausedBy = time.UnixMicro(ends).Sub(now).Seconds(), pause
+	}
+	return k
+}
+
+// A demand is what each task of a lane asks of a key.
+type demand struct {
+	*keyState
+	cost, weight, copies float64
+}
+
+func (d demand) isTight() bool { return d.tight || d.pausedFor > 0 || d.stop.note != "" }
+
+func (d demand) ratesFor(urgent bool) []*resource {
+	if urgent {
+		return d.rates
+	}
+	return slices.Concat(d.rates, d.ordinaryRates)
+}
+
+// pass puts a lane in the turns at its keys, unless one of them stops it. run is how many seconds a task runs, or 0 if that is not known.
+func (l *lane) pass(demands []demand, run float64) {
+	for _, d := range demands {
+		l.stop, l.doubt = cmp.Or(l.stop, d.stop), cmp.Or(l.doubt, d.doubt)
+		for _, rate := range d.ratesFor(l.urgent) {
+			if rate.cause.reason == Rate && d.cost > rate.burst {
+				l.stop = cmp.Or(l.stop, obstacle{rate.cause, "a task costs more than " + rate.cause.subject() + " admits at once"})
+			}
+		}
+	}
+	if l.stop.note != "" {
+		return
+	}
+	for _, d := range demands {
+		if d.pausedFor > l.from {
+			l.from, l.pausedBy = d.pausedFor, d.pausedBy
+		}
+		for _, rate := range d.ratesFor(l.urgent) {
+			l.use(rate, d.cost, d.cost/d.weight, d.copies)
+		}
+		for i, slots := range d.concurrency {
+			if i == 0 || !l.urgent {
+				slots.admit(l, run, usualTurnaround, d.cost/d.weight, d.copies)
+			}
+		}
 	}
 }
 
-// suspects lists, by limit, the keys that are paused, slowed or down.
-func (r *Reader) suspects(ctx context.Context) (map[string][]string, error) {
+// suspects lists keys that may take long with few tasks: those that are down, slowed or paused, or have slow bounds of their own.
+func (r *Reader) suspects(ctx context.Context) (gates []queue.Gate, err error) {
+	const most = 100 // of each kind
 	byOperators, byAPIs, err := r.limiter.Pauses(ctx)
 	if err != nil {
 		return nil, err
 	}
 	troubled, err := r.limiter.Troubled(ctx)
-	if err != nil {
-		return nil, err
-	}
 	for _, key := range troubled {
-		ends := key.PausedUntil
-		if key.API.IsDown() {
-			ends = limit.UntilResumed
+		gates = append(gates, queue.GateOf(key.Limit, key.Key))
+	}
+	slices.SortFunc(byOperators, func(a, b bucket.PausedKey) int { return cmp.Compare(b.Ends, a.Ends) })
+	for _, key := range slices.Concat(byOperators[:min(len(byOperators), most)], byAPIs) {
+		gates = append(gates, queue.GateOf(key.Limit, key.Key))
+	}
+	for _, name := range r.limiter.Names() {
+		paces := map[string]time.Duration{}
+		for key := range r.limiter.RulesOf(name).ByKey {
+			paces[key] = r.limiter.Pace(limit.Need{Limit: name, Key: key})
 		}
-		byAPIs = append(byAPIs, bucket.PausedKey{Limit: key.Limit, Key: key.Key, Ends: ends})
-	}
-	all := slices.Concat(byOperators, byAPIs)
-	slices.SortFunc(all, func(a, b bucket.PausedKey) int { return cmp.Or(cmp.Compare(b.Ends, a.Ends), cmp.Compare(a.Key, b.Key)) })
-	byLimit := map[string][]string{}
-	for _, key := range all {
-		byLimit[key.Limit] = append(byLimit[key.Limit], key.Key)
-	}
-	return byLimit, nil
-}
-
-// slowKeys lists the keys whose own bounds are tighter than their limit's, slowest first.
-func (r *Reader) slowKeys(name string) []string {
-	rules := r.limiter.RulesOf(name)
-	if rules == nil {
-		return nil
-	}
-	const tasks = 1000 // enough for the lasting pace to show
-	usual, times := longestFor(rules.Base, tasks, 1, assumedRunTime), map[string]float64{}
-	for key, bounds := range rules.ByKey {
-		if seconds := longestFor(bounds, tasks, 1, assumedRunTime); seconds > usual {
-			times[key] = seconds
+		slowest := slices.SortedFunc(maps.Keys(paces), func(a, b string) int { return cmp.Compare(paces[b], paces[a]) })
+		for _, key := range slowest[:min(len(slowest), most)] {
+			gates = append(gates, queue.GateOf(name, key))
 		}
 	}
-	return slices.SortedFunc(maps.Keys(times), func(a, b string) int { return cmp.Or(cmp.Compare(times[b], times[a]), cmp.Compare(a, b)) })
-}
-
-// unreadBounds gives the bounds that a key of a limit may have, if it is none of those that were read.
-func (r *Reader) unreadBounds(name string, q *reading) []*limit.Bounds {
-	rules := r.limiter.RulesOf(name)
-	if rules == nil || rules.Observe {
-		return nil
-	}
-	all := append(slices.Collect(maps.Values(rules.ByTier)), rules.Base)
-	for _, key := range r.slowKeys(name) {
-		if _, read := q.Gates[queue.GateOf(name, key)]; !read {
-			return append(all, rules.ByKey[key])
-		}
-	}
-	return all
-}
-
-// longestFor gives the most seconds that some bounds can hold a number of tasks, which is when all their room has just been spent.
-func longestFor(bounds *limit.Bounds, tasks, cost, runTime float64) (seconds float64) {
-	if slots := float64(bounds.Spec.Slots); slots > 0 {
-		seconds = math.Ceil(tasks/slots) * runTime
-	}
-	for _, w := range bounds.Spec.WindowsFor(false) {
-		periods := tasks * cost / float64(w.Count)
-		if w.Kind != bucket.Drains {
-			periods = math.Ceil(periods)
-		}
-		seconds = max(seconds, periods*w.Period.Seconds())
-	}
-	return seconds
+	return slices.Clip(gates), err
 }

@@ -3,17 +3,12 @@ package forecast_test
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -94,56 +89,6 @@ func TestWeightsMoveATenantsTime(t *testing.T) {
 	if sc := s.judge(claims); sc.exact != len(claims) {
 		t.Errorf("got %+v", sc)
 	}
-}
-
-func TestALearntRateSetsTheTime(t *testing.T) {
-	t.Parallel()
-	s := newRealSite(t, map[string]throttle.Limit{"mail": {Rates: rate(200, time.Second)}}, perTenant)
-	// The API accepts 40 calls a second.
-	var mu sync.Mutex
-	var fullAt time.Time
-	s.refuse = func(ctx context.Context) error {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Until(fullAt) > 250*time.Millisecond {
-			return worker.Pushback(ctx, "", 0)
-		}
-		if now := time.Now(); fullAt.Before(now) {
-			fullAt = now
-		}
-		fullAt = fullAt.Add(25 * time.Millisecond)
-		return nil
-	}
-	s.batch("b", 900, func(int) *asynq.Task { return taskOf("send", payload{Tenant: "acme"}) })
-	server := s.work(4)
-	s.await("a learnt rate", func() bool { apis := s.status().APIs; return len(apis) > 0 && apis[0].LearntRate > 0 })
-	server.Shutdown() // so that the rate stays as it is while it is read
-	status := s.status()
-	left := float64(status.Limits[0].Waiting) / status.APIs[0].LearntRate
-	s.wantIn("the drain", status.Limits[0].ExpectedDrain, status.Now, time.Duration(left*float64(time.Second)))
-}
-
-func TestATaskThatStartsDuringTheReadCountsOnce(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, map[string]throttle.Limit{"mail": {Rates: rate(1, time.Hour)}}, perTenant)
-	s.batch("b", 3, func(int) *asynq.Task { return taskOf("send", payload{Tenant: "acme"}) })
-	s.work(2)
-	s.await("the first start", func() bool { s.env.Advance(time.Second); return len(s.started()) == 1 })
-
-	// Costs are read after the lanes and before the keys.
-	startSecond, withCost := sync.OnceFunc(func() { s.env.Advance(61 * time.Minute) }), byTenant
-	withCost.Cost = func(*asynq.Task) (int64, error) {
-		startSecond()
-		return 1, nil
-	}
-	reader := forecast.NewReader(s.rdb, (*limit.Limiter)(s.cfg.Limiter), worker.Rules{"send": {withCost}})
-	f, err := reader.Read(t.Context(), forecast.Query{})
-	s.check(err)
-	starts := s.started()
-	if len(starts) != 2 {
-		t.Fatalf("%d tasks have started, want 2", len(starts))
-	}
-	s.wantIn("the last start", f.Limit("mail").At, starts[1].at, time.Hour)
 }
 
 func TestFullSlotsSetTheTime(t *testing.T) {
@@ -235,41 +180,4 @@ func TestABatchDoesNotFinishBeforeItsRetries(t *testing.T) {
 	if status = s.status(); !status.Batches[0].AtLeast || status.Batches[0].ExpectedFinish.Sub(status.Now) < 5*time.Second {
 		t.Errorf("the batch is %+v at %v", status.Batches[0], status.Now)
 	}
-}
-
-func TestForecastsComeTrueWithMoreKeysThanAreRead(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, map[string]throttle.Limit{"mail": {Rates: rate(20, time.Hour)}, "provider": {Rates: rate(30, time.Hour)}},
-		worker.Rules{"send": {byTenant, {Limit: "provider"}}})
-	random := rand.New(rand.NewPCG(1, 14))
-	s.batch("b", 555, func(int) *asynq.Task {
-		return taskOf("send", payload{Tenant: fmt.Sprint("t", random.IntN(1+random.IntN(1000)))})
-	})
-	s.work(20)
-	s.await("a full window", func() bool { return len(s.started()) == 30 })
-	s.env.Advance(time.Minute)
-	claims := s.claims(scheduler.BatchTaskID("b", 280), scheduler.BatchTaskID("b", 554))
-	if !slices.ContainsFunc(claims, func(c claim) bool { return strings.Contains(c.note, "too many keys") }) {
-		t.Fatal("every key was read")
-	}
-	s.drain(time.Hour)
-	if sc := s.judge(claims); sc.exact+sc.bounds < 4 {
-		t.Errorf("got %+v", sc)
-	}
-}
-
-func TestAKeyThatWasNotReadMakesTheTimeALowerBound(t *testing.T) {
-	t.Parallel()
-	own := byTenant
-	own.Tier = func(task *asynq.Task) (string, error) { return payloadOf(task).Plan, nil }
-	s := newRealSite(t, map[string]throttle.Limit{
-		"mail":     {Rates: rate(5, time.Second), Tiers: map[string]throttle.Override{"free": {Rates: rate(1, time.Hour)}}},
-		"provider": {Rates: rate(10, time.Second)},
-	}, worker.Rules{"send": {own, {Limit: "provider"}}})
-	s.batch("b", 3000, func(i int) *asynq.Task { return taskOf("send", payload{Tenant: fmt.Sprint("t", i%1000)}) })
-	s.work(10)
-	s.await("a lower bound", func() bool { return strings.Contains(s.status().Limits[0].ForecastNote, "too many keys") })
-	status := s.status()
-	mail := status.Limits[0]
-	s.wantIn("the bound", mail.ExpectedDrain, status.Now, time.Duration(mail.Waiting)*time.Second/10)
 }

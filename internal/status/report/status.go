@@ -27,6 +27,10 @@ type Status struct {
 	UnknownTypes []UnknownType `json:"unknown_types"`
 	// Failures groups the latest tasks that failed or will be retried, most tasks first.
 	Failures []Failure `json:"failures"`
+	// WaitingForLimits and WaitingForSlots count each pending or parked task once, by what holds it longest. The second
+	// includes those in a queue that is paused or has no worker. Where there are too many keys to read, the split is estimated.
+	WaitingForLimits int64 `json:"waiting_for_limits"`
+	WaitingForSlots  int64 `json:"waiting_for_slots"`
 	// Holder is what holds back the task that will start last. It is nil if nothing does.
 	Holder    *Holder                  `json:"holder,omitempty"`
 	Queues    []QueueStatus            `json:"queues"`
@@ -97,11 +101,11 @@ type Backlog struct {
 	// WaitingSince is when the longest wait began.
 	WaitingSince time.Time `json:"waiting_since,omitzero"`
 	// ExpectedDrain is when the last task should start, if no more arrive. It is
-	// zero if that cannot be told, as in a pause with no end or while a breaker is open.
+	// zero if that cannot be told for most of them, as in a pause with no end or while a breaker is open.
 	ExpectedDrain time.Time `json:"expected_drain,omitzero"`
 	// AtLeast tells that ExpectedDrain is a lower bound.
 	AtLeast bool `json:"at_least,omitempty"`
-	// ForecastNote says why the time is a lower bound, or cannot be told.
+	// ForecastNote says why the time is a lower bound or cannot be told, or which tasks it leaves out.
 	ForecastNote string `json:"forecast_note,omitempty"`
 }
 
