@@ -1,10 +1,6 @@
 package main
 
-import (
-	_ "time/tzdata" // zones work on a machine without zone files
-
-	"github.com/sluice/sluice/internal/program/cli"
-)
+import "github.com/sluice/sluice/internal/program/cli"
 
 type commands struct {
 	Demo      cli.Demo      `cmd:"" help:"Watch three workers share one limit. Needs no Redis and no config."`

@@ -46,8 +46,8 @@ func run(args []string) int {
 		kong.Description("Call HTTP APIs from an asynq queue without going over their rate limits."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)))
-	if completion.IsRequest(args) {
-		if err := completion.Answer(os.Stdout, parser.Model, args); err != nil {
+	if args[0] == completion.Request {
+		if err := completion.Answer(os.Stdout, parser.Model, args[1:]); err != nil {
 			return report(err, exitFailure)
 		}
 		return 0

@@ -37,13 +37,13 @@ type completionCommand struct {
 func (completionCommand) Help() string {
 	return `Add the line for your shell to its startup file:
 
-	source <(worker completion bash)   # needs the bash-completion package
+	source <(worker completion bash)
 	source <(worker completion zsh)    # after compinit
 	worker completion fish | source`
 }
 
 func (c completionCommand) Run() error {
-	return completion.WriteScript(os.Stdout, programName, c.Shell)
+	return completion.WriteScript(os.Stdout, c.Shell)
 }
 
 // version is set by the linker in a release.

@@ -1,110 +1,97 @@
 // Package completion completes the program's command line in bash, zsh and fish.
 //
-// Kong has no completion, so its commands and flags are copied into a tree of
-// cobra's. That supplies the shells' scripts, and answers when they call back.
+// Each shell's script calls the program with [Request] and the words up to the cursor. The
+// answer has a line for each candidate, with any description after a tab, or is the line ":files".
 package completion
 
 import (
 	"cmp"
-	"fmt"
+	"embed"
 	"io"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
-	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/program/records"
 )
 
+// Request is the first argument of a script's call for candidates.
+const Request = "__complete"
+
+// anyFile stands for the names of files, which the shell lists.
+const anyFile = ":files"
+
+//go:embed scripts
+var scripts embed.FS
+
 // WriteScript writes the script that sets up completion in a shell.
-func WriteScript(w io.Writer, program, shell string) error {
-	root := &cobra.Command{Use: program}
-	switch shell {
-	case "bash":
-		return root.GenBashCompletionV2(w, true)
-	case "zsh":
-		return root.GenZshCompletion(w)
-	case "fish":
-		return root.GenFishCompletion(w, true)
+func WriteScript(w io.Writer, shell string) error {
+	script, err := scripts.ReadFile("scripts/worker." + shell)
+	if err == nil {
+		_, err = w.Write(script)
 	}
-	return fmt.Errorf("there is no completion for %q", shell)
+	return err
 }
 
-// IsRequest says whether the arguments are a script's call for candidates.
-func IsRequest(args []string) bool { return len(args) > 0 && args[0] == cobra.ShellCompRequestCmd }
-
-// Answer writes the candidates that a request asks for. It connects to nothing.
-func Answer(w io.Writer, app *kong.Application, args []string) error {
-	root, err := mirror(app.Node)
-	if err != nil {
-		return err
+// Answer writes the candidates for the last of the words, which may be empty. It connects to nothing.
+func Answer(w io.Writer, app *kong.Application, words []string) error {
+	if len(words) == 0 {
+		return nil
 	}
-	root.CompletionOptions.DisableDefaultCmd = true
-	root.SetHelpCommand(&cobra.Command{Hidden: true}) // the program has no help command
-	root.SetArgs(args)
-	root.SetOut(w)
-	root.SetErr(io.Discard)
-	return root.Execute()
+	before, typed := words[:len(words)-1], words[len(words)-1]
+	var answer strings.Builder
+	for _, candidate := range readLine(app.Node, before).candidates(typed) {
+		if candidate == anyFile || strings.HasPrefix(candidate, typed) {
+			answer.WriteString(candidate + "\n")
+		}
+	}
+	_, err := io.WriteString(w, answer.String())
+	return err
 }
 
-func mirror(node *kong.Node) (*cobra.Command, error) {
-	command := &cobra.Command{
-		Use: node.Name, Aliases: node.Aliases, Short: node.Help, Hidden: node.Hidden,
-		Run: func(*cobra.Command, []string) {}, // cobra offers only commands that can run
-	}
-	command.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(args) >= len(node.Positional) {
-			return nil, cobra.ShellCompDirectiveNoFileComp
+// candidates gives what may come next on the line. It looks at typed only to tell a flag from a value.
+func (l line) candidates(typed string) (found []string) {
+	name, _, hasValue := strings.Cut(typed, "=")
+	switch flag := l.flag(name); {
+	case l.awaited != nil:
+		return l.values(l.awaited.Value, "")
+	case hasValue && flag != nil:
+		return l.values(flag.Value, name+"=")
+	case strings.HasPrefix(typed, "-"):
+		for _, flag := range l.flags() {
+			if _, given := l.given[flag.Name]; !given || flag.IsCumulative() {
+				found = append(found, "--"+flag.Name+"\t"+flag.Help)
+			}
 		}
-		return candidates(node, node.Positional[len(args)])(command, args, typed)
-	}
-	for _, flag := range node.Flags {
-		if flag.Hidden {
-			continue
-		}
-		flags, short := command.PersistentFlags(), strings.Trim(string(flag.Short), "\x00")
-		switch {
-		case flag.IsBool():
-			flags.BoolP(flag.Name, short, false, flag.Help)
-			continue
-		case flag.IsCumulative():
-			flags.StringArrayP(flag.Name, short, nil, flag.Help)
-		default:
-			flags.StringP(flag.Name, short, "", flag.Help)
-		}
-		if err := command.RegisterFlagCompletionFunc(flag.Name, candidates(node, flag.Value)); err != nil {
-			return nil, err
+	case l.arguments < len(l.command.Positional):
+		return l.values(l.command.Positional[l.arguments], "")
+	case l.arguments == 0:
+		for _, child := range l.command.Children {
+			found = append(found, child.Name+"\t"+child.Help)
 		}
 	}
-	for _, child := range node.Children {
-		mirrored, err := mirror(child)
-		if err != nil {
-			return nil, err
-		}
-		command.AddCommand(mirrored)
-	}
-	return command, nil
+	return found
 }
 
-// candidates completes one flag or argument of a command.
-func candidates(command *kong.Node, value *kong.Value) cobra.CompletionFunc {
-	return func(typed *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		var words []string
-		switch section := sectionOf(command, value); {
-		case value.Enum != "":
-			words = value.EnumSlice()
-		case value.Target.Type() == reflect.TypeFor[records.Format]():
-			words = []string{string(records.JSONLines), string(records.JSONArray), string(records.CSV), string(records.TSV), string(records.Workbook)}
-		case value.Name == "file" || value.Flag != nil && value.Flag.PlaceHolder == "FILE":
-			return nil, cobra.ShellCompDirectiveDefault // the shell lists files
-		case section != "":
-			file, _ := typed.Flags().GetString("config")
-			words = declaredNames(cmp.Or(file, os.Getenv("SLUICE_CONFIG")), section)
-		}
-		other := func(word string) bool { return word == "" || !strings.HasPrefix(word, prefix) }
-		return slices.DeleteFunc(words, other), cobra.ShellCompDirectiveNoFileComp
+// values gives what a flag or argument may be, each after the prefix.
+func (l line) values(value *kong.Value, prefix string) (found []string) {
+	var words []string
+	switch section := sectionOf(l.command, value); {
+	case value.Enum != "":
+		words = value.EnumSlice()
+	case value.Target.Type() == reflect.TypeFor[records.Format]():
+		words = []string{string(records.JSONLines), string(records.JSONArray), string(records.CSV), string(records.TSV), string(records.Workbook)}
+	case value.Name == "file" || value.Flag != nil && value.Flag.PlaceHolder == "FILE":
+		return []string{anyFile}
+	case section != "":
+		words = declaredNames(kong.ExpandPath(cmp.Or(l.given["config"], os.Getenv("SLUICE_CONFIG"))), section)
 	}
+	for _, word := range words {
+		if word != "" {
+			found = append(found, prefix+word)
+		}
+	}
+	return found
 }
