@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-// addPauses counts all pauses, and lists those of the listed keys that the limiter's short list left out.
+// addPauses counts all pauses, and puts first those of the listed keys that the limiter's short list left out.
 func (s *snapshot) addPauses(ctx context.Context, status *Status) error {
 	index := keys.Space(s.cfg.Limiter.Prefix()).Global("pauses")
 	afterNow := "(" + strconv.FormatInt(s.clock.Now.UnixMicro(), 10)
@@ -26,13 +26,15 @@ func (s *snapshot) addPauses(ctx context.Context, status *Status) error {
 			total++
 		}
 	}
+	leftOut := []throttle.Pause{}
 	for _, l := range status.Limits {
 		for _, key := range l.Keys {
 			if key.Pause != nil && key.Pause.Cause == throttle.ReasonPushback && !listed[subject{l.Name, key.Key}] {
-				status.Pauses = append(status.Pauses, *key.Pause)
+				leftOut = append(leftOut, *key.Pause)
 			}
 		}
 	}
+	status.Pauses = append(leftOut, status.Pauses...)
 	status.PauseCount = max(total, int64(len(status.Pauses)))
 	return nil
 }

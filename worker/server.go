@@ -47,6 +47,7 @@ type Server struct {
 	queueNames []string
 	unknown    unknownTypes
 	activity   *activity.Recorder
+	slots      int
 	grace      time.Duration
 
 	mu         chanlock.Lock
@@ -89,6 +90,7 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 	if asynqConfig.Concurrency < 1 {
 		asynqConfig.Concurrency = runtime.NumCPU() // as asynq does
 	}
+	s.slots = asynqConfig.Concurrency
 	s.pipe = pipe.New(rdb)
 	served := map[string]dispatch.Queue{}
 	for name, priority := range queues {
@@ -142,7 +144,7 @@ func (s *Server) Start(handler asynq.Handler) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stopObserving, err := s.runner.telemetry.ObserveParked(s.parked)
+	stopObserving, err := s.observe()
 	if err != nil {
 		return fmt.Errorf("worker: %w", err)
 	}

@@ -34,6 +34,14 @@ func (in *instruments) total(name, unit, description string) metric.Int64Observa
 	return total
 }
 
+// amount is a gauge whose values add up, if a process has several sources.
+func (in *instruments) amount(name, unit, description string) metric.Int64ObservableUpDownCounter {
+	amount, err := in.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.err = errors.Join(in.err, err)
+	in.observed = append(in.observed, amount)
+	return amount
+}
+
 func (in *instruments) gauge(name, unit, description string) metric.Float64ObservableGauge {
 	gauge, err := in.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
 	in.err = errors.Join(in.err, err)

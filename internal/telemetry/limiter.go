@@ -46,7 +46,8 @@ func NewLimiter(provider metric.MeterProvider, keyLabels bool, read func() Limit
 	l := &Limiter{
 		keyLabels: keyLabels,
 		pauses:    in.counter("sluice.pauses", "{pause}", "Pauses that this process began."),
-		keyCost:   in.counter("sluice.key.cost", "{token}", "Cost admitted for each key."),
+		keyCost: in.counter("sluice.key.cost", "{token}",
+			"Cost admitted for each key. By default OpenTelemetry keeps 2,000 series of a metric, and adds the rest to one labelled otel.metric.overflow."),
 		wouldHold: in.counter("sluice.limit.would_hold", "{permit}", "Permits that a limit in observe mode would have refused."),
 		calls: calls{
 			replies: in.counter("sluice.api.replies", "{call}", "Calls to APIs, by the class of their reply's status."),

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -42,6 +43,8 @@ func (t *Tasks) Process(ctx context.Context, task Task) (context.Context, Span) 
 		}
 	}
 	ctx, span := t.start(ctx, "process", task.Queue, options...)
+	span.running = &t.running
+	t.running.Add(1)
 	if span.span.IsRecording() {
 		span.span.SetAttributes(text(semconv.MessagingMessageIDKey, task.ID))
 		if task.Limit != "" {
@@ -67,7 +70,7 @@ func (t *Tasks) Tick(ctx context.Context, schedule string) (context.Context, Spa
 
 func (t *Tasks) start(ctx context.Context, operation, target string, options ...trace.SpanStartOption) (context.Context, Span) {
 	ctx, span := t.tracer.Start(ctx, operation+" "+validText(target), options...)
-	return ctx, Span{span}
+	return ctx, Span{span: span}
 }
 
 func messaging(operation string, kind attribute.KeyValue, queue, taskType string) trace.SpanStartOption {
@@ -76,7 +79,10 @@ func messaging(operation string, kind attribute.KeyValue, queue, taskType string
 }
 
 // Span is a started span, to be ended once.
-type Span struct{ span trace.Span }
+type Span struct {
+	span    trace.Span
+	running *atomic.Int64 // counts the span, if it is a handler's
+}
 
 // End ends the span, as failed if err is not nil. Only the error's type is
 // recorded: its text may quote a URL, a header or a reply that holds a secret.
@@ -85,6 +91,9 @@ func (s Span) End(err error) {
 		s.span.SetAttributes(semconv.ErrorType(err))
 		s.span.SetStatus(codes.Error, "")
 	}
+	if s.running != nil {
+		s.running.Add(-1)
+	}
 	s.span.End()
 }
 
@@ -92,7 +101,7 @@ func (s Span) End(err error) {
 // limit, which is not an error.
 func (s Span) EndDeferred(limit string) {
 	s.span.SetAttributes(text(attrDeferred, limit))
-	s.span.End()
+	s.End(nil)
 }
 
 // Headers returns the task headers that carry the trace context of ctx.

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -12,8 +13,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// parkedTimeout keeps a collection short while Redis is away.
-const parkedTimeout = 2 * time.Second
+// readTimeout keeps a collection short while Redis is away.
+const readTimeout = 2 * time.Second
 
 // Tasks records what happens to tasks and schedules. It is safe for concurrent use.
 type Tasks struct {
@@ -25,6 +26,8 @@ type Tasks struct {
 	runs     metric.Int64Counter
 	waits    metric.Float64Histogram
 	outcomes outcomes
+	// running counts the spans of handlers that have not ended.
+	running atomic.Int64
 }
 
 // NewTasks makes the instruments for tasks and schedules.
@@ -76,7 +79,7 @@ func (t *Tasks) ObserveParked(read func(context.Context) ([]Parked, error)) (sto
 	in := instruments{meter: t.meter}
 	gauge := in.gauge("sluice.parked", "{task}", "Tasks that wait for a limit, in the whole fleet.")
 	registration, err := in.observe(func(ctx context.Context, o metric.Observer) error {
-		ctx, cancel := context.WithTimeout(ctx, parkedTimeout)
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		if parked, err := read(ctx); err == nil {
 			for _, p := range parked {

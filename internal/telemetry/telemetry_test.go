@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -178,6 +179,27 @@ func TestKeysAreLabelsOnlyWhenAskedFor(t *testing.T) {
 		r.wantMetrics(t, want)
 		limiter.Close()
 		r.wantMetrics(t, own)
+	}
+}
+
+func TestTheCapOnKeyLabelsIsAsTheMetricStates(t *testing.T) {
+	r := newRig(t)
+	limiter, err := telemetry.NewLimiter(r.meters, true, func() telemetry.LimiterSnapshot { return telemetry.LimiterSnapshot{} })
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer limiter.Close()
+	for i := range 2500 {
+		limiter.KeyAdmitted(t.Context(), "mail", fmt.Sprint(i), 1)
+	}
+	var collected metricdata.ResourceMetrics
+	if err := r.reader.Collect(t.Context(), &collected); err != nil {
+		t.Fatal(err)
+	}
+	metrics := collected.ScopeMetrics[0].Metrics
+	cost := metrics[slices.IndexFunc(metrics, func(m metricdata.Metrics) bool { return m.Name == "sluice.key.cost" })]
+	if series := len(cost.Data.(metricdata.Sum[int64]).DataPoints); series != 2000 || !strings.Contains(cost.Description, "2,000 series") {
+		t.Errorf("%d series, described as %q", series, cost.Description)
 	}
 }
 

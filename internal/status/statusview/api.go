@@ -31,8 +31,8 @@ func Condition(api *throttle.APIState) string {
 
 // Words gives the API's latest status and message, safe for a terminal.
 func Words(api throttle.APIState) string {
-	if api.Status == 0 { // the message says why there was no reply
-		return cmp.Or(redact.Printable(api.Message), "no reply")
+	if api.Status == 0 { // The message says why there was no reply. A handler's own pushback has none.
+		return cmp.Or(redact.Printable(api.Message), "no details were given")
 	}
 	return fmt.Sprint("HTTP ", api.Status) + when(api.Message != "", ": "+redact.Printable(api.Message))
 }
