@@ -170,7 +170,7 @@ func (f *feeder) encode(task *asynq.Task) (batch.Task, error) {
 
 // inBatch gives a task with no limits a lane too, or a large batch would fill pending.
 func inBatch(id string, route queue.Route) queue.Route {
-	if route.Lane == "" {
+	if route.Lane.IsZero() {
 		route.Lane = batch.Lane(id)
 	}
 	return route

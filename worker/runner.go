@@ -121,7 +121,7 @@ func noteHealth(ctx context.Context, admission *limit.Admission, err error) {
 // shortestOwnWait keeps a handler that names no wait from spinning.
 const shortestOwnWait = time.Second
 
-// A task that waits longer than longestGuessedWait was refused by a long window, where a reserve is no place to guess.
+// A task that waits longer than longestGuessedWait was refused by a long window, where an allowance is no place to guess.
 const longestGuessedWait = time.Minute
 
 // deferralFor tells why a task whose handler failed should wait instead. It gives no refusal if the failure is a real one.
@@ -131,7 +131,7 @@ func (rn *runner) deferralFor(err error, admission *limit.Admission) (why dispat
 	}
 	why.Refusal, why.PushedBack = admission.Deferral()
 	requests := admission.Requests(why.Refusal.Limit, why.Refusal.Key)
-	why.Reserve = requests.Shortfall
+	why.Allowance = requests.Shortfall
 	if why.Refusal.Reason == limit.ReasonRate && why.Refusal.RetryAfter <= longestGuessedWait {
 		why.Tried = requests.Tried
 	}
@@ -140,9 +140,9 @@ func (rn *runner) deferralFor(err error, admission *limit.Admission) (why dispat
 	limited, found := errors.AsType[*throttle.LimitedError](err)
 	if found && (limited.Limit != why.Refusal.Limit || limited.Key != why.Refusal.Key || limited.Reason == "") && rn.limiter.Declares(limited.Limit) {
 		why.Refusal = limit.Refusal{Limit: limited.Limit, Key: limited.Key, Reason: limit.Reason(limited.Reason), RetryAfter: limited.RetryAfter}
-		why.Reserve, why.Tried = 0, 0
+		why.Allowance, why.Tried = 0, 0
 		if cost, lately := rn.limiter.LatelyRefused(limited.Limit, limited.Key); lately && limited.Reason != "" {
-			why.Reserve = cost
+			why.Allowance = cost
 		} else {
 			why.Alone, why.Refusal.Reason, why.Refusal.RetryAfter = true, limit.ReasonPushback, max(limited.RetryAfter, shortestOwnWait)
 		}
@@ -152,7 +152,7 @@ func (rn *runner) deferralFor(err error, admission *limit.Admission) (why dispat
 		return dispatch.Deferral{}
 	}
 	if rn.limiter.Observes(why.Refusal.Limit) { // the key will not hold it, so it has to wait by itself
-		why.Alone, why.Reserve, why.Tried = true, 0, 0
+		why.Alone, why.Allowance, why.Tried = true, 0, 0
 	}
 	return why
 }

@@ -21,7 +21,7 @@ const (
 // group is tasks that go to the limiter together, in order: those of one gate, or the pending
 // tasks of one lane. Groups go side by side, so a key that is slow to answer delays only its own.
 type group struct {
-	gate queue.Gate // empty for pending tasks
+	gate queue.Gate // zero for pending tasks
 	open bool
 	// slots is how many of its round's slots the group has.
 	slots int
@@ -57,14 +57,14 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 			}
 			c := examine(task)
 			switch c.from = claimed.Lane; {
-			case c.postponedUntil != 0:
+			case c.fate == awaitsRule:
 				g.postponed, ruleFailed, l.hasMore = append(g.postponed, c), true, false
 			case c.limited() && c.lane() != c.from:
 				g.misplaced = append(g.misplaced, c)
 				l.hasMore = l.hasMore && !c.wasUnknown() // those that left an unknown lane earlier need not wait for the rest
 			case c.Hold.NotBefore > now && c.waitsAlone():
 				g.early = append(g.early, c)
-			case c.isUnknown():
+			case c.fate == awaitsType:
 				g.unknown, l.hasMore = append(g.unknown, c), false
 			default:
 				l.tasks = append(l.tasks, c)
@@ -84,7 +84,7 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 }
 
 func (c *candidate) waitsAlone() bool {
-	lane, _ := c.Lane.Unmarked().Alone(c.ID)
+	lane, _ := c.Lane.Alone(c.ID)
 	return c.Lane == lane
 }
 
@@ -102,9 +102,9 @@ func groupPending(tasks []*candidate, quota int) (groups []*group) {
 			byLane[lane], groups = g, append(groups, g)
 		}
 		switch {
-		case c.postponedUntil != 0:
+		case c.fate == awaitsRule:
 			g.postponed = append(g.postponed, c)
-		case c.isUnknown():
+		case c.fate == awaitsType:
 			g.unknown = append(g.unknown, c)
 		case i < quota:
 			g.tasks, g.slots = append(g.tasks, c), g.slots+1
@@ -149,10 +149,10 @@ func (d *decision) add(g *group) {
 		d.parkUnasked(c)
 	}
 	for _, c := range g.postponed {
-		if lane := c.ruleLane(); lane == c.from {
+		if lane, gate := queue.RuleLane(c.taskType, c.ID); lane == c.from {
 			d.move(c, lanes.Move{Action: lanes.Leave})
 		} else {
-			d.move(c, lanes.Move{Action: lanes.Park, Parking: lanes.Parking{Lane: lane, Gate: lane.Gates()[1], Due: c.postponedUntil}})
+			d.move(c, lanes.Move{Action: lanes.Park, Parking: lanes.Parking{Lane: lane, Gate: gate, Due: c.lookAgainAt}})
 		}
 	}
 	for _, c := range g.unknown {
@@ -163,7 +163,7 @@ func (d *decision) add(g *group) {
 	}
 	for _, c := range g.tasks {
 		switch {
-		case c.refused() && g.gate == "":
+		case c.refused() && g.gate.IsZero():
 			gate, due := d.noteRefusal(c)
 			d.move(c, lanes.Move{Action: lanes.Park, Parking: lanes.Parking{Lane: c.lane(), Gate: gate, Due: due, Pace: d.pace(c.needs...)}})
 		case d.slotsLeft == 0 && g.head != nil && !d.stopping:
@@ -181,7 +181,7 @@ func (d *decision) add(g *group) {
 			d.move(c, m)
 		}
 	}
-	if g.gate != "" {
+	if !g.gate.IsZero() {
 		d.endClaimOn(g)
 	}
 }
@@ -230,7 +230,7 @@ func (d *decision) endClaimOn(g *group) {
 	room := int64(limit.MaxCost)
 	update := lanes.GateUpdate{Gate: g.gate, Due: d.now}
 	for _, c := range g.early {
-		if _, own := c.Lane.Unmarked().Alone(c.ID); own == g.gate {
+		if _, own := c.Lane.Alone(c.ID); own == g.gate {
 			update.Due = c.Hold.NotBefore
 		} else {
 			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: own, Due: c.Hold.NotBefore})
@@ -238,9 +238,10 @@ func (d *decision) endClaimOn(g *group) {
 	}
 	for _, c := range g.postponed {
 		// The lane that it leaves rests at a side gate, so that a long failure does not take its tasks one by one.
-		switch aside, due := c.from.WaitsAt(g.gate.Main().Side(0)), d.now+rulePause.Microseconds(); {
-		case c.from == c.ruleLane():
-			update.Due = c.postponedUntil
+		ruleLane, _ := queue.RuleLane(c.taskType, c.ID)
+		switch aside, due := c.from.WaitsAt(g.gate.Side(0)), d.now+rulePause.Microseconds(); {
+		case c.from == ruleLane:
+			update.Due = c.lookAgainAt
 		case aside == g.gate:
 			update.Due = due
 		default:
@@ -271,14 +272,21 @@ func (d *decision) endClaimOn(g *group) {
 	}
 	switch {
 	case gateRefused: // the next opening is likely to be as large as this one
-		update.Width = max(lanes.Width(passed+1), lanes.DefaultWidth)
+		update.Width = widthFor(passed + 1)
 	case passed > 0 && room >= int64(max(openRoom, 2*passed)):
-		update.Width = lanes.Open
+		update.Width = lanes.Width{Open: true}
 	default:
-		update.Width = min(max(lanes.Width(2*(len(g.tasks)+len(g.misplaced)+len(g.unknown))), lanes.DefaultWidth), maxWidth)
+		update.Width = widthFor(2 * (len(g.tasks) + len(g.misplaced) + len(g.unknown)))
 	}
-	if _, isTypeGate := g.gate.TaskType(); isTypeGate {
-		update.Due, update.Width = d.nextLookAt(g), cmp.Or(update.Width, maxWidth) // never open, which would leave it due
+	if g.gate.Kind == queue.ForType {
+		update.Due = d.nextLookAt(g)
+		if update.Width.Open { // which would leave it due
+			update.Width = widthFor(maxWidth)
+		}
 	}
 	d.commit.Gates = append(d.commit.Gates, update)
+}
+
+func widthFor(tasks int) lanes.Width {
+	return lanes.Width{Tasks: min(max(tasks, lanes.DefaultWidth.Tasks), maxWidth)}
 }

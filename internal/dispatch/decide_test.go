@@ -29,7 +29,7 @@ func tenantLane(tenant string) queue.Lane { return queue.LaneOf(gateFor("shared"
 // waiting makes a parked task that needs the key "shared" and its tenant's key.
 func waiting(tenant string, verdict limit.Verdict) *candidate {
 	return &candidate{
-		Task: lanes.Task{Lane: tenantLane(tenant)}, from: tenantLane(tenant), verdict: verdict,
+		Task: lanes.Task{Mark: queue.Mark{Lane: tenantLane(tenant)}}, from: tenantLane(tenant), verdict: verdict,
 		needs: []limit.Need{{Limit: "api", Key: "shared", Cost: 1}, {Limit: "api", Key: tenant, Cost: 1}},
 	}
 }
@@ -52,25 +52,25 @@ func TestTheVerdictsAtAGateBecomeOneCommit(t *testing.T) {
 	}{
 		"a gate that refuses sleeps, and keeps its lanes": {
 			tasks:   []*candidate{waiting("a", passes), waiting("b", passes), waiting("a", refusedBy("shared")), waiting("b", refusedBy("shared"))},
-			actions: []lanes.Action{start, start, leave, leave}, due: aSecondLater, width: 3,
+			actions: []lanes.Action{start, start, leave, leave}, due: aSecondLater, width: lanes.Width{Tasks: 3},
 		},
 		"a lane moves once to the gate that refused it": {
 			tasks:   []*candidate{waiting("a", refusedBy("a")), waiting("b", passes), waiting("a", refusedBy("a"))},
-			actions: []lanes.Action{leave, start, leave}, due: decidedAt, width: 6,
+			actions: []lanes.Action{leave, start, leave}, due: decidedAt, width: lanes.Width{Tasks: 6},
 			moves: []lanes.LaneMove{{Lane: tenantLane("a"), From: shared, To: gateFor("a"), Due: aSecondLater}},
 		},
 		"a heavy lane moves to a side gate, and those behind it stay due": {
 			tasks:   []*candidate{waiting("heavy", tooHeavyFor("shared", 50)), waiting("light", tooHeavyFor("shared", 50))},
-			actions: []lanes.Action{leave, leave}, due: decidedAt, width: 4,
+			actions: []lanes.Action{leave, leave}, due: decidedAt, width: lanes.Width{Tasks: 4},
 			moves: []lanes.LaneMove{{Lane: tenantLane("heavy"), From: shared, To: shared.Side(50), Due: aSecondLater}},
 		},
 		"a gate with much room opens": {
 			tasks:   []*candidate{waiting("a", roomy), waiting("b", roomy)},
-			actions: []lanes.Action{start, start}, due: decidedAt, width: lanes.Open,
+			actions: []lanes.Action{start, start}, due: decidedAt, width: lanes.Width{Open: true},
 		},
 		"admitted tasks beyond the slots are left": {
 			tasks:   slices.Repeat([]*candidate{waiting("a", passes)}, 4),
-			actions: []lanes.Action{start, start, start, leave}, due: decidedAt, width: 8,
+			actions: []lanes.Action{start, start, start, leave}, due: decidedAt, width: lanes.Width{Tasks: 8},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,7 +103,7 @@ func TestARefusedPendingTaskIsParkedAtTheGateThatRefusedIt(t *testing.T) {
 }
 
 func TestATaskWhoseNeedsHaveChangedMovesToItsNewLaneUnasked(t *testing.T) {
-	claim := lanes.GateClaim{Gate: gateFor("old"), Quota: 1, Lanes: []lanes.LaneClaim{{Lane: tenantLane("old"), Tasks: []lanes.Task{{Lane: tenantLane("old")}}}}}
+	claim := lanes.GateClaim{Gate: gateFor("old"), Quota: 1, Lanes: []lanes.LaneClaim{{Lane: tenantLane("old"), Tasks: []lanes.Task{{Mark: queue.Mark{Lane: tenantLane("old")}}}}}}
 	g := groupAtGate(claim, decidedAt, func(task lanes.Task) *candidate { return &candidate{Task: task, needs: waiting("new", passes).needs} })
 	if len(g.tasks) != 0 {
 		t.Error("the task goes to the limiter, ahead of those in its new lane")

@@ -159,7 +159,7 @@ func TestAGateWhoseLimiterHangsDelaysNoOther(t *testing.T) {
 				store := add(newStore("q"), t, "dead", 2).parked(t, "live", 20)
 				other := newStore("other").parked(t, "other", 20)
 				server := serve(t, start(t, 8, limiter, store, other), time.Millisecond)
-				time.Sleep(basePatience) // so no reservation has had to lapse
+				time.Sleep(basePatience) // so no booking has had to lapse
 				if started, _ := server.seen(); len(started) != 40 {
 					t.Errorf("%d of the 40 tasks at other gates started", len(started))
 				}

@@ -10,14 +10,14 @@ import (
 const (
 	maxEstimates = 1024
 	maxSamples   = 15
-	// A task that ran out of room midway reserves a multiple of what it had tried: a large
+	// A task that ran out of room midway is allowed a multiple of what it had tried: a large
 	// one while no task of its type has finished, and a small one if those needed less.
 	firstGuess, laterGuess = 8, 2
 )
 
 // estimates remember what the requests of finished tasks took beyond the tasks' own cost, so that
 // a task is begun only with room to finish. A type is followed at a limit only once a task has run
-// out of room there, so all other tasks reserve nothing. It is safe for concurrent use.
+// out of room there, so all other tasks get no allowance. It is safe for concurrent use.
 type estimates struct {
 	mu      sync.Mutex
 	samples map[typeAtLimit][]int64 // oldest first
@@ -47,24 +47,24 @@ func (e *estimates) record(at typeAtLimit, tokens int64) {
 	}
 }
 
-// reserveFor gives what to take with a task for its requests. It goes by
+// allowanceFor gives what to take with a task for its requests. It goes by
 // medians, so that a few large tasks do not make the rest hold room that they leave unused.
-func (e *estimates) reserveFor(c *candidate) limit.Need {
+func (e *estimates) allowanceFor(c *candidate) limit.Need {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if reserve := c.lacked(); reserve.Cost > 0 {
-		samples := slices.Sorted(slices.Values(e.samples[typeAtLimit{c.taskType, reserve.Limit}]))
+	if allowance := c.lacked(); allowance.Cost > 0 {
+		samples := slices.Sorted(slices.Values(e.samples[typeAtLimit{c.taskType, allowance.Limit}]))
 		// Only tasks that needed as much as this one has shown say how much more it will need.
-		first, _ := slices.BinarySearch(samples, reserve.Cost)
+		first, _ := slices.BinarySearch(samples, allowance.Cost)
 		switch alike := samples[first:]; {
 		case len(alike) > 0:
-			reserve.Cost = alike[len(alike)/2]
+			allowance.Cost = alike[len(alike)/2]
 		case len(samples) > 0:
-			reserve.Cost = max(reserve.Cost, laterGuess*c.Hold.Tried)
+			allowance.Cost = max(allowance.Cost, laterGuess*c.Hold.Tried)
 		default:
-			reserve.Cost = max(reserve.Cost, firstGuess*c.Hold.Tried)
+			allowance.Cost = max(allowance.Cost, firstGuess*c.Hold.Tried)
 		}
-		return reserve
+		return allowance
 	}
 	for _, need := range c.needs {
 		if samples := e.samples[typeAtLimit{c.taskType, need.Limit}]; len(samples) > 0 {

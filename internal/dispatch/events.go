@@ -53,7 +53,7 @@ func (p *planner) claimed(r *round, c lanes.Claim, v view, now time.Time) {
 	if filled == 0 && len(c.Pending) == 0 && r.request.Slots > 0 {
 		q.restUntil = now.Add(shortestPoll)
 	}
-	r.reserved, r.kept, r.foundGate = min(r.reserved, filled), min(r.kept, filled), len(c.Gates) > 0
+	r.booked, r.kept, r.foundGate = min(r.booked, filled), min(r.kept, filled), len(c.Gates) > 0
 	p.resume(r, now)
 }
 
@@ -67,11 +67,11 @@ func (p *planner) pendingDecided(r *round) {
 // confirm swaps the slots that a round had for some tasks for slots to start the wanted number in.
 // It gives how many those are, which is fewer if the round was so slow that its slots went to others.
 func (p *planner) confirm(r *round, had, wanted int, now time.Time) (slots int) {
-	p.dropLapsedReservations(now)
-	lapsed := max(had-r.reserved, 0)
-	r.reserved, r.kept = max(r.reserved-had, 0), max(r.kept-lapsed, 0)
+	p.dropLapsedBookings(now)
+	lapsed := max(had-r.booked, 0)
+	r.booked, r.kept = max(r.booked-had, 0), max(r.kept-lapsed, 0)
 	slots = min(wanted, max(p.freeSlots(), 0))
-	r.reserved += slots
+	r.booked += slots
 	p.keepFromLowerQueues(r, wanted-slots)
 	r.lapsesAt = now.Add(p.patience(r.queue))
 	return slots
@@ -87,7 +87,7 @@ func (p *planner) committing(r *round) {
 // how many of the started tasks have a slot, which is all unless Redis was slow.
 func (p *planner) committed(r *round, c lanes.Commit, v view, confirmed, started int, now time.Time) (running int) {
 	running = p.confirm(r, confirmed, started, now)
-	r.reserved -= running
+	r.booked -= running
 	p.running += running
 	q := r.queue
 	q.saw(v, now)
@@ -105,7 +105,7 @@ func (p *planner) committed(r *round, c lanes.Commit, v view, confirmed, started
 			delete(p.busyGates, g.Gate)
 		}
 		delete(p.openUntil, g.Gate)
-		if g.Width == lanes.Open {
+		if g.Width.Open {
 			p.share(p.openUntil, g.Gate, now.Add(p.patience(q)), now)
 		}
 	}
@@ -173,7 +173,7 @@ func (p *planner) slotFreed() { p.running-- }
 // parked says that this worker has deferred a running task, which the queue's view does not show.
 func (p *planner) parked(q *queueState, gate queue.Gate, due, now time.Time) {
 	q.viewIsStale, q.lastWorkAt = true, now
-	if q.view.FirstGate == "" {
+	if q.view.FirstGate.IsZero() {
 		q.view.FirstGate, q.view.FirstWidth, q.view.firstDue = gate, lanes.DefaultWidth, due
 	}
 }

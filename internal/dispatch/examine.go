@@ -26,16 +26,11 @@ const rulePause = time.Second
 // examine applies the user's rules to a task.
 func (d *Dispatcher) examine(task lanes.Task) *candidate {
 	c := d.applyRules(task)
-	if c.wasUnknown() {
-		c.unknownSince, c.PushedBack = c.PushedBack, 0
-	}
 	switch {
 	case errors.Is(c.err, errUnknownType):
 		d.holdUnknown(c)
 	case errors.Is(c.err, rules.ErrTemporary):
 		d.postpone(c)
-	case c.PushedBack != 0 && c.Lane == c.ruleLane():
-		c.PushedBack = 0
 	}
 	return c
 }
@@ -57,35 +52,26 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 		c.err = errCutShort
 	default:
 		c.needs, c.err = c.policy.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
-		c.reserve = d.estimates.reserveFor(c)
+		c.allowance = d.estimates.allowanceFor(c)
 		c.once, c.keepsResult = once && c.err == nil, message.Retention > 0
 	}
 	return c
 }
 
 // postpone has a task whose rule failed examined again later, unless that has gone on for too long.
-// The time of the first failure is kept where that of a first pushback is.
 func (d *Dispatcher) postpone(c *candidate) {
 	const longest = time.Minute
 	now := d.now()
-	if c.Lane != c.ruleLane() {
-		c.PushedBack = now
-	}
-	failingFor := time.Duration(now-c.PushedBack) * time.Microsecond
+	c.Wait = c.Wait.For(queue.RuleFails, now)
+	failingFor := c.Wait.Length(now)
 	if failingFor > d.cfg.HoldTimeout {
 		c.err = fmt.Errorf("still failing after %s: %w", d.cfg.HoldTimeout, c.err)
 		return
 	}
-	c.postponedUntil = now + min(max(failingFor/4, rulePause), longest).Microseconds()
+	c.fate, c.lookAgainAt = awaitsRule, now+min(max(failingFor/4, rulePause), longest).Microseconds()
 	d.ruleWarning.Do(func() {
 		d.cfg.Logger.Warn("a rule fails for now; the tasks concerned are held", "type", c.taskType, "error", c.err)
 	})
-}
-
-// ruleLane gives the lane where the task waits alone while its rule fails.
-func (c *candidate) ruleLane() queue.Lane {
-	lane, _ := queue.LaneOf(queue.GateOf(queue.RuleFailed, c.taskType)).Alone(c.ID)
-	return lane
 }
 
 // examinerAt gives examine for the tasks of one gate. They take the tiers of their lane's newest task, and their weights from those.

@@ -28,6 +28,8 @@ const unlimited = "unlimited"
 
 func gateFor(key string) queue.Gate { return queue.GateOf("api", key) }
 
+func gateOfLane(lane queue.Lane) queue.Gate { return queue.ParseGate(lane.String()) }
+
 func needsOf(task *asynq.Task) ([]limit.Need, error) {
 	if task.Type() == unlimited {
 		return nil, nil
@@ -92,7 +94,7 @@ func (s *fakeStore) parked(t *testing.T, key string, count int) *fakeStore {
 }
 
 func (s *fakeStore) join(task lanes.Task, lane queue.Lane, due int64) {
-	gate := queue.Gate(lane)
+	gate := gateOfLane(lane)
 	if s.gates[gate] == nil {
 		s.gates[gate] = &fakeGate{due: due, width: lanes.DefaultWidth}
 	}
@@ -102,7 +104,7 @@ func (s *fakeStore) join(task lanes.Task, lane queue.Lane, due int64) {
 }
 
 func (s *fakeStore) takeOut(id string, from queue.Lane) (task lanes.Task, found bool) {
-	list, gate := &s.pending, s.gates[queue.Gate(from)]
+	list, gate := &s.pending, s.gates[gateOfLane(from)]
 	if gate != nil {
 		list = &gate.tasks
 	}
@@ -112,14 +114,14 @@ func (s *fakeStore) takeOut(id string, from queue.Lane) (task lanes.Task, found 
 	}
 	task = (*list)[i]
 	if *list = slices.Delete(*list, i, i+1); len(*list) == 0 {
-		delete(s.gates, queue.Gate(from))
+		delete(s.gates, gateOfLane(from))
 	}
 	return task, true
 }
 
 func (s *fakeStore) gatesByDue() []queue.Gate {
 	return slices.SortedFunc(maps.Keys(s.gates), func(a, b queue.Gate) int {
-		return cmp.Or(cmp.Compare(s.gates[a].due, s.gates[b].due), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(s.gates[a].due, s.gates[b].due), cmp.Compare(a.String(), b.String()))
 	})
 }
 
@@ -167,9 +169,9 @@ func (s *fakeStore) Claim(ctx context.Context, r lanes.ClaimRequest) (c lanes.Cl
 		if left == 0 || gate.due > r.Horizon || slices.Contains(r.Skip, name) {
 			continue
 		}
-		open, most := gate.width == lanes.Open, left
+		open, most := gate.width.Open, left
 		if !open {
-			most, gate.due = min(left, int(gate.width)), r.ClaimEnd
+			most, gate.due = min(left, gate.width.Tasks), r.ClaimEnd
 			if s.claimEnds[gate.tasks[0].ID] != 0 {
 				continue
 			}
@@ -178,7 +180,7 @@ func (s *fakeStore) Claim(ctx context.Context, r lanes.ClaimRequest) (c lanes.Cl
 			left -= len(tasks)
 			c.Gates = append(c.Gates, lanes.GateClaim{
 				Gate: name, Quota: len(tasks), Open: open, NextTurn: float64(noOtherLane),
-				Lanes: []lanes.LaneClaim{{Lane: queue.Lane(name), Tasks: tasks}},
+				Lanes: []lanes.LaneClaim{{Lane: queue.LaneOf(name), Tasks: tasks}},
 			})
 		}
 	}
@@ -198,7 +200,7 @@ func (s *fakeStore) Commit(ctx context.Context, now int64, c lanes.Commit) ([]la
 	defer s.mu.Unlock()
 	results := make([]lanes.Result, len(c.Moves))
 	for i, m := range c.Moves {
-		if m.Action == lanes.ParkBehind && s.gates[queue.Gate(m.Lane)] == nil {
+		if m.Action == lanes.ParkBehind && s.gates[gateOfLane(m.Lane)] == nil {
 			results[i].Outcome = lanes.Clear
 			continue
 		}
@@ -211,7 +213,7 @@ func (s *fakeStore) Commit(ctx context.Context, now int64, c lanes.Commit) ([]la
 		} else if found {
 			task.Place = m.Task.Place
 			s.join(task, m.Lane, max(m.Due, now))
-			results[i] = lanes.Result{Outcome: lanes.Parked, Gate: queue.Gate(m.Lane)}
+			results[i] = lanes.Result{Outcome: lanes.Parked, Gate: gateOfLane(m.Lane)}
 		}
 	}
 	for _, update := range c.Gates {

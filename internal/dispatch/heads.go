@@ -91,7 +91,7 @@ func (d *Dispatcher) releaseHeads(groups []*group) {
 		if d.heads[g.head.queueLane] == g.head {
 			delete(d.heads, g.head.queueLane)
 		}
-		if gate := g.head.heldGate; gate != "" && d.planner.busyGates[gate] == g.head.round {
+		if gate := g.head.heldGate; !gate.IsZero() && d.planner.busyGates[gate] == g.head.round {
 			delete(d.planner.busyGates, gate)
 			freedGate = true
 		}

@@ -12,10 +12,22 @@ import (
 	"github.com/sluice/sluice/internal/turns"
 )
 
+// A fate is what the rules make of a claimed task.
+type fate uint8
+
+const (
+	// runs means that the task starts once its limits, if it has any, admit it.
+	runs fate = iota
+	// awaitsRule means that its rule has failed for now.
+	awaitsRule
+	// awaitsType means that it is left for a worker that knows its type.
+	awaitsType
+)
+
 // candidate is a claimed task, with what the rules say of it.
 type candidate struct {
 	lanes.Task
-	from     queue.Lane // the lane that it was claimed in, or empty if it is pending
+	from     queue.Lane // the lane that it was claimed in, or zero if it is pending
 	policy   *Policy
 	needs    []limit.Need
 	taskType string
@@ -23,15 +35,13 @@ type candidate struct {
 	once bool
 	// keepsResult means that the task stays in Redis when it is done.
 	keepsResult bool
-	// reserve is taken with the task, for its requests.
-	reserve limit.Need
+	// allowance is taken with the task, for its requests.
+	allowance limit.Need
 	// err is why the task can never be admitted. It is started all the same, for asynq to fail it.
-	err error
-	// postponedUntil is when to apply the rules again, if err is a passing one.
-	postponedUntil int64
-	// unknownSince is when a worker first left the task for one that knows its type, if one did.
-	// unknownUntil is when that wait ends. It is 0 unless this worker has to leave the task too.
-	unknownSince, unknownUntil int64
+	err  error
+	fate fate
+	// lookAgainAt is when to apply the rules again to a task that awaits its rule, or when the wait for a worker that knows its type ends.
+	lookAgainAt int64
 	// weight is that of the task at the gate where it was claimed, or 0 if its limits have no weights.
 	weight float64
 
@@ -39,7 +49,7 @@ type candidate struct {
 	admittedAt time.Time
 }
 
-// laneFor names the lane of a task with these needs, or gives "" if it has none.
+// laneFor names the lane of a task with these needs, which is zero if it has none.
 func laneFor(needs []limit.Need) queue.Lane {
 	gates := make([]queue.Gate, len(needs))
 	for i, need := range needs {
@@ -56,7 +66,7 @@ func (c *candidate) limited() bool { return c.err == nil && len(c.needs) > 0 }
 // lane gives the lane that the task belongs in. It is not the one that it is in, if its payload or the rules have changed.
 func (c *candidate) lane() queue.Lane {
 	switch lane := laneFor(c.needs); {
-	case lane == c.Lane.Unmarked():
+	case lane == c.Lane.Plain():
 		return c.Lane
 	case c.wasUnknown():
 		return lane.OfType(c.taskType)
@@ -67,7 +77,7 @@ func (c *candidate) lane() queue.Lane {
 
 // lacked gives what the task's requests lacked when it was deferred.
 func (c *candidate) lacked() (need limit.Need) {
-	gate, tokens := c.Hold.ReserveAt, c.Hold.Reserve
+	gate, tokens := c.Hold.AllowanceAt, c.Hold.Allowance
 	if awaited, found := c.lane().Awaited(); found && tokens == 0 {
 		gate, tokens = awaited, 1
 	}
@@ -80,7 +90,7 @@ func (c *candidate) lacked() (need limit.Need) {
 func (c *candidate) tokensAt(gate queue.Gate) float64 {
 	name, key := gate.Split()
 	var tokens int64
-	for _, need := range append(slices.Clip(c.needs), c.reserve) {
+	for _, need := range append(slices.Clip(c.needs), c.allowance) {
 		if need.Limit == name && need.Key == key {
 			tokens += need.Cost
 		}

@@ -35,9 +35,9 @@ func TestLanesTakeTurnsByTokens(t *testing.T) {
 		slices.Concat([]string{"heavy0"}, light[:50], []string{"heavy1"}, light[50:]))
 }
 
-func TestAReserveCountsTowardALanesTurn(t *testing.T) {
+func TestAnAllowanceCountsTowardALanesTurn(t *testing.T) {
 	deferred := laneOfTasks("deferred", 2, 1, 0)
-	deferred.tasks[0].reserve = limit.Need{Limit: "api", Key: "shared", Cost: 2}
+	deferred.tasks[0].allowance = limit.Need{Limit: "api", Key: "shared", Cost: 2}
 	wantIDs(t, "picked", pick(noOtherLane, 5, deferred, laneOfTasks("a", 5, 1, 0)), []string{"deferred0", "a0", "a1", "a2", "deferred1"})
 }
 

@@ -21,7 +21,7 @@ type Pickup struct {
 	queue      *queueState
 	attempt    string
 	task       *candidate
-	waitedAt   queue.Gate // empty if it came from the pending list
+	waitedAt   queue.Gate // zero if it came from the pending list
 
 	gone chan struct{} // closed when asynq is done with it
 	// These two are guarded by the dispatcher's pickups, and serve for when asynq drops the task without a word.
@@ -99,8 +99,8 @@ func (p *Pickup) Start(ctx context.Context) (admission *limit.Admission, parked 
 // Deferral is why a task whose handler has run must wait and run again.
 type Deferral struct {
 	Refusal limit.Refusal
-	// Reserve is what the task's requests asked of the refusing key, beyond the task's own cost.
-	Reserve int64
+	// Allowance is what the task's requests asked of the refusing key, beyond the task's own cost.
+	Allowance int64
 	// Tried is all that they asked of it, if the task ran out of room midway and may need much more.
 	Tried int64
 	// Alone means that the key itself may have room, so the task waits by itself while its lane carries on.
@@ -130,16 +130,16 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 	}
 	task, now := p.task, p.dispatcher.now()
 	if why.PushedBack {
-		if task.PushedBack = cmp.Or(task.PushedBack, now); now-task.PushedBack > patience.Microseconds() {
+		if task.Wait = task.Wait.For(queue.PushedBack, now); task.Wait.Length(now) > patience {
 			return false
 		}
 	}
 	lane, gate := laneFor(task.needs), queue.GateOf(why.Refusal.Limit, why.Refusal.Key)
 	ownGate := slices.Contains(lane.Gates(), gate)
 	refusals := task.Hold.Refusals
-	task.Hold = lanes.Hold{}
-	if why.Reserve > 0 {
-		task.Hold = lanes.Hold{Reserve: why.Reserve, ReserveAt: gate, Tried: why.Tried}
+	task.Hold = queue.Hold{}
+	if why.Allowance > 0 {
+		task.Hold = queue.Hold{Allowance: why.Allowance, AllowanceAt: gate, Tried: why.Tried}
 		if why.Refusal.Reason == limit.ReasonRate {
 			p.dispatcher.estimates.follow(typeAtLimit{task.taskType, why.Refusal.Limit})
 		}
@@ -151,7 +151,7 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 		why.Alone, why.Refusal.RetryAfter = true, max(why.Refusal.RetryAfter, backoffAfter(task.Hold.Refusals))
 	}
 	switch {
-	case why.Alone || !ownGate && len(task.needs) == limit.MaxNeeds: // a task with so many needs cannot add a reserve
+	case why.Alone || !ownGate && len(task.needs) == limit.MaxNeeds: // a task with so many needs cannot add an allowance
 		lane, gate = lane.Alone(task.ID)
 		task.Hold.NotBefore = now + why.Refusal.RetryAfter.Microseconds()
 	case !ownGate:

@@ -41,11 +41,11 @@ type round struct {
 	sharedStart int64
 	localStart  time.Time
 
-	reserved int // slots
+	booked   int // slots
 	lapsesAt time.Time
-	// wasLate means that its reservation has lapsed at some time.
+	// wasLate means that its booking has lapsed at some time.
 	wasLate bool
-	// kept is the slots that lower queues still leave it after its reservation has lapsed, and outrunBy
+	// kept is the slots that lower queues still leave it after its booking has lapsed, and outrunBy
 	// how many probes have been answered since. isProbe means that it is itself a probe. See strict.go.
 	kept, outrunBy int
 	isProbe        bool
@@ -102,7 +102,7 @@ func newPlanner(slots int, priorities map[string]int, strict bool, poll time.Dur
 
 // plan gives the rounds to begin now, and the time by which it wants to be called again.
 func (p *planner) plan(now time.Time) (begin []*round, again time.Time) {
-	p.dropLapsedReservations(now)
+	p.dropLapsedBookings(now)
 	for _, q := range p.queues {
 		q.pauseIfOverdue(now)
 	}
@@ -166,18 +166,18 @@ func (p *planner) plan(now time.Time) (begin []*round, again time.Time) {
 	return begin, again
 }
 
-// dropLapsedReservations frees the slots of slow rounds for other gates. Their own gates
+// dropLapsedBookings frees the slots of slow rounds for other gates. Their own gates
 // wait for them, open or not, so that later tasks do not overtake theirs.
-func (p *planner) dropLapsedReservations(now time.Time) {
+func (p *planner) dropLapsedBookings(now time.Time) {
 	for r := range p.rounds {
 		if r.hasLapsed(now) {
 			for _, gate := range r.gates {
 				p.busyGates[gate] = r
 			}
-			if p.strict && r.reserved > 0 {
-				r.kept, r.outrunBy = r.kept+r.reserved, 0
+			if p.strict && r.booked > 0 {
+				r.kept, r.outrunBy = r.kept+r.booked, 0
 			}
-			r.reserved, r.gates, r.wasLate = 0, nil, true
+			r.booked, r.gates, r.wasLate = 0, nil, true
 		}
 	}
 }
@@ -204,7 +204,7 @@ func (p *planner) alignSharedGates(now time.Time) {
 		}
 	}
 	for _, q := range p.queues {
-		if q.alignedBy = 0; q.view.FirstGate != "" && due[q.view.FirstGate] {
+		if q.alignedBy = 0; !q.view.FirstGate.IsZero() && due[q.view.FirstGate] {
 			q.alignedBy = min(q.view.firstDue.Sub(now), longestAlignment)
 		}
 	}
@@ -213,7 +213,7 @@ func (p *planner) alignSharedGates(now time.Time) {
 func (p *planner) freeSlots() int {
 	free := p.slots - p.running
 	for r := range p.rounds {
-		free -= r.reserved
+		free -= r.booked
 	}
 	return free
 }
@@ -262,7 +262,7 @@ func (p *planner) gateIsDue(q *queueState, by time.Time) bool {
 
 func (p *planner) firstWidth(q *queueState, now time.Time) lanes.Width {
 	if now.Before(p.openUntil[q.view.FirstGate]) {
-		return lanes.Open
+		return lanes.Width{Open: true}
 	}
 	return q.view.FirstWidth
 }
@@ -277,8 +277,8 @@ func (p *planner) backlog(q *queueState, now time.Time) (tasks int) {
 	}
 	if p.gateIsDue(q, now.Add(togetherWithin)) || p.urgentIsDue(q, now) {
 		onlyFirst := q.view.secondDue.IsZero() || q.view.secondDue.After(now.Add(togetherWithin))
-		if parked := max(q.view.Scheduled, 1); onlyFirst && p.firstWidth(q, now) != lanes.Open {
-			tasks += min(parked, int(p.firstWidth(q, now)))
+		if parked := max(q.view.Scheduled, 1); onlyFirst && !p.firstWidth(q, now).Open {
+			tasks += min(parked, p.firstWidth(q, now).Tasks)
 		} else {
 			tasks += parked
 		}
@@ -325,8 +325,8 @@ func (p *planner) readyInOrder(now time.Time) (ready []*queueState) {
 // Redis near, a script costs more than that wait, so a long pending list goes faster in larger claims.
 func (p *planner) betterTogether(q *queueState, free int) bool {
 	const near = 2 * time.Millisecond
-	someReserved := free < p.slots-p.running
-	return someReserved && q.inProgress > 0 && q.deciding == nil && q.view.roundTrip < near && 2*free < p.slots && q.unclaimedPending() > free
+	someBooked := free < p.slots-p.running
+	return someBooked && q.inProgress > 0 && q.deciding == nil && q.view.roundTrip < near && 2*free < p.slots && q.unclaimedPending() > free
 }
 
 // nextLook is when to poll a queue or wake its gates, or zero for never, and with how many slots.
@@ -349,9 +349,9 @@ func (p *planner) nextLook(q *queueState, free int, now time.Time) (at time.Time
 }
 
 func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
-	r := &round{queue: q, reserved: slots, lapsesAt: now.Add(p.patience(q)), earlyBy: q.earlyBy()}
+	r := &round{queue: q, booked: slots, lapsesAt: now.Add(p.patience(q)), earlyBy: q.earlyBy()}
 	r.request = lanes.ClaimRequest{Slots: slots, Wake: q.takeWakes(), KnownTypes: q.view.knownTypes}
-	if q.view.FirstGate != "" && now.Sub(q.lastSweepAt) >= sweepInterval {
+	if !q.view.FirstGate.IsZero() && now.Sub(q.lastSweepAt) >= sweepInterval {
 		r.request.Sweep, q.lastSweepAt = true, now
 	}
 	if slots > 0 {
@@ -359,7 +359,7 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 		r.charge(float64(slots))
 		q.claiming = r
 		q.claimsMade++
-		r.request.Round, r.request.Skip = q.claimsMade, slices.Collect(maps.Keys(p.busyGates))
+		r.request.Serial, r.request.Skip = q.claimsMade, slices.Collect(maps.Keys(p.busyGates))
 		if q.pendingIsFree(now) {
 			r.request.MostPending, q.deciding = slots+q.extraPending, r
 		}
@@ -368,7 +368,7 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 		}
 		due := p.gateIsDue(q, now.Add(togetherWithin))
 		r.cameForGate = due || slices.Contains(r.request.Wake, q.view.FirstGate)
-		if first := q.view.FirstGate; due && p.firstWidth(q, now) != lanes.Open && p.busyGates[first] == nil {
+		if first := q.view.FirstGate; due && !p.firstWidth(q, now).Open && p.busyGates[first] == nil {
 			p.busyGates[first] = r
 		}
 	} else {

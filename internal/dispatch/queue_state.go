@@ -73,7 +73,7 @@ func (q *queueState) saw(v view, now time.Time) { q.view, q.seenAt, q.viewIsStal
 func (q *queueState) earlyBy() time.Duration { return max(q.view.roundTrip, q.alignedBy) }
 
 // pauseIfOverdue leaves a queue alone that takes claims but no commits. It would
-// otherwise win the slots back as each reservation lapsed, and starve the other queues.
+// otherwise win the slots back as each booking lapsed, and starve the other queues.
 func (q *queueState) pauseIfOverdue(now time.Time) {
 	if q.unanswered > 0 && !now.Before(q.overdueAt) {
 		q.retryAt = later(q.retryAt, q.overdueAt.Add(time.Duration(q.unanswered)*retryPause))
@@ -90,7 +90,7 @@ func (q *queueState) wantsMoreSoon(now time.Time) bool {
 	if r := q.claiming; r != nil {
 		return r.wantsMore && !r.hasLapsed(now)
 	}
-	return !q.pendingIsFree(now) && q.unclaimedPending() > 0 && q.view.FirstGate == ""
+	return !q.pendingIsFree(now) && q.unclaimedPending() > 0 && q.view.FirstGate.IsZero()
 }
 
 // answered notes that a round's claim is no longer in flight.

@@ -96,7 +96,7 @@ func (d *Dispatcher) runPending(r *round, claim lanes.Claim) {
 	for i, task := range claim.Pending {
 		tasks[i] = d.examine(task)
 	}
-	if claim.View.FirstGate != "" {
+	if !claim.View.FirstGate.IsZero() {
 		tasks = d.parkBehindOthers(r, tasks)
 	}
 	quota := min(claim.PendingQuota, len(tasks))
@@ -131,7 +131,7 @@ func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate) []*candidate
 		// A task that can never fit must fail now, not at the end of a long wait.
 		if d.mayWait(c) && d.cfg.Limiter.Check(c.needs) == nil {
 			dec.move(c, lanes.Move{Action: lanes.ParkBehind, Parking: lanes.Parking{Lane: c.lane(), Pace: d.cfg.Limiter.Pace(c.needs...)}})
-		} else if c.isUnknown() {
+		} else if c.fate == awaitsType {
 			dec.parkUnknown(c)
 		}
 	}
@@ -216,7 +216,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
-			asked, batch.Tasks = append(asked, c), append(batch.Tasks, limit.TaskNeeds{Needs: c.needs, Reserve: c.reserve, Place: c.Place})
+			asked, batch.Tasks = append(asked, c), append(batch.Tasks, limit.TaskNeeds{Needs: c.needs, Reserve: c.allowance, Place: c.Place})
 		}
 	}
 	if asked == nil {
@@ -224,12 +224,12 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	}
 	if !slices.ContainsFunc(asked, func(c *candidate) bool { return !limit.AnyUrgent(c.needs) }) {
 		// Only one gate of one queue keeps its own order. The limiter keeps it between those.
-		batch.Party = partyOf(r.queue.name, string(g.gate))
+		batch.Party = partyOf(r.queue.name, g.gate.String())
 		batch.Urgent, batch.MoreWait = true, g.hasMore
 	}
 	verdicts := d.cfg.Limiter.AdmitBatch(d.stopping, batch)
 	// Gates are claimed a little early. If this one was too early, wait for its room.
-	if first := verdicts[0].Refusal; g.gate != "" && first.Reason == limit.ReasonRate && first.RetryAfter <= trip+3*togetherWithin &&
+	if first := verdicts[0].Refusal; !g.gate.IsZero() && first.Reason == limit.ReasonRate && first.RetryAfter <= trip+3*togetherWithin &&
 		!slices.ContainsFunc(verdicts, func(v limit.Verdict) bool { return v.Admission != nil }) && sleep(d.stopping, first.RetryAfter) {
 		verdicts = d.cfg.Limiter.AdmitBatch(d.stopping, batch)
 	}
@@ -312,12 +312,12 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 		case result.Outcome == lanes.Started && result.Message == c.Message:
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
-			unwanted = append(unwanted, d.newPickup(r.queue, dec.commit.Attempt, "", c))
-		case result.Outcome == lanes.Parked && c.postponedUntil != 0:
+			unwanted = append(unwanted, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
+		case result.Outcome == lanes.Parked && c.fate == awaitsRule:
 			d.countDeferral(r.queue.name, result.Gate, ReasonRule)
-		case result.Outcome == lanes.Parked && c.isUnknown():
+		case result.Outcome == lanes.Parked && c.fate == awaitsType:
 			d.noteUnknown(r.queue.name, c)
-		case result.Outcome == lanes.Parked && c.from == "":
+		case result.Outcome == lanes.Parked && c.from.IsZero():
 			d.countDeferral(r.queue.name, result.Gate, c.verdict.Refusal.Reason)
 		}
 	}

@@ -48,7 +48,7 @@ func (p *planner) probeAnswered(probe *round, now time.Time) {
 func (p *planner) resume(r *round, now time.Time) {
 	if p.strict && r.hasLapsed(now) {
 		back := min(r.kept, max(p.freeSlots(), 0))
-		r.reserved, r.kept, r.lapsesAt = r.reserved+back, r.kept-back, now.Add(p.patience(r.queue))
+		r.booked, r.kept, r.lapsesAt = r.booked+back, r.kept-back, now.Add(p.patience(r.queue))
 	}
 }
 

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,26 +30,24 @@ const typeGateSleep = 30 * time.Second
 
 var errUnknownType = errors.New("unknown type")
 
-func (c *candidate) isUnknown() bool { return c.unknownUntil != 0 }
-
 // wasUnknown tells whether the task was last parked in its type's unknown lane.
-func (c *candidate) wasUnknown() bool { return c.Lane != "" && c.Lane == queue.UnknownLane(c.taskType) }
+func (c *candidate) wasUnknown() bool {
+	return !c.Lane.IsZero() && c.Lane == queue.UnknownLane(c.taskType)
+}
 
 // knownAmong picks the type gates whose tasks this worker can run.
 func (d *Dispatcher) knownAmong(gates []queue.Gate) []queue.Gate {
 	return slices.DeleteFunc(gates, func(gate queue.Gate) bool {
-		taskType, isTypeGate := gate.TaskType()
-		return !isTypeGate || !d.policy.Load().Knows(taskType)
+		return gate.Kind != queue.ForType || !d.policy.Load().Knows(gate.Name)
 	})
 }
 
 // holdUnknown has a task wait for another worker, unless it has done so for too long.
-// The start of that wait is kept where the time of a first pushback is.
 func (d *Dispatcher) holdUnknown(c *candidate) {
 	now := d.now()
-	c.PushedBack = cmp.Or(c.unknownSince, now)
-	if until := c.PushedBack + d.cfg.HoldTimeout.Microseconds(); now <= until {
-		c.unknownUntil = until
+	c.Wait = c.Wait.For(queue.TypeUnknown, now)
+	if until := c.Wait.Since + d.cfg.HoldTimeout.Microseconds(); now <= until {
+		c.fate, c.lookAgainAt = awaitsType, until
 		return
 	}
 	c.err = fmt.Errorf("%w %q, and no worker that knows the type took it within %s", asynq.ErrHandlerNotFound, c.taskType, d.cfg.HoldTimeout)
@@ -59,7 +56,7 @@ func (d *Dispatcher) holdUnknown(c *candidate) {
 func (c *candidate) unknownParking(now int64) lanes.Parking {
 	return lanes.Parking{
 		Lane: queue.UnknownLane(c.taskType), Gate: queue.TypeGate(c.taskType),
-		Due: min(now+typeGateSleep.Microseconds(), c.unknownUntil),
+		Due: min(now+typeGateSleep.Microseconds(), c.lookAgainAt),
 	}
 }
 
@@ -71,7 +68,7 @@ func (d *decision) parkUnknown(c *candidate) {
 func (d *decision) setAside(c *candidate, claimedAt queue.Gate) {
 	to := c.unknownParking(d.now)
 	switch {
-	case claimedAt != to.Gate && (c.from == to.Lane || c.from == c.from.Unmarked().OfType(c.taskType)):
+	case claimedAt != to.Gate && (c.from == to.Lane || c.from == c.from.OfType(c.taskType)):
 		d.move(c, lanes.Move{Action: lanes.Leave})
 		if move := (lanes.LaneMove{Lane: c.from, From: claimedAt, To: to.Gate, Due: to.Due}); !slices.Contains(d.commit.Lanes, move) {
 			d.commit.Lanes = append(d.commit.Lanes, move)
@@ -89,10 +86,10 @@ func (d *decision) nextLookAt(g *group) int64 {
 	due := d.now + typeGateSleep.Microseconds()
 	for _, c := range slices.Concat(g.tasks, g.unknown) {
 		switch {
-		case errors.Is(c.err, asynq.ErrHandlerNotFound), c.isUnknown() && !c.wasUnknown():
+		case errors.Is(c.err, asynq.ErrHandlerNotFound), c.fate == awaitsType && !c.wasUnknown():
 			return d.now
-		case c.isUnknown():
-			due = min(due, c.unknownUntil)
+		case c.fate == awaitsType:
+			due = min(due, c.lookAgainAt)
 		}
 	}
 	return due
@@ -115,7 +112,7 @@ func (p *Pickup) LeaveUnknown(ctx context.Context) error {
 		return nil
 	}
 	d, c := p.dispatcher, p.task
-	if d.holdUnknown(c); !c.isUnknown() {
+	if d.holdUnknown(c); c.fate != awaitsType {
 		return c.err
 	}
 	if p.parkAt(ctx, c.unknownParking(d.now()), time.Now()) {

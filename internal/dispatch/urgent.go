@@ -70,7 +70,7 @@ func (d *Dispatcher) parkUrgent(q *queueState) (more bool, err error) {
 			d.wakeForNewTiers(dec.tasks)
 		}
 	}
-	if found.View.UrgentGate != "" {
+	if !found.View.UrgentGate.IsZero() {
 		d.update(func(_ *planner, now time.Time) { q.view = d.localView(store, found.View, now) })
 	}
 	return found.More, nil

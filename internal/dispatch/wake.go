@@ -14,7 +14,7 @@ import (
 
 // A gate sleeps until the time that its refusal named. This file has the two ways in which it is tried sooner.
 //
-// A change to one key, such as a refund or a freed slot, wakes that key's gate at once.
+// A change to one key, such as a refund or the end of a call under a concurrency limit, wakes that key's gate at once.
 // A change to a whole limit has all its gates rechecked, which yields to gates that are due.
 
 // noteChange wakes the gate of a key that has changed.

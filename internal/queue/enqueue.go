@@ -28,7 +28,7 @@ type Demand struct {
 
 // A Route says where a new task waits if it has to.
 type Route struct {
-	Lane    Lane // empty for a task that never waits
+	Lane    Lane // zero for a task that never waits
 	Demands map[Gate]Demand
 	Tiered  bool // the task names a tier
 }
@@ -58,7 +58,7 @@ func TaskArgs(task *Encoded, route Route, place time.Time) []any {
 	}
 	return []any{
 		rand.Text()[:12], task.Info.ID, task.message, task.Info.State.String(), at.Unix(), at.UnixNano(), task.Info.Group,
-		task.uniqueKey, task.uniqueTTL, string(route.Lane), route.Paces(), place.UnixMicro(),
+		task.uniqueKey, task.uniqueTTL, route.Lane.String(), route.Paces(), place.UnixMicro(),
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -43,9 +42,9 @@ type Position struct {
 // the next that the batch lacks. Either way it returns the batch's position
 // afterwards. A chunk from index 0 creates the batch.
 func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Position, error) {
-	args := queue.PutArgs(now, c.Batch, c.Fingerprint, c.Keep.Milliseconds(), c.From, c.Before, c.After, c.Last, totalDemand(c.Tasks))
+	args := queue.PutArgs(now, c.Batch, c.Fingerprint, c.Keep.Milliseconds(), c.From, c.Before, c.After, c.Last)
 	for i, t := range c.Tasks {
-		args = append(args, t.Task.Message(), string(t.Route.Lane), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = append(args, t.Task.Message(), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
 	}
 	reply, err := q.Run(ctx, appendScript, args...).Slice()
 	if err != nil {
@@ -60,21 +59,4 @@ func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Positi
 	}
 	total, err := strconv.ParseInt(field(0), 10, 64)
 	return Position{Total: total, Digest: field(1), Fingerprint: field(2), Sealed: field(3) != "", Cancelled: field(4) != ""}, err
-}
-
-// totalDemand counts the tasks and their cost under each limit, as lua/append.lua reads them.
-func totalDemand(tasks []Task) string {
-	counts, costs := map[string]int{}, map[string]float64{}
-	for _, t := range tasks {
-		for gate, demand := range t.Route.Demands {
-			escapedLimit, _, _ := strings.Cut(string(gate), "=")
-			counts[escapedLimit]++
-			costs[escapedLimit] += float64(demand.Cost)
-		}
-	}
-	var text strings.Builder
-	for limit, count := range counts {
-		fmt.Fprintf(&text, "%s %d %.0f ", limit, count, costs[limit])
-	}
-	return text.String()
 }

@@ -59,8 +59,8 @@ func TaskID(batch string, index int64) string {
 	return taskPrefix + batch + ":" + strconv.FormatInt(index, 10)
 }
 
-// Lane names the lane of a batch's tasks that have no limits.
-func Lane(batch string) queue.Lane { return queue.OwnLane(taskPrefix + batch) }
+// Lane gives the lane of a batch's tasks that have no limits.
+func Lane(batch string) queue.Lane { return queue.BatchLane(batch) }
 
 // ParseTaskID is the inverse of TaskID. The index stays text.
 func ParseTaskID(id string) (batch, index string, inBatch bool) {

@@ -72,7 +72,7 @@ func readFailed(ctx context.Context, q *queue.Queue, id, hash string, from, most
 func Retry(ctx context.Context, q *queue.Queue, id string, failed []FailedTask, now time.Time) (retried int, held []int64, err error) {
 	args := queue.PutArgs(now, id)
 	for i, t := range failed {
-		args = append(args, t.Index, queue.WithRetriesRestored(t.Message), string(t.Route.Lane), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = append(args, t.Index, queue.WithRetriesRestored(t.Message), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
 	}
 	reply, err := q.Run(ctx, retryScript, args...).Int64Slice()
 	if err != nil {

@@ -84,7 +84,7 @@ type IndexedTask struct {
 func (b Indexed) Feed(ctx context.Context, tasks []IndexedTask, retryUnknown bool, now time.Time) error {
 	args := queue.PutArgs(now, b.ID, retryUnknown)
 	for i, t := range tasks {
-		args = append(args, t.Index, t.Task.Task.Message(), string(t.Route.Lane), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = append(args, t.Index, t.Task.Task.Message(), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
 	}
 	return b.run(ctx, feedScript, args, ErrCancelled)
 }

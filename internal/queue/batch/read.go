@@ -49,11 +49,11 @@ func read(ctx context.Context, q *queue.Queue, id string) (State, error) {
 		Sealed: number(5) == 1, Cancelled: number(6) == 1, Ended: number(7) == 1,
 		Created: time.UnixMicro(number(8)), Unknown: number(9),
 	}
-	for _, gate := range reply[10:] {
-		state.Gates = append(state.Gates, queue.Gate(cast.ToString(gate)))
+	names := cast.ToStringSlice(reply[10:])
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		state.Gates = append(state.Gates, queue.ParseGate(name))
 	}
-	slices.Sort(state.Gates)
-	state.Gates = slices.Compact(state.Gates)
 	return state, nil
 }
 

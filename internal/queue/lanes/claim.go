@@ -15,7 +15,7 @@ var claimScript = queue.NewScript(luaFiles, "gate", "claim")
 type ClaimRequest struct {
 	Now, Horizon, ClaimEnd int64
 	Slots, MostPending     int
-	Round                  int
+	Serial                 int
 	Sweep                  bool
 	Wake, Skip, KnownTypes []queue.Gate
 	KnownOpen              queue.Gate
@@ -72,25 +72,25 @@ type View struct {
 // TypeGates gives the gates where lanes wait for a worker that knows their type, or a random few if there are many.
 func (v View) TypeGates() (gates []queue.Gate) {
 	for gate := range strings.FieldsSeq(v.typeGates) {
-		gates = append(gates, queue.Gate(gate))
+		gates = append(gates, queue.ParseGate(gate))
 	}
 	return gates
 }
 
 // Width is how many of a gate's tasks are worth trying at once.
-type Width int
+type Width struct {
+	// Open means that the gate has so much room that workers need not take turns at it. Tasks is then 0.
+	Open  bool
+	Tasks int
+}
 
-// The widths with names. lua/gate.lua has the same.
-const (
-	// Open is the width of a gate with so much room that workers need not take turns at it. It is no count.
-	Open         Width = 0
-	DefaultWidth Width = 2
-)
+// DefaultWidth is that of a gate until a commit gives it another. lua/codec.lua has the same.
+var DefaultWidth = Width{Tasks: 2}
 
 // Claim picks tasks for a worker. If it fails, the tasks that it may have claimed are free again at r.ClaimEnd.
 func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
 	values, err := s.queue.Run(ctx, claimScript, r.Now, r.Horizon, r.ClaimEnd, r.Slots, r.MostPending,
-		r.Round, r.Sweep, joined(r.Wake), joined(r.Skip), string(r.KnownOpen), r.WithNewest, joined(r.KnownTypes)).Slice()
+		r.Serial, r.Sweep, joined(r.Wake), joined(r.Skip), r.KnownOpen.String(), r.WithNewest, joined(r.KnownTypes)).Slice()
 	if err != nil {
 		return Claim{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
@@ -104,13 +104,13 @@ func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
 func joined(gates []queue.Gate) []byte {
 	text := []byte{}
 	for _, gate := range gates {
-		text = append(append(text, gate...), ' ')
+		text = append(append(text, gate.String()...), ' ')
 	}
 	return text
 }
 
 func readGate(r reply) GateClaim {
-	g := GateClaim{Gate: queue.Gate(r.text(0)), Quota: r.count(1), Open: r.count(2) == 1, NextTurn: math.Inf(1), Lanes: readEach(r.list(4), readLane)}
+	g := GateClaim{Gate: queue.ParseGate(r.text(0)), Quota: r.count(1), Open: r.count(2) == 1, NextTurn: math.Inf(1), Lanes: readEach(r.list(4), readLane)}
 	g.Weight = r.score(5)
 	if r.text(3) != "" {
 		g.NextTurn = r.score(3)
@@ -119,13 +119,13 @@ func readGate(r reply) GateClaim {
 }
 
 func readLane(r reply) LaneClaim {
-	return LaneClaim{Lane: queue.Lane(r.text(0)), Turn: r.score(1), HasMore: r.count(2) == 1, Tasks: readEach(r.list(3), readTask), Newest: r.text(4)}
+	return LaneClaim{Lane: queue.ParseLane(r.text(0)), Turn: r.score(1), HasMore: r.count(2) == 1, Tasks: readEach(r.list(3), readTask), Newest: r.text(4)}
 }
 
 func readView(r reply) View {
 	return View{
 		Pending: r.count(0), Claimed: r.count(1), Scheduled: r.count(2), Rechecks: r.count(3),
-		FirstGate: queue.Gate(r.text(4)), FirstWidth: Width(r.score(5)), FirstDue: int64(r.score(6)), SecondDue: int64(r.score(7)),
-		UrgentGate: queue.Gate(r.text(8)), UrgentDue: int64(r.score(9)), typeGates: r.text(10),
+		FirstGate: queue.ParseGate(r.text(4)), FirstWidth: Width{Tasks: int(r.score(5)), Open: r.score(5) == 0}, FirstDue: int64(r.score(6)), SecondDue: int64(r.score(7)),
+		UrgentGate: queue.ParseGate(r.text(8)), UrgentDue: int64(r.score(9)), typeGates: r.text(10),
 	}
 }

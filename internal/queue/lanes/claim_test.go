@@ -12,7 +12,7 @@ import (
 func TestAClaimMovesNothingAndLapses(t *testing.T) {
 	f := newFixture(t)
 	f.park("narrow", DefaultWidth, "n")
-	f.park("open", Open, "o")
+	f.park("open", Width{Open: true}, "o")
 	f.enqueue("p")
 	var first Claim
 	f.wantNoChange("asynq:*", func() {
@@ -38,8 +38,8 @@ func TestAClaimThatIsSentTwiceGivesTheSameTasks(t *testing.T) {
 
 func TestTwoClaimsNeverGetTheSameTask(t *testing.T) {
 	f := newFixture(t)
-	f.park("a", Open, numbered("a", 20)...)
-	f.park("b", Open, numbered("b", 20)...)
+	f.park("a", Width{Open: true}, numbered("a", 20)...)
+	f.park("b", Width{Open: true}, numbered("b", 20)...)
 	f.enqueue(numbered("p", 20)...)
 	var got []string
 	for range 30 {
@@ -54,7 +54,7 @@ func TestTwoClaimsNeverGetTheSameTask(t *testing.T) {
 
 func TestOneWorkerAtATimeDecidesOnAGateThatIsNotOpen(t *testing.T) {
 	f, gate := newFixture(t), gateFor("a")
-	f.park("a", 3, numbered("a", 10)...)
+	f.park("a", Width{Tasks: 3}, numbered("a", 10)...)
 	first := f.claim(8)
 	f.wantClaimed(first, "a0", "a1", "a2")
 	f.wantClaimed(f.claim(8))
@@ -80,10 +80,10 @@ func TestPendingTasksAndLanesShareTheSlots(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			f.park("a", Open, numbered("a", c.parked)...)
+			f.park("a", Width{Open: true}, numbered("a", c.parked)...)
 			f.enqueue(numbered("p", c.pending)...)
 			r := f.request(c.slots)
-			r.Round = c.round
+			r.Serial = c.round
 			claim, parked := f.send(r), 0
 			for _, g := range claim.Gates {
 				parked += g.Quota
@@ -101,7 +101,7 @@ func TestRechecksGetOnlyTheSlotsThatDueGatesLeave(t *testing.T) {
 	// A claim looks into only the first few gates, so the others need no lanes. Equal scores sort by name.
 	var others []redis.Z
 	for _, key := range numbered("z", sleeping-withTasks) {
-		others = append(others, redis.Z{Score: float64(f.now + hour), Member: string(gateFor(key))})
+		others = append(others, redis.Z{Score: float64(f.now + hour), Member: gateFor(key).String()})
 	}
 	f.check(f.rdb.ZAdd(t.Context(), f.queue.Key("due"), others...).Err())
 	for _, key := range numbered("asleep", withTasks) {
@@ -109,7 +109,7 @@ func TestRechecksGetOnlyTheSlotsThatDueGatesLeave(t *testing.T) {
 		f.commit(Commit{Moves: []Move{f.parkMove(key, laneFor(key), gateFor(key), f.now+hour)}})
 	}
 	f.check(f.Recheck(t.Context(), "api", f.now))
-	f.park("due", Open, numbered("due", 9)...)
+	f.park("due", Width{Open: true}, numbered("due", 9)...)
 
 	first := f.claim(4)
 	f.wantClaimed(first, numbered("due", 4)...)
@@ -118,7 +118,7 @@ func TestRechecksGetOnlyTheSlotsThatDueGatesLeave(t *testing.T) {
 	}
 	// Now and then one slot goes to a recheck first, so that rechecks cannot starve.
 	fifth := f.request(4)
-	fifth.Round = 5
+	fifth.Serial = 5
 	f.wantClaimed(f.send(fifth), "asleep0", "due4", "due5", "due6")
 	f.wantClaimed(f.claim(4), "due7", "due8", "asleep1", "asleep10")
 }

@@ -91,14 +91,14 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 		if m.Action == Start {
 			amount = m.Tokens
 		}
-		args = append(args, string(m.Action), m.Task.ID, string(m.From), string(m.Lane), string(m.Gate), m.Due, amount, m.Task.Place, m.Task.PushedBack, cmp.Or(m.Weight, 1), m.Once, string(m.Asks))
+		args = append(args, string(m.Action), m.Task.ID, m.From.String(), m.Lane.String(), m.Gate.String(), m.Due, amount, m.Task.Place, m.Task.Wait.SinceIn(m.Lane), cmp.Or(m.Weight, 1), m.Once, string(m.Asks))
 	}
 	args = append(args, len(c.Gates))
 	for _, g := range c.Gates {
-		args = append(args, string(g.Gate), g.Due, int(g.Width))
+		args = append(args, g.Gate.String(), g.Due, g.Width.Tasks)
 	}
 	for _, l := range c.Lanes {
-		args = append(args, string(l.Lane), string(l.From), string(l.To), l.Due)
+		args = append(args, l.Lane.String(), l.From.String(), l.To.String(), l.Due)
 	}
 	values, err := s.queue.Run(ctx, commitScript, args...).Slice()
 	if err != nil {
@@ -110,7 +110,7 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 		case Started:
 			results[i].Message = outcomes.text(2*i + 1)
 		case Parked:
-			results[i].Gate = queue.Gate(outcomes.text(2*i + 1))
+			results[i].Gate = queue.ParseGate(outcomes.text(2*i + 1))
 		}
 	}
 	return results, readView(reply(values).list(0)), nil

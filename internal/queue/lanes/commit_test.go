@@ -22,19 +22,19 @@ func eachOddID(t *testing.T, test func(f *fixture, id string)) {
 func TestACommitBearsBeingSentTwice(t *testing.T) {
 	eachOddID(t, func(f *fixture, id string) {
 		gate, movedTo := gateFor(id), gateFor(id).Side(50)
-		f.park(id, 3, id+"lane", id+"stays")
+		f.park(id, Width{Tasks: 3}, id+"lane", id+"stays")
 		f.enqueue(id+"start", id+"park", id+"behind")
 		claim := f.claim(10)
-		behind := f.parkMove(id+"behind", laneFor(id), "", 0)
+		behind := f.parkMove(id+"behind", laneFor(id), queue.Gate{}, 0)
 		behind.Action = ParkBehind
 		parked := tasksAt(claim.Gates[0])
 		c := Commit{
 			Attempt: "once",
 			Moves: []Move{
-				startMove("", claim.Pending[0], 1), startMove(gate, parked[0], 5),
+				startMove(queue.Gate{}, claim.Pending[0], 1), startMove(gate, parked[0], 5),
 				f.parkMove(id+"park", laneFor("other"), gateFor("other"), f.now+hour), behind, {Action: Leave, Task: parked[1]},
 			},
-			Gates: []GateUpdate{{Gate: gate, Due: f.now + hour, Width: 4}},
+			Gates: []GateUpdate{{Gate: gate, Due: f.now + hour, Width: Width{Tasks: 4}}},
 			Lanes: []LaneMove{{Lane: laneFor(id), From: gate, To: movedTo, Due: f.now + hour}},
 		}
 		want := []Result{
@@ -42,11 +42,11 @@ func TestACommitBearsBeingSentTwice(t *testing.T) {
 			{Outcome: Parked, Gate: gateFor("other")}, {Outcome: Parked, Gate: gate}, {Outcome: Left},
 		}
 		if got := f.commit(c); !slices.Equal(got, want) {
-			f.t.Errorf("results %q, want %q", got, want)
+			f.t.Errorf("results %+v, want %+v", got, want)
 		}
 		f.wantNoChange("*", func() {
 			if got := f.commit(c); !slices.Equal(got[:2], want[:2]) {
-				f.t.Errorf("results %q the second time, want the same tasks started", got)
+				f.t.Errorf("results %+v the second time, want the same tasks started", got)
 			}
 		})
 		if active := f.rdb.LLen(f.t.Context(), f.queue.AsynqKey("active")).Val(); active != 2 {
@@ -60,10 +60,10 @@ func TestOnlyOneOfTwoAttemptsStartsATask(t *testing.T) {
 	f.park("a", DefaultWidth, "parked")
 	f.enqueue("pending")
 	claim := f.claim(2)
-	c := Commit{Moves: []Move{startMove("", claim.Pending[0], 1), startMove(gateFor("a"), tasksAt(claim.Gates[0])[0], 1)}}
+	c := Commit{Moves: []Move{startMove(queue.Gate{}, claim.Pending[0], 1), startMove(gateFor("a"), tasksAt(claim.Gates[0])[0], 1)}}
 	for _, want := range []Outcome{Started, Left} {
 		if got := f.commit(c); got[0].Outcome != want || got[1].Outcome != want {
-			t.Errorf("results %q, want both %s", got, want)
+			t.Errorf("results %+v, want both %s", got, want)
 		}
 	}
 }
@@ -74,10 +74,10 @@ func TestAPendingTaskJoinsItsLaneOnlyBehindAnOlderOne(t *testing.T) {
 	before := f.now
 	f.park("a", DefaultWidth, "parked")
 	start := func(id string, place int64) Move {
-		return Move{Action: Start, Task: Task{ID: id, Place: place}, Parking: Parking{Lane: laneFor("a")}}
+		return Move{Action: Start, Task: Task{ID: id, Mark: queue.Mark{Place: place}}, Parking: Parking{Lane: laneFor("a")}}
 	}
 	if got := f.commit(Commit{Moves: []Move{start("older", before), start("younger", f.now+1)}}); got[0].Outcome != Started || got[1].Outcome != Parked {
-		t.Errorf("results %q, want the older started and the younger parked", got)
+		t.Errorf("results %+v, want the older started and the younger parked", got)
 	}
 }
 
@@ -86,14 +86,14 @@ func TestAStartThatIsTurnedBackWakesTheGate(t *testing.T) {
 	f.enqueue("older", "younger")
 	const hour = 3600e6
 	f.commit(Commit{Moves: []Move{f.parkMove("older", laneFor("a"), gateFor("a"), f.now+hour)}})
-	f.commit(Commit{Moves: []Move{{Action: Start, Task: Task{ID: "younger", Place: f.now + hour}, Parking: Parking{Lane: laneFor("a")}}}})
+	f.commit(Commit{Moves: []Move{{Action: Start, Task: Task{ID: "younger", Mark: queue.Mark{Place: f.now + hour}}, Parking: Parking{Lane: laneFor("a")}}}})
 	if gates := f.claim(1).Gates; len(gates) != 1 || tasksAt(gates[0])[0].ID != "older" {
 		t.Errorf("the claim brought %+v, want the older task", gates)
 	}
 }
 
 func TestParkAndPutBackBearBeingSentTwice(t *testing.T) {
-	hold := Hold{NotBefore: 7, Reserve: 3, ReserveAt: gateFor("other")}
+	hold := queue.Hold{NotBefore: 7, Allowance: 3, AllowanceAt: gateFor("other")}
 	for name, c := range map[string]struct {
 		undo  func(f *fixture, task Task) error
 		state asynq.TaskState
@@ -108,7 +108,7 @@ func TestParkAndPutBackBearBeingSentTwice(t *testing.T) {
 				f.park(id, DefaultWidth, id)
 				task := tasksAt(f.claim(1).Gates[0])[0]
 				f.commit(Commit{Attempt: "first", Moves: []Move{startMove(gateFor(id), task, 1)}})
-				task.Hold, task.PushedBack = hold, f.now
+				task.Hold, task.Wait = hold, queue.Wait{Cause: queue.PushedBack, Since: f.now}
 				undo := func() { f.check(c.undo(f, task)) }
 				undo()
 				f.wantState(id, c.state)
@@ -133,7 +133,8 @@ func TestParkAndPutBackBearBeingSentTwice(t *testing.T) {
 
 // decideAtRandom starts a gate's tasks, or has them refused there, at a side gate or at another of their gates.
 func decideAtRandom(f *fixture, random *rand.Rand, g GateClaim) (started int) {
-	c := Commit{Gates: []GateUpdate{{Gate: g.Gate, Due: f.now + random.Int64N(3*claimLife), Width: Width(random.IntN(5))}}}
+	due, tasks := f.now+random.Int64N(3*claimLife), random.IntN(5)
+	c := Commit{Gates: []GateUpdate{{Gate: g.Gate, Due: due, Width: Width{Open: tasks == 0, Tasks: tasks}}}}
 	for _, lane := range g.Lanes {
 		passing := random.IntN(len(lane.Tasks)+1) * random.IntN(2)
 		for _, task := range lane.Tasks[:passing] {
@@ -181,14 +182,14 @@ func TestNoKeyOutlivesTheTasks(t *testing.T) {
 					kindsSeen[kind] = true
 				}
 				r := f.request(4)
-				if r.Round = round; round%3 == 0 {
+				if r.Serial = round; round%3 == 0 {
 					r.Wake = []queue.Gate{gateFor("shared")}
 				}
 				claim := f.send(r)
 				for _, g := range claim.Gates {
 					started += decideAtRandom(f, random, g)
 				}
-				parked, f.now = claim.View.FirstGate != "", f.now+claimLife/2
+				parked, f.now = claim.View.FirstGate != queue.Gate{}, f.now+claimLife/2
 			}
 
 			if started != tasks {

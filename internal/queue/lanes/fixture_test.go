@@ -59,7 +59,7 @@ func (f *fixture) enqueue(ids ...string) {
 // request asks for parked and pending tasks, in a round that gives rechecks no slot of their own.
 func (f *fixture) request(slots int) ClaimRequest {
 	f.now++
-	return ClaimRequest{Now: f.now, Horizon: f.now, ClaimEnd: f.now + claimLife, Slots: slots, MostPending: slots, Round: 1}
+	return ClaimRequest{Now: f.now, Horizon: f.now, ClaimEnd: f.now + claimLife, Slots: slots, MostPending: slots, Serial: 1}
 }
 
 func (f *fixture) send(r ClaimRequest) Claim {
@@ -87,7 +87,7 @@ func (f *fixture) commit(c Commit) []Result {
 
 func (f *fixture) parkMove(id string, lane queue.Lane, gate queue.Gate, due int64) Move {
 	f.now++
-	return Move{Action: Park, Task: Task{ID: id, Place: f.now}, Parking: Parking{Lane: lane, Gate: gate, Due: due}}
+	return Move{Action: Park, Task: Task{ID: id, Mark: queue.Mark{Place: f.now}}, Parking: Parking{Lane: lane, Gate: gate, Due: due}}
 }
 
 // park adds tasks to the lane of one key, whose gate is due at once.

@@ -10,7 +10,7 @@ func TestRoundsSideBySideServeDifferentLanesOfAWeightedGate(t *testing.T) {
 	const rounds, slots = 4, 5
 	f := newFixture(t)
 	shared := queue.GateOf("shared", "")
-	parking := Commit{Gates: []GateUpdate{{Gate: shared, Due: f.now, Width: Open}}}
+	parking := Commit{Gates: []GateUpdate{{Gate: shared, Due: f.now, Width: Width{Open: true}}}}
 	for _, key := range numbered("tenant", 2*rounds*slots) {
 		ids := numbered(key+"-", rounds)
 		f.enqueue(ids...)

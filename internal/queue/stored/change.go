@@ -36,7 +36,7 @@ func Retry(ctx context.Context, page []Task, routeOf func(Task) queue.Route, now
 		if _, _, inBatch := t.batch(); inBatch && t.State.inAsynq() == Failed {
 			route = routeOf(t)
 		}
-		args = append(args, t.ID, string(t.State.inAsynq()), string(route.Lane), route.Paces(), now.UnixMicro()+int64(i))
+		args = append(args, t.ID, string(t.State.inAsynq()), route.Lane.String(), route.Paces(), now.UnixMicro()+int64(i))
 	}
 	results, err := page[0].Queue.Run(ctx, retryScript, args...).Text()
 	return []Result(results), err

@@ -3,7 +3,6 @@ package stored
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -59,7 +58,7 @@ type Task struct {
 	State State
 	// Message has only an ErrorMsg if it cannot be decoded.
 	Message queue.Message
-	// Lane is empty unless the task is parked.
+	// Lane is zero unless the task is parked.
 	Lane queue.Lane
 	// NextRetry is zero unless the task is retrying.
 	NextRetry time.Time
@@ -133,15 +132,15 @@ func newTask(ref Ref, state, mark, message string) Task {
 	if t.Message, err = queue.DecodeMessage([]byte(message)); err != nil {
 		t.Message = queue.Message{ErrorMsg: err.Error()}
 	}
-	switch fields := strings.Fields(mark); {
+	switch lane := queue.ParseMark(mark).Lane; {
 	case state == "archived":
 		t.State = endedWith(t.Message.ErrorMsg)
 	case state == "retry":
 		t.State = Retrying
 	case state == "pending":
 		t.State = Waiting
-	case state == "scheduled" && len(fields) > 1:
-		t.State, t.Lane = Waiting, queue.Lane(fields[1])
+	case state == "scheduled" && !lane.IsZero():
+		t.State, t.Lane = Waiting, lane
 	case state == "active":
 		t.State = Running
 	case state == "completed":

@@ -167,7 +167,7 @@ func (s *Survey) Backlog(ctx context.Context, limit string, top int) (Backlog, e
 			if place := placeTime(lane.Score); backlog.Oldest.IsZero() || place.Before(backlog.Oldest) {
 				backlog.Oldest = place
 			}
-			backlog.lanes = append(backlog.lanes, queue.Lane(fmt.Sprint(lane.Member)))
+			backlog.lanes = append(backlog.lanes, queue.ParseLane(fmt.Sprint(lane.Member)))
 		}
 	}
 	for gate, urgent := range s.urgent {
@@ -187,7 +187,7 @@ func guessLanes(name, key string, samples []queue.Lane) []queue.Lane {
 		gates := sample.Gates()
 		awaited, awaits := sample.Awaited()
 		if awaits {
-			gates[len(gates)-1] = awaited // Awaiting put its marker last
+			gates = append(gates, awaited)
 		}
 		own := slices.IndexFunc(gates, func(g queue.Gate) bool { limit, _ := g.Split(); return limit == name })
 		if own < 0 {
@@ -233,7 +233,7 @@ func (s *Survey) Keys(ctx context.Context, backlog Backlog, names []string) ([]K
 		urgent := s.urgent[queue.GateOf(backlog.limit, key)]
 		found[i] = KeyBacklog{Key: key, Urgent: urgent.tasks}
 		for _, lane := range slices.Concat(guessLanes(backlog.limit, key, backlog.lanes), urgent.lanes) {
-			lanes, owners = append(lanes, string(lane)), append(owners, &found[i])
+			lanes, owners = append(lanes, lane.String()), append(owners, &found[i])
 		}
 	}
 	if len(names) == 0 {

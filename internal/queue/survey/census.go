@@ -102,7 +102,7 @@ func (c *census) name(lanes ...queue.Lane) {
 func asLanes(names []string) []queue.Lane {
 	lanes := make([]queue.Lane, len(names))
 	for i, name := range names {
-		lanes[i] = queue.Lane(name)
+		lanes[i] = queue.ParseLane(name)
 	}
 	return lanes
 }
@@ -148,7 +148,7 @@ func (c *census) choose(ctx context.Context, limits []string, focus Focus) error
 	}
 	gates, err := focus.Suspects()
 	for _, gate := range asleep.Val() {
-		gates = append(gates, queue.Gate(gate).Main())
+		gates = append(gates, queue.ParseGate(gate).Main())
 	}
 	c.chooseInCrowds(slices.Concat(gates, focus.Gates))
 	return err
@@ -186,13 +186,13 @@ func (c *census) chooseInCrowds(gates []queue.Gate) {
 
 // measure reads all the counts in one round trip, so that they agree.
 func (c *census) measure(ctx context.Context) error {
-	lanes := slices.Sorted(maps.Keys(c.chosen))
+	lanes := slices.SortedFunc(maps.Keys(c.chosen), queue.Lane.Compare)
 	names, gates := []string{""}, slices.Clone(c.named) // HMGET needs a field
 	for _, lane := range lanes {
-		names, gates = append(names, string(lane)), append(gates, lane.Gates()...)
+		names, gates = append(names, lane.String()), append(gates, lane.Gates()...)
 	}
 	keys := map[string][]string{}
-	for _, gate := range slices.Compact(slices.Sorted(slices.Values(gates))) {
+	for _, gate := range slices.Compact(slices.SortedFunc(slices.Values(gates), queue.Gate.Compare)) {
 		if limit, key := gate.Split(); limit != "" {
 			keys[limit] = append(keys[limit], key)
 		}
@@ -212,7 +212,7 @@ func (c *census) measure(ctx context.Context) error {
 		for i, lane := range lanes {
 			lengths[i] = pipe.ZCard(ctx, QueueLane{c.q, lane}.key())
 			if own, alone := ownGate(lane); alone {
-				due[lane] = pipe.ZScore(ctx, c.q.Key("due"), string(own))
+				due[lane] = pipe.ZScore(ctx, c.q.Key("due"), own.String())
 			}
 		}
 	})
@@ -242,8 +242,8 @@ func (c *census) measure(ctx context.Context) error {
 // ownGate gives the gate of a task that waits alone.
 func ownGate(lane queue.Lane) (gate queue.Gate, alone bool) {
 	gates := lane.Gates()
-	_, awaits := lane.Awaited()
-	return gates[len(gates)-1], lane != lane.Unmarked() && !awaits
+	last := gates[len(gates)-1]
+	return last, last.Kind == queue.ForTask
 }
 
 func readDepths(ctx context.Context, pipe redis.Pipeliner, q *queue.Queue, limit string, keys []string) *redis.FloatSliceCmd {

@@ -30,7 +30,7 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 	}
 	names := []string{""} // ZMSCORE needs a member
 	for _, lane := range c.Lanes {
-		names = append(names, string(lane.Lane))
+		names = append(names, lane.Lane.String())
 	}
 	var retries *redis.ZSliceCmd
 	records, loads := make([]*redis.SliceCmd, len(ids)), make([]*redis.FloatSliceCmd, len(ids))

@@ -3,7 +3,6 @@ package survey
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,7 +19,7 @@ type QueueLane struct {
 // Queue names the lane's queue.
 func (l QueueLane) Queue() string { return l.queue.Name }
 
-func (l QueueLane) key() string { return l.queue.Key("lane:" + string(l.Lane)) }
+func (l QueueLane) key() string { return l.queue.Key("lane:" + l.Lane.String()) }
 
 // Position is where a task is.
 type Position struct {
@@ -51,8 +50,8 @@ func (s *Survey) Find(ctx context.Context, id string) (position Position, found 
 	for i, task := range tasks {
 		state, _ := task.Val()[0].(string)
 		mark, _ := task.Val()[1].(string)
-		if fields := strings.Fields(mark); state == "scheduled" && len(fields) > 1 {
-			position, err = s.positionIn(ctx, QueueLane{s.queues[i], queue.Lane(fields[1])}, id)
+		if lane := queue.ParseMark(mark).Lane; state == "scheduled" && !lane.IsZero() {
+			position, err = s.positionIn(ctx, QueueLane{s.queues[i], lane}, id)
 			return position, true, err
 		}
 		if state != "" && !found {
@@ -77,11 +76,11 @@ func (s *Survey) positionIn(ctx context.Context, lane QueueLane, id string) (Pos
 	)
 	err := s.read(ctx, func(pipe redis.Pipeliner) {
 		place, rank = pipe.ZScore(ctx, lane.key(), id), pipe.ZRank(ctx, lane.key(), id)
-		asks = pipe.HGet(ctx, lane.queue.Key("asks"), string(lane.Lane))
+		asks = pipe.HGet(ctx, lane.queue.Key("asks"), lane.Lane.String())
 		for i, gate := range gates {
-			line := lane.queue.Key("gate:" + string(lane.Lane.WaitsAt(gate)))
-			turns[i], rivals[i] = pipe.ZRank(ctx, line, string(lane.Lane)), pipe.ZCard(ctx, line)
-			sideGates[i] = pipe.Exists(ctx, lane.queue.Key("side:"+string(gate)))
+			line := lane.queue.Key("gate:" + lane.Lane.WaitsAt(gate).String())
+			turns[i], rivals[i] = pipe.ZRank(ctx, line, lane.Lane.String()), pipe.ZCard(ctx, line)
+			sideGates[i] = pipe.Exists(ctx, lane.queue.Key("side:"+gate.String()))
 		}
 	})
 	if err != nil || place.Err() != nil || rank.Err() != nil {

@@ -46,7 +46,7 @@ func (s *Survey) readUrgent(ctx context.Context) (map[queue.Gate]urgentBacklog, 
 		for i, q := range s.queues {
 			for _, atGate := range lanes[i] {
 				for _, name := range atGate.Val() {
-					lane := QueueLane{q, queue.Lane(name)}
+					lane := QueueLane{q, queue.ParseLane(name)}
 					lengths[lane] = pipe.ZCard(ctx, lane.key())
 				}
 			}

@@ -11,7 +11,6 @@
 -- ARGV[7]  digestBefore: of all tasks before these
 -- ARGV[8]  digestAfter: of all tasks, these included
 -- ARGV[9]  last: "1" if the input ends with these tasks
--- ARGV[10] demand: "<limit> <tasks> <cost in tokens> " for each limit of these tasks
 -- Then, for each task:
 --   message: the task as asynq encodes it
 --   lane: where it waits
@@ -25,7 +24,7 @@
 -- which is part of failed; run and lines, from open.lua; created, keep and ended; last_place, for the expected finish; and tasks:<limit> and
 -- cost:<limit>, from which the first release makes its own.
 local b = batchKeys(ARGV[3])
-local from, count = tonumber(ARGV[6]), (#ARGV - 10) / 4
+local from, count = tonumber(ARGV[6]), (#ARGV - 9) / 4
 
 if redis.call('EXISTS', b.record) == 0 then
   if from > 0 then
@@ -55,14 +54,10 @@ end
 if count > 0 then
   local loads = {}
   for i = 0, count - 1 do
-    local at = 11 + 4 * i
+    local at = 10 + 4 * i
     putBatchTask(batchTaskID(b, from + i), ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], loads)
   end
   recordLaneLoads(b, loads, ARGV[#ARGV])
-  for limit, taskCount, cost in string.gmatch(ARGV[10], '(%S+) (%S+) (%S+)') do
-    redis.call('HINCRBY', b.record, 'tasks:' .. limit, taskCount)
-    redis.call('HINCRBYFLOAT', b.record, 'cost:' .. limit, cost)
-  end
   redis.call('HSET', b.record, 'total', from + count, 'digest', ARGV[8])
 end
 if ARGV[9] == '1' then
