@@ -3,7 +3,7 @@ package scheduler
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
@@ -18,7 +18,7 @@ func (c *Client) addFinishes(ctx context.Context, infos []BatchInfo) {
 	if len(query.Batches) == 0 || forecast.Skipped(ctx) {
 		return
 	}
-	f, err := forecast.NewReader(c.rdb, (*limit.Limiter)(c.cfg.Limiter), c.cfg.Tasks).Read(ctx, query)
+	f, err := forecast.NewReader(c.rdb, admit.Of(c.cfg.Limiter), c.cfg.Tasks).Read(ctx, query)
 	for i := range infos {
 		switch info := &infos[i]; {
 		case info.Ended:

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/keys"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/telemetry"
@@ -109,7 +109,7 @@ func (c *Client) prepare(task *asynq.Task, opts []asynq.Option) (*queue.Encoded,
 }
 
 func (c *Client) route(task *asynq.Task) (queue.Route, error) {
-	limiter := (*limit.Limiter)(c.cfg.Limiter)
+	limiter := admit.Of(c.cfg.Limiter)
 	needs, err := rules.Needs(rules.Of(c.cfg.Tasks, task.Type()), task, limiter)
 	if errors.Is(err, ErrTemporary) { // a worker will apply the rules again
 		return queue.Route{}, nil

@@ -17,7 +17,7 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/keys"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 	"github.com/sluice/sluice/throttle"
@@ -90,7 +90,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Scheduler, error) {
 func (s *Scheduler) Start() {
 	s.start.Do(func() {
 		s.jobs.Go(func() { keepClock(s.ctx, s.cfg.Limiter, s.cfg.Logger) })
-		s.jobs.Go(func() { dispatch.KeepRechecking(s.ctx, (*limit.Limiter)(s.cfg.Limiter), s.lanes) })
+		s.jobs.Go(func() { dispatch.KeepRechecking(s.ctx, admit.Of(s.cfg.Limiter), s.lanes) })
 		s.jobs.Go(func() { s.ticks.run(s.ctx) })
 	})
 }

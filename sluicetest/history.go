@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 )
 
 // history is what the workers did with each task. It learns that from their
@@ -100,7 +100,7 @@ type runSpan struct {
 	trace.Span
 	history   *history
 	taskID    string
-	admission *limit.Admission // nil for a task with no limits
+	admission *admit.Admission // nil for a task with no limits
 	run       run
 }
 
@@ -127,7 +127,7 @@ func (s *runSpan) End(opts ...trace.SpanEndOption) {
 	s.Span.End(opts...)
 	if s.admission != nil {
 		s.run.settled = s.admission.Settled()
-		if _, pushedBack := s.admission.Deferral(); pushedBack {
+		if _, pushedBack := s.admission.Task().Deferral(); pushedBack {
 			s.run.pushedBackBy = s.run.deferredBy
 		}
 	}
@@ -149,7 +149,7 @@ func recordingAdmissions(next asynq.Handler) asynq.Handler {
 	}
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		if span, inEnv := ctx.Value(runSpanKey{}).(*runSpan); inEnv {
-			span.admission = limit.FromContext(ctx)
+			span.admission = admit.FromContext(ctx)
 		}
 		return next.ProcessTask(ctx, task)
 	})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -27,7 +28,7 @@ func (e *Env) expectRoom() { e.roomOpenedAt.Store(new(time.Now())) }
 
 func (e *Env) watchForRoom() {
 	e.roomOpenedAt.Store(new(time.Time))
-	e.t.Cleanup((*limit.Limiter)(e.Limiter).Watch(func(c limit.Change) {
+	e.t.Cleanup(admit.Of(e.Limiter).Watch(func(c limit.Change) {
 		if !c.AllKeys {
 			e.expectRoom()
 		}
@@ -43,7 +44,7 @@ func (e *Env) awaitIdle() (next time.Time, idle bool) {
 		var deciding bool
 		next, deciding = e.nextWork()
 		idle = next.IsZero() || next.After(e.Limiter.Now())
-		if (*limit.Limiter)(e.Limiter).HoldsTokens() { // they are about to go back
+		if admit.Of(e.Limiter).HoldsTokens() { // they are about to go back
 			e.expectRoom()
 		}
 		// One look is not enough: a refund or a freed slot takes a moment to be announced.

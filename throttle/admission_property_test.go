@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 )
 
 // The limits of the random sequences. The first three count for an hour, so
@@ -47,9 +49,9 @@ func TestSettleInACancelledTaskCorrectsItsLatestRequestOnce(t *testing.T) {
 	onTimeline(t, func(tl timeline) {
 		l, needs := tl.limiter(Limit{Rates: rates("100/1h")}), []limit.Need{{Limit: "api", Cost: 3}}
 		tl.offer(l, 1, 1, costing(10)) // so that a refund too many would show
-		task := l.core().AdmitBatch(tl.Context(), limit.Batch{Party: "workers", Tasks: []limit.TaskNeeds{{Needs: needs}}})[0].Admission
+		task := l.core().AdmitBatch(tl.Context(), admit.Batch{Party: "workers", Tasks: []admit.TaskNeeds{{Needs: needs}}})[0].Admission
 		task.Cancel()
-		ctx := limit.NewContext(tl.Context(), task)
+		ctx := admit.NewContext(tl.Context(), task)
 		request, _, err := l.core().AdmitRequest(ctx, needs, time.Time{})
 		tl.must(err)
 		request.Done()
@@ -217,11 +219,11 @@ func (r *round) admitAndUse(l *Limiter, d dice) {
 }
 
 func (r *round) admitBatch(l *Limiter, d dice) {
-	batch := limit.Batch{Party: "workers", StartDelay: time.Duration(d.IntN(3)) * ms}
+	batch := admit.Batch{Party: "workers", StartDelay: time.Duration(d.IntN(3)) * ms}
 	for range 1 + d.IntN(3) {
-		task := limit.TaskNeeds{Needs: r.needs(d, slots, quota, pace)}
+		task := admit.TaskNeeds{Needs: r.needs(d, slots, quota, pace)}
 		if d.oneIn(2) {
-			task.Reserve = r.needs(d, []string{quota, slots, extra}[d.IntN(3)])[0]
+			task.Advance = r.needs(d, []string{quota, slots, extra}[d.IntN(3)])[0]
 		}
 		batch.Tasks = append(batch.Tasks, task)
 	}
@@ -232,7 +234,7 @@ func (r *round) admitBatch(l *Limiter, d dice) {
 		}
 		u, own := r.newUse(l, verdict.Admission, batch.Tasks[i].Needs), d.fork()
 		r.count("batch")
-		if reserve := batch.Tasks[i].Reserve; reserve.Cost > 0 {
+		if reserve := batch.Tasks[i].Advance; reserve.Cost > 0 {
 			r.count("reserve")
 			u.hasSlot = u.hasSlot || reserve.Limit == slots
 		}
@@ -245,7 +247,7 @@ func (r *round) admitBatch(l *Limiter, d dice) {
 type use struct {
 	*round
 	l         *Limiter
-	admission *limit.Admission
+	admission *admit.Admission
 	declared  []limit.Need
 	hasSlot   bool
 
@@ -263,7 +265,7 @@ type use struct {
 	largestRequest, requestSettledTo map[string]int64
 }
 
-func (r *round) newUse(l *Limiter, a *limit.Admission, needs []limit.Need) *use {
+func (r *round) newUse(l *Limiter, a *admit.Admission, needs []limit.Need) *use {
 	u := &use{
 		round: r, l: l, admission: a, declared: needs, hasSlot: costUnder(slots, needs) > 0,
 		cost: map[string]int64{}, earlyRequests: map[string]int64{}, lateRequests: map[string]int64{}, settled: map[string]bool{},
@@ -287,7 +289,7 @@ func (u *use) asTask(d dice) {
 		u.admission.Cancel()
 	} else if u.start(d) {
 		u.run(func() {
-			ctx := limit.NewContext(u.tl.Context(), u.admission)
+			ctx := admit.NewContext(u.tl.Context(), u.admission)
 			var goroutines sync.WaitGroup
 			for i := range 1 + d.IntN(3) {
 				own := d.fork()
@@ -358,15 +360,15 @@ func (u *use) takeSteps(ctx context.Context, d dice, settles bool) {
 			d.nap(15 * ms)
 		}
 		switch roll := d.IntN(20); {
-		case roll < 8 && limit.FromContext(ctx) != nil:
+		case roll < 8 && admit.FromContext(ctx) != nil:
 			u.request(ctx, d)
 		case roll < 12 && settles:
 			u.settle(ctx, d)
 		case roll < 14:
-			u.admission.Observe(ctx, randomReply(d), limit.ReplyOptions{})
+			u.admission.Made(ctx).Report(ctx, randomReply(d), follow.ReplyOptions{})
 			u.noteCall("observe")
 		case roll < 15:
-			_, _ = u.admission.Pushback(ctx, "", time.Duration(1+d.IntN(20))*ms) // it fails once cancelled
+			_, _ = u.admission.Made(ctx).Pushback(ctx, "", time.Duration(1+d.IntN(20))*ms) // it fails once cancelled
 			u.noteCall("pushback")
 		case roll < 18:
 			u.note(func() { u.leaveSlot(); u.mayBeVoid = u.mayBeVoid || !u.called })
@@ -394,7 +396,7 @@ func randomReply(d dice) *http.Response {
 func (u *use) settle(ctx context.Context, d dice) {
 	name := u.declared[d.IntN(len(u.declared))].Limit
 	// In a task a second Settle may correct the latest request, which this model cannot follow.
-	if limit.FromContext(ctx) != nil && u.settled[name] {
+	if admit.FromContext(ctx) != nil && u.settled[name] {
 		return
 	}
 	var cost int64
@@ -454,7 +456,7 @@ func (u *use) request(ctx context.Context, d dice) {
 	})
 	u.noteCall("request")
 	d.nap(10 * ms)
-	a.Observe(ctx, randomReply(d), limit.ReplyOptions{})
+	a.Made(ctx).Report(ctx, randomReply(d), follow.ReplyOptions{})
 	if ownSlot {
 		u.note(func() { u.running-- })
 	}

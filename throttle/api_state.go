@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // APIState is what Sluice has found out about the API behind one key.
@@ -50,7 +50,7 @@ func apiStateOf(r limit.Reading) *APIState {
 	return &APIState{
 		Limit: r.Limit, Key: r.Key, AllKeys: r.AllKeys, LearntRate: r.API.LearntRate,
 		DownSince: timeOf(r.API.DownSince), NextProbe: timeOf(r.API.NextProbe),
-		OutOfCredit: r.API.Breaker == bucket.OpenForCredit, Unauthorized: r.API.Breaker == bucket.OpenUnauthorized,
+		OutOfCredit: r.API.Breaker == ledger.OpenForCredit, Unauthorized: r.API.Breaker == ledger.OpenUnauthorized,
 		Status: r.Words.Status, Message: r.Words.Message, SaidAt: timeOf(r.SaidAt),
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // layer puts an override on top of the bounds beneath it.
@@ -18,7 +18,7 @@ func (l Limit) layer(under *limit.Bounds, o Override, scope limit.Scope) (*limit
 	}
 	b := &limit.Bounds{
 		Live: under.Live, Weight: cmp.Or(o.Weight, under.Weight),
-		Spec: bucket.Spec{Margin: l.Margin, Slots: cmp.Or(o.Concurrency, under.Spec.Slots)},
+		Spec: ledger.Spec{Margin: l.Margin, Slots: cmp.Or(o.Concurrency, under.Spec.Slots)},
 	}
 	if len(o.Rates) == 0 {
 		b.Spec.Windows = under.Spec.Windows
@@ -30,7 +30,7 @@ func (l Limit) layer(under *limit.Bounds, o Override, scope limit.Scope) (*limit
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(b.Spec.Windows, func(w bucket.Window) bool { return w.Name() == window.Name() }) {
+		if slices.ContainsFunc(b.Spec.Windows, func(w ledger.Window) bool { return w.Name() == window.Name() }) {
 			return nil, fieldErrorf("rate", "%s has the same period as another rate: keep the smaller", rate)
 		}
 		b.Spec.Windows = append(b.Spec.Windows, window)
@@ -126,18 +126,18 @@ func (l Limit) fill(r Rate, under []Rate) Rate {
 	return r
 }
 
-func windowOf(r Rate) (bucket.Window, *FieldError) {
-	w := bucket.Window{Count: r.Count, Size: r.Count, Period: r.Per, Months: r.Months, Timezone: r.Timezone}
+func windowOf(r Rate) (ledger.Window, *FieldError) {
+	w := ledger.Window{Count: r.Count, Size: r.Count, Period: r.Per, Months: r.Months, Timezone: r.Timezone}
 	if err := r.check(); err != nil {
 		return w, fieldErrorf("rate", "%s: %w", r, err)
 	}
 	switch r.Window {
 	case Sliding:
-		w.Kind = bucket.Sliding
+		w.Kind = ledger.Sliding
 	case Fixed:
-		w.Kind = bucket.Fixed
+		w.Kind = ledger.Fixed
 	case Bucket:
-		w.Kind, w.Size = bucket.Drains, r.Burst
+		w.Kind, w.Size = ledger.Drains, r.Burst
 	default:
 		return w, unknownWindow(r.Window)
 	}
@@ -148,14 +148,14 @@ func windowOf(r Rate) (bucket.Window, *FieldError) {
 	case r.Burst != 0 && r.Window != Bucket:
 		return w, fieldErrorf("burst", "only a %s window has one, and %s is %s", Bucket, r, r.Window)
 	case w.Size < 1 || w.Size > maxCount || float64(w.Size)/float64(r.Count)*float64(r.Per) > float64(maxPeriod):
-		return w, fieldErrorf("burst", "%d must be at least 1, and refill at %s within %d days", r.Burst, r, maxPeriod/bucket.Day)
+		return w, fieldErrorf("burst", "%d must be at least 1, and refill at %s within %d days", r.Burst, r, maxPeriod/ledger.Day)
 	case r.Timezone != "" && !r.followsCalendar():
 		return w, fieldErrorf("timezone", "only a %s window of whole days or months has one, and %s is not", Fixed, r)
 	case err != nil || zone == time.Local: // Local differs from one worker to the next
 		return w, fieldErrorf("timezone", "%q is not an IANA name such as America/Los_Angeles", r.Timezone)
 	}
 	w.Zone = zone
-	return bucket.NewWindow(w), nil
+	return ledger.NewWindow(w), nil
 }
 
 // ratesOf undoes windowOf.
@@ -163,9 +163,9 @@ func ratesOf(b *limit.Bounds) (rates []Rate) {
 	for _, w := range b.Spec.Windows {
 		r := Rate{Count: w.Count, Per: w.Period, Months: w.Months, Window: Sliding, Timezone: w.Timezone}
 		switch w.Kind {
-		case bucket.Fixed:
+		case ledger.Fixed:
 			r.Window = Fixed
-		case bucket.Drains:
+		case ledger.Drains:
 			r.Window, r.Burst = Bucket, w.Size
 		}
 		if w.Months > 0 {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 const (
@@ -113,7 +113,7 @@ func (l Limit) checkOwnFields() *FieldError {
 	case l.Margin < 0 || l.Margin > maxMargin:
 		return fieldErrorf("margin", "%s is not from 0 to %s", l.Margin, maxMargin)
 	case l.MaxPause < 0 || l.MaxPause > maxPeriod:
-		return fieldErrorf("max_pause", "%s is not from 0 to %d days", l.MaxPause, maxPeriod/bucket.Day)
+		return fieldErrorf("max_pause", "%s is not from 0 to %d days", l.MaxPause, maxPeriod/ledger.Day)
 	case !slices.Contains([]string{"", "tokens", "input-tokens", "output-tokens"}, l.Unit):
 		return fieldErrorf("unit", "%q is not tokens, input-tokens or output-tokens; leave it out for requests", l.Unit)
 	}

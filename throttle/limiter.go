@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/supported"
 )
 
@@ -33,10 +34,9 @@ type Config struct {
 
 // Limiter admits calls under limits that it shares with other processes. It
 // is safe for concurrent use. Make one with [New].
-type Limiter limit.Limiter
+type Limiter admit.Handle
 
-// core is the same conversion by which packages worker and scheduler reach what users do not need.
-func (l *Limiter) core() *limit.Limiter { return (*limit.Limiter)(l) }
+func (l *Limiter) core() *admit.Limiter { return admit.Of(l) }
 
 var validName = regexp.MustCompile(`^[\pL\pN_.:/-]{1,64}$`)
 
@@ -64,14 +64,14 @@ func New(rdb redis.UniversalClient, cfg Config) (*Limiter, error) {
 		}
 		declarations[name] = declaration
 	}
-	core, err := limit.New(rdb, limit.Config{
+	core, err := admit.New(rdb, admit.Config{
 		Limits: declarations, Space: keys.Space(prefix), Logger: cmp.Or(cfg.Logger, slog.Default()),
 		MeterProvider: cfg.MeterProvider, KeyLabels: cfg.KeyLabels,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("throttle: %w", err)
 	}
-	return (*Limiter)(core), nil
+	return (*Limiter)(core.Handle()), nil
 }
 
 // Limits gives the names of the declared limits, sorted.

@@ -5,7 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 )
 
 // Permit is the answer to one request for admission. The zero value admits
@@ -17,7 +18,7 @@ type Permit struct {
 	// Refusal says why it may not.
 	Refusal Refusal
 
-	admission limit.Admission
+	admission admit.Admission
 }
 
 // Done says that the call has ended, and frees its concurrency slots. Its
@@ -64,7 +65,7 @@ func (p *Permit) Settle(ctx context.Context, limit string, cost int64) error {
 //
 // It returns a [*LimitedError] that holds the wait, even if Redis is away.
 func (p *Permit) Pushback(ctx context.Context, limit string, wait time.Duration) error {
-	return errorOf(p.admission.Pushback(ctx, limit, wait))
+	return errorOf(p.admission.Made(ctx).Pushback(ctx, limit, wait))
 }
 
 // Observe reads the call's reply: its status, its headers and the start of its
@@ -77,7 +78,7 @@ func (p *Permit) Pushback(ctx context.Context, limit string, wait time.Duration)
 // call, or the API says that its status misleads. For any other reply,
 // ordinary 4xx and 5xx included, it returns nil.
 func (p *Permit) Observe(ctx context.Context, resp *http.Response) error {
-	outcome := p.admission.Observe(ctx, resp, limit.ReplyOptions{})
+	outcome := p.admission.Made(ctx).Report(ctx, resp, follow.ReplyOptions{})
 	if outcome.Refusal.Refused() || !outcome.Explicit || !p.OK {
 		return errorOf(outcome.Refusal, nil)
 	}

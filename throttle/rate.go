@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/duration"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // Window is the way in which a [Rate] counts.
@@ -46,7 +46,7 @@ type Rate struct {
 const (
 	maxCount     = limit.MaxCost
 	minPeriod    = 10 * time.Millisecond
-	maxPeriod    = 366 * bucket.Day
+	maxPeriod    = 366 * ledger.Day
 	maxMonths    = 12
 	maxRateBytes = 64
 )
@@ -150,7 +150,7 @@ func (r Rate) check() error {
 	case r.Months < 0 || r.Months > maxMonths:
 		return fmt.Errorf("the period must be from 1 to %d months", maxMonths)
 	case r.Months == 0 && (r.Per < minPeriod || r.Per > maxPeriod):
-		return fmt.Errorf("the period must be from %s to %d days", minPeriod, maxPeriod/bucket.Day)
+		return fmt.Errorf("the period must be from %s to %d days", minPeriod, maxPeriod/ledger.Day)
 	case r.Per%time.Microsecond != 0:
 		return fmt.Errorf("the period %s is not a whole number of microseconds", r.Per)
 	}
@@ -171,5 +171,5 @@ func (r Rate) String() string {
 }
 
 func (r Rate) followsCalendar() bool {
-	return r.Window == Fixed && r.Per%bucket.Day == 0
+	return r.Window == Fixed && r.Per%ledger.Day == 0
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 )
 
 // SettleFunc reports the real cost of a request under one of its limits, as [Permit.Settle] does.
@@ -14,8 +14,8 @@ type SettleFunc func(ctx context.Context, limit string, cost int64) error
 // one, and a function that corrects the cost of the latest request made with it.
 // Give each request that runs beside others a context of its own.
 func WithSettle(ctx context.Context) (context.Context, SettleFunc) {
-	latest := new(atomic.Pointer[limit.Receipt])
-	return limit.WithReceipts(ctx, latest), func(ctx context.Context, limit string, cost int64) error {
+	latest := new(atomic.Pointer[admit.Receipt])
+	return admit.WithReceipts(ctx, latest), func(ctx context.Context, limit string, cost int64) error {
 		return latest.Load().Settle(ctx, limit, cost)
 	}
 }

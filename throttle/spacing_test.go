@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/clocktest"
 )
 
@@ -56,9 +57,9 @@ func (tl timeline) waitInALoop(l *Limiter, need Need, end time.Duration, log *ca
 	}
 }
 
-func (tl timeline) admitTasks(l *Limiter, count int, startDelay time.Duration) (admitted []*limit.Admission) {
-	tasks := slices.Repeat([]limit.TaskNeeds{{Needs: []limit.Need{{Limit: "api"}}}}, count)
-	for _, verdict := range l.core().AdmitBatch(tl.Context(), limit.Batch{Tasks: tasks, Party: "workers", StartDelay: startDelay}) {
+func (tl timeline) admitTasks(l *Limiter, count int, startDelay time.Duration) (admitted []*admit.Admission) {
+	tasks := slices.Repeat([]admit.TaskNeeds{{Needs: []limit.Need{{Limit: "api"}}}}, count)
+	for _, verdict := range l.core().AdmitBatch(tl.Context(), admit.Batch{Tasks: tasks, Party: "workers", StartDelay: startDelay}) {
 		if verdict.Err != nil {
 			tl.Error(verdict.Err)
 		} else if verdict.Admission != nil {
@@ -68,7 +69,7 @@ func (tl timeline) admitTasks(l *Limiter, count int, startDelay time.Duration) (
 	return admitted
 }
 
-func (tl timeline) startTask(a *limit.Admission, log *callLog) {
+func (tl timeline) startTask(a *admit.Admission, log *callLog) {
 	if refusal, err := a.Start(tl.Context()); err != nil {
 		tl.Error(err)
 	} else if !refusal.Refused() {
@@ -120,7 +121,7 @@ func TestSpacedCallsAreNeverCloserThanTheGap(t *testing.T) {
 
 // callInAnyWay gets an admission by Take, Wait or a batch, and uses it at once, late or never.
 func (tl timeline) callInAnyWay(l *Limiter, d dice, log *callLog) {
-	var admitted []*limit.Admission
+	var admitted []*admit.Admission
 	ready := true
 	switch d.IntN(4) {
 	case 0:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/clocktest"
 )
 
@@ -29,8 +30,8 @@ func TestALaterTaskOfALowerTierDoesNotShutOutAHeavyOne(t *testing.T) {
 	onTimeline(t, func(tl timeline) {
 		l := tl.limiter(planLimit())
 		heavy, light := limit.Need{Limit: "api", Key: "a", Tier: "pro", Cost: 8}, limit.Need{Limit: "api", Key: "a"}
-		tasks := []limit.TaskNeeds{{Needs: []limit.Need{heavy}}, {Needs: []limit.Need{light}}, {Needs: []limit.Need{light}}}
-		verdicts := l.core().AdmitBatch(tl.Context(), limit.Batch{Party: "workers", Tasks: tasks})
+		tasks := []admit.TaskNeeds{{Needs: []limit.Need{heavy}}, {Needs: []limit.Need{light}}, {Needs: []limit.Need{light}}}
+		verdicts := l.core().AdmitBatch(tl.Context(), admit.Batch{Party: "workers", Tasks: tasks})
 		if verdicts[0].Admission == nil {
 			tl.Fatalf("the first task fits its tier, and got %+v", verdicts[0])
 		}

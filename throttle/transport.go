@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/resend"
 )
 
@@ -77,14 +79,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	t.Limiter.core().CountCall(req.Context(), &admission, resp, time.Since(sentAt))
 	if err != nil {
-		admission.ObserveNoReply(req.Context(), req, err, nil)
+		admission.Made(req.Context()).ReportNoReply(req.Context(), req, err, nil)
 		done()
 		return nil, err
 	}
 	if resp.Request == nil || resp.Request.Context() == ctx { // a hand-written Base may leave it out
 		resp.Request = req
 	}
-	admission.Observe(req.Context(), resp, limit.ReplyOptions{ViaTransport: true})
+	admission.Made(req.Context()).Report(req.Context(), resp, follow.ReplyOptions{ViaTransport: true})
 	if resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
 		done()
 	} else {
@@ -93,11 +95,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-func (t *Transport) admit(req *http.Request) (limit.Admission, error) {
-	task := limit.FromContext(req.Context())
+func (t *Transport) admit(req *http.Request) (admit.Admission, error) {
+	task := admit.FromContext(req.Context())
 	needs, err := t.needsOf(req, task)
 	if err != nil || len(needs) == 0 {
-		return limit.Admission{}, err
+		return admit.Admission{}, err
 	}
 	maxWait := t.MaxWait
 	if task != nil {
@@ -108,13 +110,13 @@ func (t *Transport) admit(req *http.Request) (limit.Admission, error) {
 		giveUp = time.Now().Add(maxWait)
 	}
 	if refusal, err := t.Limiter.core().AwaitRoute(req.Context(), needs, req, giveUp); refusal.Refused() {
-		return limit.Admission{}, errorOf(refusal, err)
+		return admit.Admission{}, errorOf(refusal, err)
 	}
 	admission, refusal, err := t.Limiter.core().AdmitRequest(req.Context(), needs, giveUp)
 	return admission, errorOf(refusal, err)
 }
 
-func (t *Transport) needsOf(req *http.Request, task *limit.Admission) ([]limit.Need, error) {
+func (t *Transport) needsOf(req *http.Request, task *admit.Admission) ([]limit.Need, error) {
 	switch {
 	case t.Limiter == nil:
 		return nil, errors.New("throttle: the Transport has no Limiter")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/clocktest"
 )
 
@@ -288,10 +289,10 @@ func TestStartExchangesAnExpiredToken(t *testing.T) {
 func TestAReservedTokenCountsFromItsRequest(t *testing.T) {
 	onTimeline(t, func(tl timeline) {
 		l, needs := tl.limiter(Limit{Rates: rates("2/10s")}), []limit.Need{{Limit: "api", Cost: 1}}
-		task := l.core().AdmitBatch(tl.Context(), limit.Batch{Tasks: []limit.TaskNeeds{{Needs: needs, Reserve: needs[0]}}})[0].Admission
+		task := l.core().AdmitBatch(tl.Context(), admit.Batch{Tasks: []admit.TaskNeeds{{Needs: needs, Advance: needs[0]}}})[0].Admission
 		for _, at := range []time.Duration{0, 8 * time.Second} {
 			tl.at(at)
-			request, _, err := l.core().AdmitRequest(limit.NewContext(tl.Context(), task), needs, time.Now())
+			request, _, err := l.core().AdmitRequest(admit.NewContext(tl.Context(), task), needs, time.Now())
 			if err != nil || !request.Admitted() {
 				tl.Fatalf("the request at %s was not admitted: %v", at, err)
 			}

@@ -1,13 +1,14 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/telemetry"
 	"github.com/sluice/sluice/throttle"
 )
@@ -24,7 +25,7 @@ func Pushback(ctx context.Context, limit string, wait time.Duration) error {
 	if admission == nil {
 		return errNoLimits
 	}
-	refusal, err := admission.Pushback(ctx, limit, wait)
+	refusal, err := admission.Made(ctx).Pushback(ctx, limit, wait)
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func Pushback(ctx context.Context, limit string, wait time.Duration) error {
 // retry waits for as long as the reply asked. If it fails after a 401 or a 402, and
 // not with [asynq.SkipRetry], the task waits at no cost while other tasks get the same.
 func Observe(ctx context.Context, resp *http.Response) error {
-	return replyErrorOf(cmp.Or(admissionOf(ctx), &limit.Admission{}).Observe(ctx, resp, limit.ReplyOptions{}))
+	return replyErrorOf(admit.TaskCall(ctx).Report(ctx, resp, follow.ReplyOptions{}))
 }
 
 // Settle reports the task's real cost under one of its limits. The difference
@@ -65,7 +66,7 @@ func Settle(ctx context.Context, limit string, cost int64) error {
 // [scheduler.Client] adds them by itself.
 func TraceHeaders(ctx context.Context) map[string]string { return telemetry.Headers(ctx, nil) }
 
-func admissionOf(ctx context.Context) *limit.Admission { return limit.FromContext(ctx) }
+func admissionOf(ctx context.Context) *admit.Admission { return admit.FromContext(ctx) }
 
 // errorOf gives nil for no refusal.
 func errorOf(r limit.Refusal) error {

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/keys"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/internal/status/activity"
 	"github.com/sluice/sluice/internal/status/forecast"
@@ -45,7 +45,7 @@ func NewInspector(rdb redis.UniversalClient, cfg Config) (*Inspector, error) {
 	}
 	return &Inspector{
 		rdb: rdb, cfg: cfg, client: client, activity: activity.NewReader(rdb, cfg.Limiter.Prefix()),
-		forecasts: forecast.NewReader(rdb, (*limit.Limiter)(cfg.Limiter), cfg.Tasks),
+		forecasts: forecast.NewReader(rdb, admit.Of(cfg.Limiter), cfg.Tasks),
 	}, nil
 }
 

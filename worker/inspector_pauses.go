@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sluice/sluice/internal/keys"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -14,7 +14,7 @@ import (
 func (s *snapshot) addPauses(ctx context.Context, status *Status) error {
 	index := keys.Space(s.cfg.Limiter.Prefix()).Global("pauses")
 	afterNow := "(" + strconv.FormatInt(s.clock.Now.UnixMicro(), 10)
-	total, err := (*limit.Limiter)(s.cfg.Limiter).Redis().ZCount(ctx, index, afterNow, "+inf").Result()
+	total, err := admit.Of(s.cfg.Limiter).Redis().ZCount(ctx, index, afterNow, "+inf").Result()
 	if err != nil {
 		return fmt.Errorf("count the pauses: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/inforce"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/throttle"
@@ -39,7 +40,7 @@ func (s *snapshot) usage(ctx context.Context, name string, backlog survey.KeyBac
 		return usage, err
 	}
 	usage.Tier = backlog.Tier
-	reading, err := (*limit.Limiter)(s.cfg.Limiter).Read(ctx, limit.Need{Limit: name, Key: backlog.Key, Tier: usage.Tier})
+	reading, err := admit.Of(s.cfg.Limiter).Read(ctx, limit.Need{Limit: name, Key: backlog.Key, Tier: usage.Tier})
 	if err != nil {
 		return throttle.Usage{}, err
 	}
@@ -53,5 +54,5 @@ func (s *snapshot) usage(ctx context.Context, name string, backlog survey.KeyBac
 
 // reserved gives how many of so many tokens or slots a key keeps for urgent callers.
 func (s *snapshot) reserved(name, key, tier string, of int64) int64 {
-	return (*limit.Limiter)(s.cfg.Limiter).InForce(limit.Need{Limit: name, Key: key, Tier: tier}).Spec.Reserved(of)
+	return admit.Of(s.cfg.Limiter).InForce(limit.Need{Limit: name, Key: key, Tier: tier}).Spec.Reserved(of)
 }

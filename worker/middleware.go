@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 )
 
 // shortWait is spent in the handler, because asynq's retries are coarser than that.
@@ -140,7 +141,7 @@ func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handl
 }
 
 // admit waits a moment for room, since asynq's retries are too coarse for short waits.
-func (m *middleware) admit(ctx context.Context, needs []limit.Need) (*limit.Admission, limit.Refusal, error) {
+func (m *middleware) admit(ctx context.Context, needs []limit.Need) (*admit.Admission, limit.Refusal, error) {
 	admission, refusal, err := m.runner.limiter.Take(ctx, needs)
 	if err == nil && refusal.Refused() && (refusal.RetryAfter <= shortWait || !canDefer(ctx)) {
 		patience := shortWait
@@ -152,7 +153,7 @@ func (m *middleware) admit(ctx context.Context, needs []limit.Need) (*limit.Admi
 		admission, refusal, err = m.runner.limiter.Wait(waiting, needs, time.Time{})
 	}
 	if err == nil && !refusal.Refused() {
-		admission.ForTask()
+		admission.ForTask(needs)
 		refusal, err = admission.Start(ctx)
 	}
 	return &admission, refusal, err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/rules"
 )
 
@@ -26,7 +26,7 @@ func (e *misnamedError) Unwrap() error { return ErrTemporary }
 
 // checkNotMisnamed is for a type that no name in the rules covers.
 func (c Config) checkNotMisnamed(taskType string, findPattern patternFinder) error {
-	limiter := (*limit.Limiter)(c.Limiter)
+	limiter := admit.Of(c.Limiter)
 	enforced := func(rule Rule) bool { return !limiter.Observes(rule.Limit) }
 	var suspects []string
 	for name, own := range c.Tasks {

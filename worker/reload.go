@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/metric/noop"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/reload"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -36,7 +36,7 @@ func (s *Server) reload(next reload.Config) error {
 
 	// The limits come first, so that no rule names one that the limiter lacks.
 	cfg.Limiter = s.cfg.Limiter
-	s.runner.limiter.Redeclare((*limit.Limiter)(declared))
+	s.runner.limiter.Redeclare(admit.Of(declared).Registry)
 	policy := cfg.policy(next.Handler, cfg.hasRules)
 	policy.Once = next.Once
 	s.dispatcher.Replace(policy)

@@ -9,7 +9,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -17,7 +18,7 @@ import (
 func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task) error {
 	queue, _ := asynq.GetQueueName(ctx)
 	id, _ := asynq.GetTaskID(ctx)
-	ctx, replies := limit.WithReplyLog(ctx, queue, id)
+	ctx, replies := follow.WithReplyLog(ctx, queue, id)
 	err := handler.ProcessTask(ctx, task)
 	latest, looksDone := replies.Latest()
 	if err == nil && looksDone {
@@ -26,11 +27,11 @@ func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task)
 	if err == nil || errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask) {
 		return err
 	}
-	if admission := admissionOf(ctx); admission != nil {
-		if deferral, _ := admission.Deferral(); deferral.Refused() || replies.HoldIfDenied(ctx).Refused() {
+	if trouble := admit.FromContext(ctx).Task(); trouble != nil {
+		if deferral, _ := trouble.Deferral(); deferral.Refused() || replies.HoldIfDenied(ctx, trouble).Refused() {
 			return err
 		}
-		if r := replies.WaitAlone(admission, err); r.Refused() {
+		if r := replies.WaitAlone(trouble, err); r.Refused() {
 			// A LimitedError with no reason is how a handler has its task wait alone.
 			return &aloneError{err, &throttle.LimitedError{Refusal: throttle.Refusal{Limit: r.Limit, Key: r.Key, RetryAfter: r.RetryAfter}}}
 		}
@@ -45,7 +46,7 @@ func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task)
 }
 
 // replyErrorOf gives nil unless the outcome is a deferral or an explicit failure.
-func replyErrorOf(outcome limit.Outcome) error {
+func replyErrorOf(outcome follow.Outcome) error {
 	if outcome.Refusal.Refused() || !outcome.Explicit {
 		return errorOf(outcome.Refusal)
 	}
@@ -57,7 +58,7 @@ func replyErrorOf(outcome limit.Outcome) error {
 }
 
 // withMessage adds the API's words to an error that leaves them out.
-func withMessage(err error, outcome limit.Outcome) error {
+func withMessage(err error, outcome follow.Outcome) error {
 	if strings.Contains(err.Error(), strings.TrimSuffix(outcome.Words.Message, "…")) {
 		return err
 	}

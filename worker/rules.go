@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/rules"
 )
 
@@ -44,7 +45,7 @@ func (c Config) needsOf(task *asynq.Task, findPattern patternFinder) ([]limit.Ne
 	if !listed {
 		return nil, c.checkNotMisnamed(task.Type(), findPattern)
 	}
-	return rules.Needs(own, task, (*limit.Limiter)(c.Limiter))
+	return rules.Needs(own, task, admit.Of(c.Limiter))
 }
 
 func startsLikeARule(rules Rules, taskType string) bool {

@@ -13,6 +13,9 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/telemetry"
 	"github.com/sluice/sluice/throttle"
 )
@@ -21,7 +24,7 @@ var errPanicked = errors.New("the handler panicked")
 
 // runner runs admitted tasks, for a [Server] and for [Middleware] alike.
 type runner struct {
-	limiter         *limit.Limiter
+	limiter         *admit.Limiter
 	telemetry       *telemetry.Tasks
 	pushbackTimeout time.Duration
 	// hasErrorHandler means that the server's owner is told of each failure.
@@ -33,14 +36,14 @@ func newRunner(cfg Config) (*runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("worker: %w", err)
 	}
-	return &runner{limiter: (*limit.Limiter)(cfg.Limiter), telemetry: tasks, pushbackTimeout: cfg.PushbackTimeout}, nil
+	return &runner{limiter: admit.Of(cfg.Limiter), telemetry: tasks, pushbackTimeout: cfg.PushbackTimeout}, nil
 }
 
 // run is one run of a task's handler.
 type run struct {
 	task      *asynq.Task
 	handler   asynq.Handler
-	admission *limit.Admission // started; nil for a task with no limits
+	admission *admit.Admission // started; nil for a task with no limits
 	waited    time.Duration
 	waitedFor string // a limit
 	// wasRefused means that the task's last run ended in a pushback with no wait.
@@ -65,7 +68,7 @@ func (rn *runner) run(ctx context.Context, r run) (deferred bool, err error) {
 			span.End(err)
 		}
 	}()
-	err = r.callHandler(limit.WithLimiter(ctx, rn.limiter))
+	err = r.callHandler(admit.WithLimiter(ctx, rn.limiter))
 	// Failures are counted where timeouts and panics are seen too.
 	if err == nil && ctx.Err() == nil {
 		rn.countOutcome(ctx, r.task, nil)
@@ -76,7 +79,7 @@ func (rn *runner) run(ctx context.Context, r run) (deferred bool, err error) {
 	if why = rn.deferralFor(err, r.admission); !why.Refusal.Refused() {
 		return false, err
 	}
-	if overflow := rn.limiter.Overflow(r.admission, why.Refusal.Limit, why.Refusal.Key); overflow != nil && !why.PushedBack {
+	if overflow := rn.limiter.Overflow(r.admission, why.Refusal.KeyName()); overflow != nil && !why.PushedBack {
 		return false, fmt.Errorf("%w, so no rerun can finish: save its progress with worker.Checkpoint, "+
 			"split it into smaller tasks, or raise the Transport's MaxWait (%w)", overflow, asynq.SkipRetry)
 	}
@@ -92,20 +95,20 @@ func (r run) callHandler(ctx context.Context) error {
 	}
 	defer r.admission.Done()
 	retried, _ := asynq.GetRetryCount(ctx)
-	r.admission.SetHistory(limit.History{Refused: r.wasRefused, Failed: retried > 0})
-	ctx = limit.NewContext(ctx, r.admission)
+	r.admission.Task().SetHistory(follow.History{Refused: r.wasRefused, Failed: retried > 0})
+	ctx = admit.NewContext(ctx, r.admission)
 	err := followReplies(ctx, r.handler, r.task)
 	noteHealth(ctx, r.admission, err)
 	return err
 }
 
 // noteHealth tells the breaker what a handler's result shows of the API, unless its calls have spoken for themselves.
-func noteHealth(ctx context.Context, admission *limit.Admission, err error) {
-	if refusal, _ := admission.Deferral(); refusal.Refused() || admission.HealthNoted() {
+func noteHealth(ctx context.Context, admission *admit.Admission, err error) {
+	if refusal, _ := admission.Task().Deferral(); refusal.Refused() || admission.Task().HealthReported() {
 		return
 	}
 	if err == nil {
-		admission.NoteHealth(ctx, limit.Answered, limit.Words{})
+		admission.Made(ctx).ReportHealth(ctx, ledger.Answered, ledger.Words{})
 		return
 	}
 	failure, found := errors.AsType[*url.Error](err)
@@ -114,7 +117,7 @@ func noteHealth(ctx context.Context, admission *limit.Admission, err error) {
 	}
 	// A url.Error may also be about a bad URL, and then no call was made.
 	if cause := failure.Err; errors.As(cause, new(net.Error)) || errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-		admission.ObserveNoReply(ctx, nil, failure, nil)
+		admission.Made(ctx).ReportNoReply(ctx, nil, failure, nil)
 	}
 }
 
@@ -125,12 +128,12 @@ const shortestOwnWait = time.Second
 const longestGuessedWait = time.Minute
 
 // deferralFor tells why a task whose handler failed should wait instead. It gives no refusal if the failure is a real one.
-func (rn *runner) deferralFor(err error, admission *limit.Admission) (why dispatch.Deferral) {
+func (rn *runner) deferralFor(err error, admission *admit.Admission) (why dispatch.Deferral) {
 	if errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask) { // the handler's explicit choice
 		return why
 	}
-	why.Refusal, why.PushedBack = admission.Deferral()
-	requests := admission.Requests(why.Refusal.Limit, why.Refusal.Key)
+	why.Refusal, why.PushedBack = admission.Task().Deferral()
+	requests := admission.Requests(why.Refusal.KeyName())
 	why.Allowance = requests.Shortfall
 	if why.Refusal.Reason == limit.ReasonRate && why.Refusal.RetryAfter <= longestGuessedWait {
 		why.Tried = requests.Tried

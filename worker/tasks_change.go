@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/rules"
@@ -23,7 +23,7 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	if _, err := in.cfg.Limiter.Clock(ctx); err != nil {
 		return 0, err
 	}
-	limiter := (*limit.Limiter)(in.cfg.Limiter)
+	limiter := admit.Of(in.cfg.Limiter)
 	routeOf := func(t stored.Task) queue.Route { return rules.Route(in.needsOfStored(t), limiter) }
 	var nextPlace time.Time
 	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Retrying}, func(page []stored.Task) ([]stored.Result, error) {

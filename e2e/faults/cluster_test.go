@@ -103,7 +103,7 @@ func nodeOfCountsAlone(cluster *redistest.Cluster) *redistest.Server {
 // tenantNames finds two tenants whose counts are on nodes that pass a test.
 func tenantNames(cluster *redistest.Cluster, wanted func(*redistest.Server) bool) (names []string) {
 	for i := 0; len(names) < 2; i++ {
-		if name := fmt.Sprint("tenant", i); wanted(cluster.NodeOf(space.Bucket("tenant", name))) {
+		if name := fmt.Sprint("tenant", i); wanted(cluster.NodeOf(space.Ledger("tenant", name))) {
 			names = append(names, name)
 		}
 	}
@@ -148,7 +148,7 @@ func TestClusterWithSlotsMoving(t *testing.T) {
 	tr := newTrial(t, binary, d, mixed(1))
 	tr.warmUp()
 	requireSpread(tr, cluster)
-	for _, key := range []string{space.Bucket("provider", ""), space.Bucket("serial", ""), space.Global("{clock}:record")} {
+	for _, key := range []string{space.Ledger("provider", ""), space.Ledger("serial", ""), space.Global("{clock}:record")} {
 		finish := cluster.BeginMove(key)
 		tr.pause(time.Second)
 		finish()

@@ -79,7 +79,7 @@ func TestBucketEvicted(t *testing.T) {
 	r := newRig(t, mixed(1), "--maxmemory-policy", "volatile-lru", "--maxmemory", "1gb")
 	r.warmUp()
 	r.losingCounts(func() {
-		if deleted, err := r.admin.Del(t.Context(), space.Bucket("tenant", "a"), space.Bucket("provider", "")).Result(); deleted != 2 {
+		if deleted, err := r.admin.Del(t.Context(), space.Ledger("tenant", "a"), space.Ledger("provider", "")).Result(); deleted != 2 {
 			t.Fatalf("deleted %d buckets, want 2: %v", deleted, err)
 		}
 	})

@@ -7,7 +7,7 @@ import "testing"
 func TestLimitsOnAnotherRedis(t *testing.T) {
 	r := newSplitRig(t, mixed(1))
 	r.warmUp()
-	bucket := space.Bucket("tenant", "a")
+	bucket := space.Ledger("tenant", "a")
 	if r.admin.Exists(t.Context(), bucket).Val() != 1 || r.rdb.Exists(t.Context(), bucket).Val() != 0 {
 		t.Error("the counts are not on the limits' Redis alone")
 	}

@@ -12,22 +12,23 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
 // recordingLimiter keeps the admissions of a real limiter, since no fake can make one.
 type recordingLimiter struct {
-	*limit.Limiter
+	*admit.Limiter
 	afterAdmitting func()
 
 	mu         sync.Mutex
-	admissions []*limit.Admission
+	admissions []*admit.Admission
 }
 
 func newRecordingLimiter(t *testing.T) *recordingLimiter {
-	rules := &limit.Rules{Base: &limit.Bounds{Spec: bucket.Spec{Slots: 100}}}
-	l, err := limit.New(redistest.Client(t), limit.Config{
+	rules := &limit.Rules{Base: &limit.Bounds{Spec: ledger.Spec{Slots: 100}}}
+	l, err := admit.New(redistest.Client(t), admit.Config{
 		Space: keys.DefaultPrefix, Logger: slog.New(slog.DiscardHandler), MeterProvider: noop.NewMeterProvider(),
 		Limits: map[string]limit.Declaration{"api": {Rules: rules, WithLive: func(map[limit.Scope]string) (*limit.Rules, map[limit.Scope]error) {
 			return &limit.Rules{Base: rules.Base}, nil
@@ -40,7 +41,7 @@ func newRecordingLimiter(t *testing.T) *recordingLimiter {
 	return &recordingLimiter{Limiter: l, afterAdmitting: func() {}}
 }
 
-func (l *recordingLimiter) AdmitBatch(ctx context.Context, b limit.Batch) []limit.Verdict {
+func (l *recordingLimiter) AdmitBatch(ctx context.Context, b admit.Batch) []admit.Verdict {
 	verdicts := l.Limiter.AdmitBatch(ctx, b)
 	l.mu.Lock()
 	for _, v := range verdicts {
@@ -82,8 +83,8 @@ func TestEveryAdmissionThatIsNotStartedIsCancelled(t *testing.T) {
 	if len(limiter.admissions) < 5 {
 		t.Fatalf("%d admissions for 5 tasks", len(limiter.admissions))
 	}
-	held := slices.DeleteFunc(limiter.admissions, func(a *limit.Admission) bool { return !a.Admitted() })
-	if !slices.Equal(held, []*limit.Admission{running}) {
+	held := slices.DeleteFunc(limiter.admissions, func(a *admit.Admission) bool { return !a.Admitted() })
+	if !slices.Equal(held, []*admit.Admission{running}) {
 		t.Errorf("%d admissions are held, want only that of the running task", len(held))
 	}
 }
@@ -104,7 +105,7 @@ func TestAdmissionsThatComeBackAfterStopAreCancelled(t *testing.T) {
 	d.Stop()
 	close(stopped)
 	d.Close()
-	if len(limiter.admissions) != 3 || slices.ContainsFunc(limiter.admissions, (*limit.Admission).Admitted) {
+	if len(limiter.admissions) != 3 || slices.ContainsFunc(limiter.admissions, (*admit.Admission).Admitted) {
 		t.Errorf("want 3 admissions, all cancelled; there are %d", len(limiter.admissions))
 	}
 	if len(store.pending) != 3 {

@@ -6,19 +6,20 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 )
 
 const decidedAt, aSecondLater = 5_000_000, 6_000_000
 
-var passes = limit.Verdict{}
+var passes = admit.Verdict{}
 
-func refusedBy(key string) limit.Verdict {
-	return limit.Verdict{Refusal: limit.Refusal{Limit: "api", Key: key, Reason: limit.ReasonRate, RetryAfter: time.Second}}
+func refusedBy(key string) admit.Verdict {
+	return admit.Verdict{Refusal: limit.Refusal{Limit: "api", Key: key, Reason: limit.ReasonRate, RetryAfter: time.Second}}
 }
 
-func tooHeavyFor(key string, cost int64) limit.Verdict {
+func tooHeavyFor(key string, cost int64) admit.Verdict {
 	v := refusedBy(key)
 	v.Refusal.Cost, v.Refusal.LighterFits = cost, true
 	return v
@@ -27,7 +28,7 @@ func tooHeavyFor(key string, cost int64) limit.Verdict {
 func tenantLane(tenant string) queue.Lane { return queue.LaneOf(gateFor("shared"), gateFor(tenant)) }
 
 // waiting makes a parked task that needs the key "shared" and its tenant's key.
-func waiting(tenant string, verdict limit.Verdict) *candidate {
+func waiting(tenant string, verdict admit.Verdict) *candidate {
 	return &candidate{
 		Task: lanes.Task{Mark: queue.Mark{Lane: tenantLane(tenant)}}, from: tenantLane(tenant), verdict: verdict,
 		needs: []limit.Need{{Limit: "api", Key: "shared", Cost: 1}, {Limit: "api", Key: tenant, Cost: 1}},
@@ -42,7 +43,7 @@ func decide(slots int, g *group) lanes.Commit {
 
 func TestTheVerdictsAtAGateBecomeOneCommit(t *testing.T) {
 	const start, leave, slots = lanes.Start, lanes.Leave, 3
-	shared, roomy := gateFor("shared"), limit.Verdict{Room: 1000}
+	shared, roomy := gateFor("shared"), admit.Verdict{Room: 1000}
 	for name, c := range map[string]struct {
 		tasks   []*candidate
 		actions []lanes.Action
@@ -93,7 +94,7 @@ func TestTheVerdictsAtAGateBecomeOneCommit(t *testing.T) {
 }
 
 func TestARefusedPendingTaskIsParkedAtTheGateThatRefusedIt(t *testing.T) {
-	for gate, verdict := range map[queue.Gate]limit.Verdict{gateFor("a"): refusedBy("a"), gateFor("shared").Side(50): tooHeavyFor("shared", 50)} {
+	for gate, verdict := range map[queue.Gate]admit.Verdict{gateFor("a"): refusedBy("a"), gateFor("shared").Side(50): tooHeavyFor("shared", 50)} {
 		task := &candidate{needs: waiting("a", passes).needs, verdict: verdict}
 		want := []lanes.Move{{Action: lanes.Park, Parking: lanes.Parking{Lane: tenantLane("a"), Gate: gate, Due: aSecondLater, Asks: task.asks()}}}
 		if got := decide(1, &group{tasks: []*candidate{task}}).Moves; !slices.Equal(got, want) {

@@ -31,6 +31,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue/lanes"
 	"github.com/sluice/sluice/internal/rules"
@@ -50,9 +51,9 @@ type Store interface {
 	RoundTrip() time.Duration
 }
 
-// Limiter is the part of [limit.Limiter] that a dispatcher uses.
+// Limiter is the part of [admit.Limiter] that a dispatcher uses.
 type Limiter interface {
-	AdmitBatch(context.Context, limit.Batch) []limit.Verdict
+	AdmitBatch(context.Context, admit.Batch) []admit.Verdict
 	Check([]limit.Need) error
 	Pace(...limit.Need) time.Duration
 	WeightAt(needs []limit.Need, limit, key string) float64

@@ -83,7 +83,7 @@ func (p *Pickup) Finished() {
 		return
 	}
 	record := func(need limit.Need) {
-		estimates.record(typeAtLimit{task.taskType, need.Limit}, task.verdict.Admission.Requests(need.Limit, need.Key).Reservable)
+		estimates.record(typeAtLimit{task.taskType, need.Limit}, task.verdict.Admission.Requests(need.KeyName()).Early)
 	}
 	lacked := task.lacked()
 	if task.Hold.Tried > 0 { // it may have been another worker that deferred it

@@ -15,6 +15,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
@@ -319,9 +320,9 @@ func newLimiter(fullKeys ...string) *fakeLimiter {
 	return l
 }
 
-func (l *fakeLimiter) AdmitBatch(ctx context.Context, b limit.Batch) []limit.Verdict {
+func (l *fakeLimiter) AdmitBatch(ctx context.Context, b admit.Batch) []admit.Verdict {
 	_ = travel(context.WithoutCancel(ctx), l.beforeAdmit) // the hook only delays
-	verdicts, hangs := make([]limit.Verdict, len(b.Tasks)), false
+	verdicts, hangs := make([]admit.Verdict, len(b.Tasks)), false
 	l.mu.Lock()
 	l.asked[b.Tasks[0].Needs[0].Key]++
 	for i, task := range b.Tasks {
@@ -329,7 +330,7 @@ func (l *fakeLimiter) AdmitBatch(ctx context.Context, b limit.Batch) []limit.Ver
 		switch {
 		case refusal.Key == l.hangingKey:
 			refusal.Reason, hangs = limit.ReasonUnavailable, true
-			verdicts[i] = limit.Verdict{Refusal: refusal, Err: limit.ErrUnavailable}
+			verdicts[i] = admit.Verdict{Refusal: refusal, Err: limit.ErrUnavailable}
 		case l.full[refusal.Key]:
 			verdicts[i].Refusal = refusal
 		}

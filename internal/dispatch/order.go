@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 	"github.com/sluice/sluice/internal/turns"
@@ -45,7 +46,7 @@ type candidate struct {
 	// weight is that of the task at the gate where it was claimed, or 0 if its limits have no weights.
 	weight float64
 
-	verdict    limit.Verdict
+	verdict    admit.Verdict
 	admittedAt time.Time
 }
 

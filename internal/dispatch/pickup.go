@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/chanlock"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 )
@@ -66,7 +67,7 @@ func (p *Pickup) Waited() (waited time.Duration, limit string) {
 // Start comes just before the handler, with the context that asynq made for it. It gives
 // the task's admission, which is nil if it has no limits. The handler must not run if there
 // is an error, or if the admission had expired and the task was parked again.
-func (p *Pickup) Start(ctx context.Context) (admission *limit.Admission, parked bool, err error) {
+func (p *Pickup) Start(ctx context.Context) (admission *admit.Admission, parked bool, err error) {
 	p.dispatcher.pickups.follow(ctx, p)
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 )
@@ -204,7 +205,7 @@ func gather(answered <-chan *group, most int, moment time.Duration) []*group {
 // admit gets a verdict for each of the group's limited tasks.
 func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	// At a side gate a heavy lane is a party of its own, so room is saved for it while the light ones go on.
-	batch := limit.Batch{Party: d.party + g.gate.SideSuffix(), Weight: g.weight}
+	batch := admit.Batch{Party: d.party + g.gate.SideSuffix(), Weight: g.weight}
 	// On a busy worker tokens would expire before their tasks start, and each exchange would make it busier.
 	lag := time.Duration(d.startLag.Load())
 	if g.open { // with room to spare, tokens that last too long cost nothing
@@ -216,7 +217,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
-			asked, batch.Tasks = append(asked, c), append(batch.Tasks, limit.TaskNeeds{Needs: c.needs, Reserve: c.allowance, Place: c.Place})
+			asked, batch.Tasks = append(asked, c), append(batch.Tasks, admit.TaskNeeds{Needs: c.needs, Advance: c.allowance, Place: c.Place})
 		}
 	}
 	if asked == nil {
@@ -230,7 +231,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	verdicts := d.cfg.Limiter.AdmitBatch(d.stopping, batch)
 	// Gates are claimed a little early. If this one was too early, wait for its room.
 	if first := verdicts[0].Refusal; !g.gate.IsZero() && first.Reason == limit.ReasonRate && first.RetryAfter <= trip+3*togetherWithin &&
-		!slices.ContainsFunc(verdicts, func(v limit.Verdict) bool { return v.Admission != nil }) && sleep(d.stopping, first.RetryAfter) {
+		!slices.ContainsFunc(verdicts, func(v admit.Verdict) bool { return v.Admission != nil }) && sleep(d.stopping, first.RetryAfter) {
 		verdicts = d.cfg.Limiter.AdmitBatch(d.stopping, batch)
 	}
 	var outageRetry time.Duration
@@ -250,7 +251,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 
 // noteOutage gives the wait before a key that could not be asked is tried again.
 // Such tries are spread out, so that however many keys are away, the others get their turns.
-func (d *Dispatcher) noteOutage(v limit.Verdict) time.Duration {
+func (d *Dispatcher) noteOutage(v admit.Verdict) time.Duration {
 	const between, longest = time.Millisecond, 30 * time.Second
 	if d.stopping.Err() != nil { // the call was only cut short
 		return time.Microsecond

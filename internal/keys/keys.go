@@ -35,9 +35,9 @@ func (s Space) Global(name string) string {
 // Changes names the pub/sub channel that says when room opens early.
 func (s Space) Changes() string { return s.Global("changes") }
 
-// Bucket names the hash that counts one key of one limit. Each has a hash
+// Ledger names the hash that counts one key of one limit. Each has a hash
 // tag of its own, so tenants spread over a cluster.
-func (s Space) Bucket(limit, key string) string {
+func (s Space) Ledger(limit, key string) string {
 	return string(s) + ":" + formatVersion + ":b:{" + Pair(limit, key) + "}"
 }
 

@@ -27,47 +27,48 @@ func (c *liveChanges) snapshot() live.Snapshot {
 	return live.Snapshot{}
 }
 
-func (l *Limiter) liveAge() (age time.Duration, known bool) {
-	if at := l.live.loadedAt.Load(); at != nil {
-		return l.local() - *at, true
+func (r *Registry) liveAge() (age time.Duration, known bool) {
+	if at := r.live.loadedAt.Load(); at != nil {
+		return r.env.Local() - *at, true
 	}
 	return 0, false
 }
 
-func (l *Limiter) loadLive(ctx context.Context) error {
+// LoadLive reads the live changes from Redis.
+func (r *Registry) LoadLive(ctx context.Context) error {
 	select {
-	case l.live.loading <- struct{}{}:
-		defer func() { <-l.live.loading }()
+	case r.live.loading <- struct{}{}:
+		defer func() { <-r.live.loading }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	known := l.live.snapshot()
-	loaded, err := l.live.store.Load(ctx, known)
+	known := r.live.snapshot()
+	loaded, err := r.live.store.Load(ctx, known)
 	if err == nil && known.Origin != "" && loaded.Origin != known.Origin {
-		loaded, err = l.restoreLive(ctx, known)
+		loaded, err = r.restoreLive(ctx, known)
 	}
 	if err != nil {
 		return err
 	}
 	if loaded.Revision != known.Revision {
-		l.live.known.Store(&loaded)
-		l.applyLive(known.Entries, loaded.Entries)
+		r.live.known.Store(&loaded)
+		r.applyLive(known.Entries, loaded.Entries)
 	}
-	now := l.local()
-	l.live.loadedAt.Store(&now)
-	l.dropEndedPause(ctx, loaded)
+	now := r.env.Local()
+	r.live.loadedAt.Store(&now)
+	r.dropEndedPause(ctx, loaded)
 	return nil
 }
 
 // dropEndedPause removes one at most. That announces a change, so the next load soon removes another.
-func (l *Limiter) dropEndedPause(ctx context.Context, s live.Snapshot) {
-	if _, synced := l.clock.Age(); !synced {
+func (r *Registry) dropEndedPause(ctx context.Context, s live.Snapshot) {
+	if _, synced := r.env.Clock.Age(); !synced {
 		return
 	}
-	now, _ := l.clock.Bounds(l.local())
+	now, _ := r.env.Clock.Bounds(r.env.Local())
 	for entry, value := range s.Entries {
 		if entry.Kind == live.Pause && pauseEnd(value) < now {
-			_ = l.live.store.Expire(ctx, entry, value) // the next load tries again
+			_ = r.live.store.Expire(ctx, entry, value) // the next load tries again
 			return
 		}
 	}
@@ -81,24 +82,24 @@ func pauseEnd(value string) int64 {
 }
 
 // restoreLive puts back what we know, after Redis came back empty.
-func (l *Limiter) restoreLive(ctx context.Context, known live.Snapshot) (live.Snapshot, error) {
-	l.background.run(l.restoreAll)
+func (r *Registry) restoreLive(ctx context.Context, known live.Snapshot) (live.Snapshot, error) {
+	r.OnDataLoss()
 	for entry, value := range known.Entries {
-		if err := l.live.store.Restore(ctx, entry, value); err != nil {
+		if err := r.live.store.Restore(ctx, entry, value); err != nil {
 			return known, err
 		}
 	}
-	return l.live.store.Load(ctx, known)
+	return r.live.store.Load(ctx, known)
 }
 
 // applyLive gives new rules to the limits whose entries differ, and announces the keys concerned.
-func (l *Limiter) applyLive(before, after map[live.Entry]string) {
-	l.live.applying.Lock()
-	defer l.live.applying.Unlock()
-	changed := map[*limit][]string{}
+func (r *Registry) applyLive(before, after map[live.Entry]string) {
+	r.live.applying.Lock()
+	defer r.live.applying.Unlock()
+	changed := map[*Limit][]string{}
 	for _, entries := range []map[live.Entry]string{before, after} {
 		for entry := range entries {
-			if lim := l.limits()[entry.Limit]; lim != nil && before[entry] != after[entry] {
+			if lim := r.limits()[entry.Limit]; lim != nil && before[entry] != after[entry] {
 				changed[lim] = append(changed[lim], scopeOf(entry).Key)
 			}
 		}
@@ -106,23 +107,17 @@ func (l *Limiter) applyLive(before, after map[live.Entry]string) {
 	for lim, names := range changed {
 		lim.rules.Store(lim.rulesWith(after))
 		for _, name := range names {
-			// Prefetched tokens were granted under the old rules.
-			if name == "" {
-				lim.eachKey((*key).dropPrefetched)
-			} else if k, cached := lim.keys.Load(name); cached {
-				k.dropPrefetched()
-			}
-			l.announce(Change{Limit: lim.name, Key: name, AllKeys: name == ""})
+			r.OnNewRules(Change{Limit: lim.Name, Key: name, AllKeys: name == ""})
 		}
 	}
 }
 
-func (lim *limit) rulesWith(entries map[live.Entry]string) *Rules {
-	rules, misfits := lim.declared().WithLive(lim.setValues(entries))
+func (lim *Limit) rulesWith(entries map[live.Entry]string) *Rules {
+	rules, misfits := lim.Declared().WithLive(lim.setValues(entries))
 	for _, err := range misfits {
-		lim.limiter.log.Warn("a live change does not fit its limit, and is ignored", "limit", lim.name, "error", err)
+		lim.log.Warn("a live change does not fit its limit, and is ignored", "limit", lim.Name, "error", err)
 	}
-	rules.outage = len(lim.liveValues(entries, live.Outage)) > 0
+	rules.Outage = len(lim.liveValues(entries, live.Outage)) > 0
 	rules.pauses = map[string]int64{}
 	for key, value := range lim.liveValues(entries, live.Pause) {
 		rules.pauses[key] = pauseEnd(value)
@@ -138,10 +133,10 @@ func scopeOf(entry live.Entry) Scope {
 }
 
 // setValues picks out the values that operators have set on the limit.
-func (lim *limit) setValues(entries map[live.Entry]string) map[Scope]string {
+func (lim *Limit) setValues(entries map[live.Entry]string) map[Scope]string {
 	values := map[Scope]string{}
 	for entry, value := range entries {
-		if entry.Limit == lim.name && (entry.Kind == live.Set || entry.Kind == live.SetTier) {
+		if entry.Limit == lim.Name && (entry.Kind == live.Set || entry.Kind == live.SetTier) {
 			values[scopeOf(entry)] = value
 		}
 	}
@@ -149,10 +144,10 @@ func (lim *limit) setValues(entries map[live.Entry]string) map[Scope]string {
 }
 
 // liveValues picks out the limit's entries of one kind, by key.
-func (lim *limit) liveValues(entries map[live.Entry]string, kind live.Kind) map[string]string {
+func (lim *Limit) liveValues(entries map[live.Entry]string, kind live.Kind) map[string]string {
 	values := map[string]string{}
 	for entry, value := range entries {
-		if entry.Limit == lim.name && entry.Kind == kind {
+		if entry.Limit == lim.Name && entry.Kind == kind {
 			values[entry.Key] = value
 		}
 	}

@@ -22,12 +22,17 @@ var (
 	ErrCostTooHigh = errors.New("the cost can never fit")
 )
 
-// unavailable marks an error from Redis. A caller's own cancellation stays as it is.
-func unavailable(err error) error {
+// Unavailable marks an error from Redis. A caller's own cancellation stays as it is.
+func Unavailable(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, ErrUnavailable) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// NotAdmittedUnder is the error of naming a limit that is not one of the call's.
+func NotAdmittedUnder(limit string) error {
+	return fmt.Errorf("%w: the call was not admitted under a limit named %q", ErrInvalidNeed, limit)
 }
 
 // IsFinal tells whether an error means that asking again will not help.
@@ -48,7 +53,14 @@ func AnyUrgent(needs []Need) bool {
 	return slices.ContainsFunc(needs, func(n Need) bool { return n.Urgent })
 }
 
-func (n *Need) cost() int64 { return max(n.Cost, 1) }
+// Tokens gives the cost, of which zero counts as 1.
+func (n Need) Tokens() int64 { return max(n.Cost, 1) }
+
+// KeyName names one key of one limit.
+type KeyName struct{ Limit, Key string }
+
+// KeyName gives the key that the need is for.
+func (n Need) KeyName() KeyName { return KeyName{n.Limit, n.Key} }
 
 // Reason is why a call has to wait.
 type Reason string
@@ -77,26 +89,30 @@ type Refusal struct {
 	Bare bool
 }
 
+// KeyName gives the key that refused.
+func (r Refusal) KeyName() KeyName { return KeyName{r.Limit, r.Key} }
+
 // Refused tells a refusal from the zero value.
 func (r Refusal) Refused() bool { return r.Reason != "" }
 
 // Check gives the error of needs that can never be admitted, by the live changes last seen.
-func (l *Limiter) Check(needs []Need) error {
-	if err := l.checkForm(needs); err != nil {
+func (r *Registry) Check(needs []Need) error {
+	if err := r.CheckForm(needs); err != nil {
 		return err
 	}
-	return l.checkCosts(needs)
+	return r.CheckCosts(needs)
 }
 
-func (l *Limiter) checkForm(needs []Need) error {
+// CheckForm is the part of Check that no live change bears on.
+func (r *Registry) CheckForm(needs []Need) error {
 	if len(needs) == 0 || len(needs) > MaxNeeds {
 		return fmt.Errorf("%w: a call has 1 to %d needs, and this one has %d", ErrInvalidNeed, MaxNeeds, len(needs))
 	}
-	if need := repeated(needs); need != nil {
+	if need := Repeated(needs); need != nil {
 		return fmt.Errorf("%w: limit %q is named twice with one key: add the costs", ErrInvalidNeed, need.Limit)
 	}
 	for _, need := range needs {
-		if _, err := l.find(need.Limit, need.Key); err != nil {
+		if _, err := r.Find(need.Limit, need.Key); err != nil {
 			return err
 		}
 		if need.Cost < 0 {
@@ -106,18 +122,19 @@ func (l *Limiter) checkForm(needs []Need) error {
 	return nil
 }
 
-func (l *Limiter) checkCosts(needs []Need) error {
+// CheckCosts is the rest of Check.
+func (r *Registry) CheckCosts(needs []Need) error {
 	urgent := AnyUrgent(needs)
 	for _, need := range needs {
 		// A live change can be undone, so a cost that only it rules out waits for that.
-		lim := l.limits()[need.Limit]
-		spec := &l.InForce(need).Spec
-		most := min(max(spec.MaxCost(urgent), lim.declared().Rules.Of(need.Key, need.Tier).Spec.MaxCost(urgent)), MaxCost)
-		if need.cost() <= most || lim.observes() {
+		lim := r.limits()[need.Limit]
+		spec := &r.InForce(need).Spec
+		most := min(max(spec.MaxCost(urgent), lim.Declared().Rules.Of(need.Key, need.Tier).Spec.MaxCost(urgent)), MaxCost)
+		if need.Tokens() <= most || lim.Observes() {
 			continue
 		}
 		var why string
-		if need.cost() <= spec.MaxCost(true) && spec.Reserve > 0 {
+		if need.Tokens() <= spec.MaxCost(true) && spec.Reserve > 0 {
 			why = " outside its reserve"
 		}
 		return fmt.Errorf("%w: limit %q admits at most %d at once%s, and the cost is %d", ErrCostTooHigh, need.Limit, most, why, need.Cost)
@@ -125,7 +142,8 @@ func (l *Limiter) checkCosts(needs []Need) error {
 	return nil
 }
 
-func repeated(needs []Need) *Need {
+// Repeated gives a need whose key an earlier one has, or nil.
+func Repeated(needs []Need) *Need {
 	for i := 1; i < len(needs); i++ {
 		for j := range i {
 			if needs[i].Limit == needs[j].Limit && needs[i].Key == needs[j].Key {
@@ -136,8 +154,8 @@ func repeated(needs []Need) *Need {
 	return nil
 }
 
-// pausedByDefault picks the need that a pushback pauses: the marked one, else the first with a key, else the first.
-func pausedByDefault(needs []Need) int {
+// PausedByDefault picks the need that a pushback pauses: the marked one, else the first with a key, else the first.
+func PausedByDefault(needs []Need) int {
 	keyed := -1
 	for i := range needs {
 		if needs[i].Pushback {

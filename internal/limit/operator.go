@@ -10,58 +10,46 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/limit/live"
 )
 
-// Set changes the live value of a scope, by a function from its old one. An empty value removes it,
-// and but for a tier forgets what was learnt of the API. Set refuses a change that workers would have to ignore.
-func (l *Limiter) Set(ctx context.Context, limit string, scope Scope, change func(old string) (string, error)) error {
-	lim, err := l.find(limit, scope.Key)
+// SetLive changes the live value of a scope, by a function from its old one, and gives the new one.
+// An empty value removes it. SetLive refuses a change that workers would have to ignore.
+func (r *Registry) SetLive(ctx context.Context, limit string, scope Scope, change func(old string) (string, error)) (value string, err error) {
+	lim, err := r.Find(limit, scope.Key)
 	if err != nil {
-		return err
+		return "", err
 	}
 	entry := live.Entry{Kind: live.Set, Limit: limit, Key: scope.Key}
 	if scope.Tier != "" {
 		entry.Kind, entry.Key = live.SetTier, scope.Tier
 	}
-	loadErr := l.loadLive(ctx)
-	value, err := change(l.live.snapshot().Entries[entry])
-	if err == nil {
-		err = lim.checkChange(scope, value)
+	loadErr := r.LoadLive(ctx)
+	entries := r.live.snapshot().Entries
+	if value, err = change(entries[entry]); err == nil {
+		err = lim.checkChange(entries, scope, value)
 	}
 	if err != nil {
-		return fmt.Errorf("limit %q: %w", limit, err)
+		return "", fmt.Errorf("limit %q: %w", limit, err)
 	}
 	if loadErr != nil {
-		return unavailable(loadErr)
+		return "", Unavailable(loadErr)
 	}
-	wasObserved := lim.observes()
-	if err := l.put(ctx, entry, value); err != nil {
-		return err
-	}
-	if lim.observes() && !wasObserved { // a new trial starts a new tally
-		if err := l.rdb.Del(ctx, l.buckets.TallyKey(limit)).Err(); err != nil {
-			return unavailable(err)
-		}
-	}
-	if value != "" || scope.Tier != "" {
-		return nil
-	}
-	return lim.forget(ctx, scope.Key)
+	return value, r.put(ctx, entry, value)
 }
 
 // checkChange layers the values just as a worker will, with and without the change.
-func (lim *limit) checkChange(scope Scope, value string) error {
-	values := lim.setValues(lim.limiter.live.snapshot().Entries)
+func (lim *Limit) checkChange(entries map[live.Entry]string, scope Scope, value string) error {
+	values := lim.setValues(entries)
 	if scope.Key != "" { // no other key's value rests on this one
 		maps.DeleteFunc(values, func(other Scope, _ string) bool { return other.Key != "" })
 	}
-	_, misfitsBefore := lim.declared().WithLive(values)
+	_, misfitsBefore := lim.Declared().WithLive(values)
 	if values[scope] = value; value == "" {
 		delete(values, scope)
 	}
-	_, misfits := lim.declared().WithLive(values)
+	_, misfits := lim.Declared().WithLive(values)
 	if err := misfits[scope]; err != nil {
 		return err
 	}
@@ -74,53 +62,74 @@ func (lim *limit) checkChange(scope Scope, value string) error {
 	return nil
 }
 
-// Pause admits nothing for a key, or for the whole limit if key is empty. With no length it lasts until Resume.
-func (l *Limiter) Pause(ctx context.Context, limit, key string, length time.Duration) error {
-	if _, err := l.find(limit, key); err != nil {
+// Pause admits nothing for a key, or for the whole limit if key is empty. With no length it lasts until Unpause.
+func (r *Registry) Pause(ctx context.Context, limit, key string, length time.Duration) error {
+	if _, err := r.Find(limit, key); err != nil {
 		return err
 	}
-	if err := l.refresh(ctx); err != nil {
+	if err := r.Refresh(ctx); err != nil {
 		return err
 	}
-	if l.Observes(limit) {
+	if r.Observes(limit) {
 		return fmt.Errorf("limit %q is in observe mode, so a pause would hold nothing: enforce it first", limit)
 	}
 	var ends int64
 	if length > 0 {
-		ends = l.Now().Add(length).UnixMicro()
+		ends = r.env.Now().Add(length).UnixMicro()
 	}
-	if err := l.put(ctx, live.Entry{Kind: live.Pause, Limit: limit, Key: key}, strconv.FormatInt(ends, 10)); err != nil {
+	if err := r.put(ctx, live.Entry{Kind: live.Pause, Limit: limit, Key: key}, strconv.FormatInt(ends, 10)); err != nil {
 		return err
 	}
-	l.metrics.Paused(ctx, limit, key, string(ReasonOperator))
+	r.env.Metrics.Paused(ctx, limit, key, string(ReasonOperator))
 	return nil
 }
 
-// Resume undoes Pause, and lifts a pause that the API asked for.
-func (l *Limiter) Resume(ctx context.Context, limit, key string) error {
-	if err := l.put(ctx, live.Entry{Kind: live.Pause, Limit: limit, Key: key}, ""); err != nil {
+func (r *Registry) put(ctx context.Context, entry live.Entry, value string) error {
+	if _, err := r.Find(entry.Limit, entry.Key); err != nil {
 		return err
 	}
-	if err := l.refresh(ctx); err != nil {
-		return err
-	}
-	k := l.limits()[limit].key(key)
-	at := k.atNow()
-	defer k.forgetRefusal()
-	if err := l.buckets.Resume(ctx, at); err != nil {
-		return unavailable(err)
-	}
-	return unavailable(l.buckets.NotePause(ctx, at.Now, bucket.PausedKey{Limit: limit, Key: key, Ends: at.Now}))
-}
-
-func (l *Limiter) put(ctx context.Context, entry live.Entry, value string) error {
-	if _, err := l.find(entry.Limit, entry.Key); err != nil {
-		return err
-	}
-	if err := l.live.store.Put(ctx, entry, value); errors.Is(err, live.ErrFull) {
+	if err := r.live.store.Put(ctx, entry, value); errors.Is(err, live.ErrFull) {
 		return err
 	} else if err != nil {
-		return unavailable(err)
+		return Unavailable(err)
 	}
-	return unavailable(l.loadLive(ctx))
+	return Unavailable(r.LoadLive(ctx))
+}
+
+// Unpause undoes Pause.
+func (r *Registry) Unpause(ctx context.Context, limit, key string) error {
+	return r.put(ctx, live.Entry{Kind: live.Pause, Limit: limit, Key: key}, "")
+}
+
+// OperatorPauses lists those in force, by the live changes last seen.
+func (r *Registry) OperatorPauses() (pauses []ledger.PausedKey) {
+	now := r.env.Now().UnixMicro()
+	for _, name := range r.Names() {
+		for key, ends := range r.RulesOf(name).pauses {
+			if ends > now {
+				pauses = append(pauses, ledger.PausedKey{Limit: name, Key: key, Ends: ends})
+			}
+		}
+	}
+	return pauses
+}
+
+// Outage is the state of a whole limit's breaker, as all processes are told it.
+type Outage string
+
+// The states.
+const (
+	NoOutage         Outage = ""
+	OutageOpen       Outage = "open"
+	OutageRecovering Outage = "recovering"
+)
+
+// OutageOf gives the state last seen.
+func (r *Registry) OutageOf(limit string) Outage {
+	return Outage(r.live.snapshot().Entries[live.Entry{Kind: live.Outage, Limit: limit}])
+}
+
+// PutOutage tells every process of a new state, which wakes the limit's gates.
+func (r *Registry) PutOutage(ctx context.Context, limit string, state Outage) error {
+	return r.put(ctx, live.Entry{Kind: live.Outage, Limit: limit}, string(state))
 }

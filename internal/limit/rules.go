@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit/bucket"
 	"github.com/sluice/sluice/internal/limit/hint"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // Declaration is one limit as a program declares it.
@@ -40,7 +40,7 @@ func (s Scope) String() string {
 
 // Bounds are what holds one key.
 type Bounds struct {
-	Spec bucket.Spec
+	Spec ledger.Spec
 	// Weight is the key's claim on the other limits of its calls, or 0 if it has none of its own.
 	Weight float64
 	Live   bool // an operator has changed them
@@ -56,13 +56,13 @@ type Rules struct {
 	Observe bool
 	// Weighted means that some of the bounds have a weight.
 	Weighted bool
+	// Outage means that every call has to pass the breaker of the whole limit.
+	Outage bool
 
 	// onTier caches OnTier by Scope. Working out every pair at each change would be too slow.
 	onTier sync.Map
 	// pauses hold when each operator's pause ends, or UntilResumed. The key "" is the whole limit.
 	pauses map[string]int64
-	// outage means that every call has to pass the breaker of the whole limit.
-	outage bool
 }
 
 // UntilResumed is the end of a pause that has none.
@@ -81,35 +81,35 @@ func (r *Rules) Of(key, tier string) *Bounds {
 	return both.(*Bounds)
 }
 
-// pausedUntil gives the later of a key's own pause and its limit's, or 0.
-func (r *Rules) pausedUntil(key string) int64 { return max(r.pauses[""], r.pauses[key]) }
+// PausedUntil gives the later of a key's own pause and its limit's, or 0.
+func (r *Rules) PausedUntil(key string) int64 { return max(r.pauses[""], r.pauses[key]) }
 
 // LimitPause gives when an operator's pause of the whole limit ends, or 0.
 func (r *Rules) LimitPause() int64 { return r.pauses[""] }
 
 // RulesOf gives a limit's rules with the live changes last seen, or nil for an unknown limit.
-func (l *Limiter) RulesOf(limit string) *Rules {
-	if lim := l.limits()[limit]; lim != nil {
+func (r *Registry) RulesOf(limit string) *Rules {
+	if lim := r.limits()[limit]; lim != nil {
 		return lim.rules.Load()
 	}
 	return nil
 }
 
 // InForce gives the bounds of a need by those rules, or nil for an unknown limit.
-func (l *Limiter) InForce(need Need) *Bounds {
-	if rules := l.RulesOf(need.Limit); rules != nil {
+func (r *Registry) InForce(need Need) *Bounds {
+	if rules := r.RulesOf(need.Limit); rules != nil {
 		return rules.Of(need.Key, need.Tier)
 	}
 	return nil
 }
 
 // Pace is the time that a call with these needs takes from the slowest of its rates.
-func (l *Limiter) Pace(needs ...Need) (pace time.Duration) {
+func (r *Registry) Pace(needs ...Need) (pace time.Duration) {
 	const mostPeriods = 100 // so that an absurd cost cannot overflow
 	for _, need := range needs {
-		if b := l.InForce(need); b != nil && !l.Observes(need.Limit) {
+		if b := r.InForce(need); b != nil && !r.Observes(need.Limit) {
 			for _, w := range b.Spec.WindowsFor(need.Urgent) {
-				pace = max(pace, time.Duration(float64(w.Period)*min(float64(need.cost())/float64(w.Count), mostPeriods)))
+				pace = max(pace, time.Duration(float64(w.Period)*min(float64(need.Tokens())/float64(w.Count), mostPeriods)))
 			}
 		}
 	}

@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 )
 
 // Route says where a task with these needs waits. It is zero if there are none.
-func Route(needs []limit.Need, limiter *limit.Limiter) queue.Route {
+func Route(needs []limit.Need, limiter *admit.Limiter) queue.Route {
 	if len(needs) == 0 {
 		return queue.Route{}
 	}

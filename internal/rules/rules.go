@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 )
 
 // Rule has the fields of scheduler.Rule.
@@ -47,7 +48,7 @@ func Find[R any](byType map[string][]R, taskType string) (rules []R, listed bool
 
 // Needs gives what a task asks of its limits. A rule may fail, or panic, if the
 // limiter only observes its limit. With no limiter, all limits count as enforced.
-func Needs[R ~Rule](rules []R, task *asynq.Task, limiter *limit.Limiter) (needs []limit.Need, err error) {
+func Needs[R ~Rule](rules []R, task *asynq.Task, limiter *admit.Limiter) (needs []limit.Need, err error) {
 	for _, r := range rules {
 		var need limit.Need
 		if rule := Rule(r); limiter != nil && limiter.Observes(rule.Limit) {
@@ -69,7 +70,7 @@ func Needs[R ~Rule](rules []R, task *asynq.Task, limiter *limit.Limiter) (needs 
 	return needs, nil
 }
 
-func observedNeed(r Rule, task *asynq.Task, limiter *limit.Limiter) (need limit.Need) {
+func observedNeed(r Rule, task *asynq.Task, limiter *admit.Limiter) (need limit.Need) {
 	var err error
 	defer func() {
 		if cause := recover(); cause != nil {

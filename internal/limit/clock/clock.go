@@ -114,3 +114,6 @@ func (c *Clock) Lease() Lease {
 	}
 	return Lease{}
 }
+
+// Micros gives the span of so many microseconds.
+func Micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

@@ -2,14 +2,14 @@
 package inforce
 
 import (
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/throttle"
 )
 
 // Tiers gives what bounds each of a limit's tiers, with live changes, as [throttle.Limiter.InForce] does for a key.
 func Tiers(limiter *throttle.Limiter, name string) map[string]throttle.Override {
-	rules := (*limit.Limiter)(limiter).RulesOf(name)
+	rules := admit.Of(limiter).RulesOf(name)
 	if rules == nil {
 		return nil
 	}
@@ -28,13 +28,13 @@ func Tiers(limiter *throttle.Limiter, name string) map[string]throttle.Override 
 }
 
 // Rate gives the rate that a window counts.
-func Rate(w bucket.Window) throttle.Rate {
+func Rate(w ledger.Window) throttle.Rate {
 	switch {
 	case w.Months > 0:
 		return throttle.Rate{Count: w.Count, Months: w.Months, Window: throttle.Fixed, Timezone: w.Timezone}
-	case w.Kind == bucket.Fixed:
+	case w.Kind == ledger.Fixed:
 		return throttle.Rate{Count: w.Count, Per: w.Period, Window: throttle.Fixed, Timezone: w.Timezone}
-	case w.Kind == bucket.Drains:
+	case w.Kind == ledger.Drains:
 		return throttle.Rate{Count: w.Count, Per: w.Period, Window: throttle.Bucket, Burst: w.Size}
 	default:
 		return throttle.Rate{Count: w.Count, Per: w.Period, Window: throttle.Sliding}

@@ -12,7 +12,8 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/program/journal"
 )
@@ -28,7 +29,7 @@ func (r *batchRun) openCounts(ctx context.Context, name string) (*journal.Counts
 	} else if err != nil {
 		return nil, err
 	}
-	recent := recentSpends{limiter: (*limit.Limiter)(r.limiter), now: r.limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
+	recent := recentSpends{limiter: admit.Of(r.limiter), now: r.limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
 	counts, err := journal.OpenCounts(path, recent.add)
 	if err != nil {
 		return nil, err
@@ -53,7 +54,7 @@ func (r *batchRun) openCounts(ctx context.Context, name string) (*journal.Counts
 // recentSpends keeps what the limits still count. Calls whose ages are within 1% of each
 // other are merged into the latest, so that a million calls come to a few hundred.
 type recentSpends struct {
-	limiter *limit.Limiter
+	limiter *admit.Limiter
 	now     int64
 	merged  map[spendGroup]journal.Spend
 }
@@ -84,10 +85,10 @@ func (r recentSpends) sorted() []journal.Spend {
 }
 
 // memoryOf gives the longest that any window counts a token, and the longest that a token bucket takes to drain.
-func memoryOf(spec *bucket.Spec) (period, drain time.Duration) {
+func memoryOf(spec *ledger.Spec) (period, drain time.Duration) {
 	for _, w := range spec.Windows {
 		span := time.Duration(float64(w.Period) * float64(w.Size) / float64(w.Count))
-		if w.Kind == bucket.Drains {
+		if w.Kind == ledger.Drains {
 			drain = max(drain, span)
 		}
 		period = max(period, span+span/24+spec.Margin) // a day can have 25 hours
@@ -97,14 +98,14 @@ func memoryOf(spec *bucket.Spec) (period, drain time.Duration) {
 
 // restoreCounts charges an empty store with what earlier runs spent, each at its own time.
 func (s *session) restoreCounts(ctx context.Context, spent []journal.Spend) error {
-	limiter, calls := (*limit.Limiter)(s.limiter), pipe.New(s.limits)
+	limiter, calls := admit.Of(s.limiter), pipe.New(s.limits)
 	defer calls.Close()
 	space := keys.Space(s.limiter.Prefix())
-	buckets := bucket.NewStore(calls, space)
+	buckets := ledger.NewStore(calls, space)
 	for _, spend := range spent {
 		bounds := limiter.InForce(limit.Need{Limit: spend.Limit, Key: spend.Key, Tier: spend.Tier})
-		at := bucket.At{Key: space.Bucket(spend.Limit, spend.Key), Spec: &bounds.Spec, Now: spend.At, Stamp: spend.At}
-		if err := buckets.Settle(ctx, at, bucket.Tokens{Count: spend.Tokens, Urgent: spend.Urgent}); err != nil {
+		at := ledger.At{Key: space.Ledger(spend.Limit, spend.Key), Spec: &bounds.Spec, Now: spend.At, Stamp: spend.At}
+		if err := buckets.Settle(ctx, at, ledger.Tokens{Count: spend.Tokens, Urgent: spend.Urgent}); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
@@ -59,14 +60,14 @@ func (r *batchRun) route(index int64) (l routedLine, err error) {
 		return l, err
 	}
 	if l.needs, err = r.needsOf(l.payload); len(l.needs) > 0 {
-		l.route = rules.Route(l.needs, (*limit.Limiter)(r.limiter))
+		l.route = rules.Route(l.needs, admit.Of(r.limiter))
 	}
 	return l, err
 }
 
 func (r *batchRun) needsOf(payload []byte) ([]limit.Need, error) {
 	taskType := r.in.task.Type
-	return rules.Needs(rules.Of(r.options.Tasks, taskType), asynq.NewTask(taskType, payload), (*limit.Limiter)(r.limiter))
+	return rules.Needs(rules.Of(r.options.Tasks, taskType), asynq.NewTask(taskType, payload), admit.Of(r.limiter))
 }
 
 // A feeder adds lines to the run's batch, a chunk at a time.

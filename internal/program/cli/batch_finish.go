@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
@@ -48,7 +48,7 @@ func (w *finishWatch) read(ctx context.Context, info scheduler.BatchInfo) foreca
 }
 
 func (s *session) forecasts() *forecast.Reader {
-	return forecast.NewReader(s.queue, (*limit.Limiter)(s.limiter), s.options.Tasks)
+	return forecast.NewReader(s.queue, admit.Of(s.limiter), s.options.Tasks)
 }
 
 // timeLeft words an estimate for a line of progress. It is empty if there is nothing to tell.

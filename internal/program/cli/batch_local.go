@@ -15,6 +15,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/program/journal"
 	"github.com/sluice/sluice/internal/queue/batch"
@@ -264,7 +265,7 @@ func (s *localStore) spend(spent []journal.Spend) error {
 }
 
 func (s *localStore) spentBy(ctx context.Context) (spent []journal.Spend) {
-	admission := limit.FromContext(ctx)
+	admission := admit.FromContext(ctx)
 	if admission == nil {
 		return nil
 	}

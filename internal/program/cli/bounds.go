@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/throttle"
 )
 
 func isObserved(limiter *throttle.Limiter, name string) bool {
-	return (*limit.Limiter)(limiter).Observes(name)
+	return admit.Of(limiter).Observes(name)
 }
 
 func isUrgent(limits []httptask.Limit) bool {
@@ -26,7 +27,7 @@ func payloadChecker(limiter *throttle.Limiter, task *config.Task) func(payload [
 	return func(payload []byte) error {
 		needs, err := task.Check(payload, observed...)
 		for _, need := range needs {
-			spec := &(*limit.Limiter)(limiter).InForce(limit.Need(need)).Spec
+			spec := &admit.Of(limiter).InForce(limit.Need(need)).Spec
 			if most := spec.MaxCost(urgent); need.Cost > most {
 				var why string
 				if most < spec.MaxCost(true) {
@@ -45,7 +46,7 @@ func boundsOf(limiter *throttle.Limiter, name, key string, usage throttle.Usage)
 	for _, use := range usage.Rates {
 		bounds.Rates = append(bounds.Rates, use.Rate)
 	}
-	if share := (*limit.Limiter)(limiter).InForce(limit.Need{Limit: name, Key: key, Tier: usage.Tier}).Spec.Reserve; share > 0 {
+	if share := admit.Of(limiter).InForce(limit.Need{Limit: name, Key: key, Tier: usage.Tier}).Spec.Reserve; share > 0 {
 		bounds.Reserve = &share
 	}
 	return bounds

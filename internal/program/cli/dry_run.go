@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
@@ -22,7 +23,7 @@ const (
 
 // A workload is what some lines ask of their limits.
 type workload struct {
-	limiter *limit.Limiter
+	limiter *admit.Limiter
 	lines   int64
 	byLimit map[string]*limitLoad
 }
@@ -84,7 +85,7 @@ func (l *limitLoad) forgetLightKeys() {
 
 // printWorkload covers the lines that the command would call.
 func (r *batchRun) printWorkload(ctx context.Context) error {
-	load := &workload{limiter: (*limit.Limiter)(r.limiter), byLimit: map[string]*limitLoad{}}
+	load := &workload{limiter: admit.Of(r.limiter), byLimit: map[string]*limitLoad{}}
 	for at := range r.wanted {
 		if !r.lines[at].open {
 			continue

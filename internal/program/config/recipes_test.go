@@ -9,7 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/limit/hint"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/throttle"
@@ -74,11 +75,11 @@ func TestSESRecipeHasRoomForEveryRecipientOfTheLargestMessage(t *testing.T) {
 
 // actionOf gives what a task makes of a 200. With no limit to hold the call, a pushback is a retry.
 func actionOf(t *testing.T, task *Task, body string) hint.Action {
-	options := limit.ReplyOptions{Body: []byte(body)}
+	options := follow.ReplyOptions{Body: []byte(body)}
 	for _, rule := range task.Replies {
 		options.Rules = append(options.Rules, hint.Rule(rule))
 	}
-	return limit.ObserveReply(t.Context(), &http.Response{StatusCode: http.StatusOK}, options).Action
+	return admit.TaskCall(t.Context()).ReportOnlyCall(t.Context(), &http.Response{StatusCode: http.StatusOK}, options).Action
 }
 
 func TestSlackRecipeReadsErrorsInSuccessfulReplies(t *testing.T) {

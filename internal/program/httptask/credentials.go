@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/oauth2"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -47,7 +48,7 @@ func (h *Handler) accessToken(ctx context.Context, t *Task) (*accessToken, error
 		case <-fetched:
 		case <-giveUp:
 			err := waitAlone(ctx, errors.New("oauth2: waiting for a token"))
-			limit.FromContext(ctx).Cancel()
+			admit.FromContext(ctx).Cancel()
 			return nil, err
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -72,7 +73,7 @@ func (t *Task) tokenError(err error) error {
 type refusedGrantError struct{ error }
 
 func isLimited(ctx context.Context) bool {
-	admission := limit.FromContext(ctx)
+	admission := admit.FromContext(ctx)
 	return admission != nil && len(admission.Needs()) > 0
 }
 
@@ -83,7 +84,7 @@ func readmit(ctx context.Context) error {
 		return nil
 	}
 	wait := waitAlone(ctx, errors.New("oauth2: the limit had no room after the wait for a token"))
-	if refusal, err := limit.FromContext(ctx).Start(ctx); refusal.Refused() || err != nil {
+	if refusal, err := admit.FromContext(ctx).Start(ctx); refusal.Refused() || err != nil {
 		return wait
 	}
 	return nil
@@ -95,12 +96,12 @@ func holdForToken(ctx context.Context, t *Task, cause error) error {
 	if !isLimited(ctx) {
 		return cause
 	}
-	admission := limit.FromContext(ctx)
-	health := limit.Failed
+	admission := admit.FromContext(ctx)
+	health := ledger.Failed
 	if errors.As(cause, new(refusedGrantError)) {
-		health = limit.Unauthorized
+		health = ledger.Unauthorized
 	}
-	admission.NoteHealth(ctx, health, limit.Words{Message: cause.Error()})
+	admission.Made(ctx).ReportHealth(ctx, health, ledger.Words{Message: cause.Error()})
 	wait := waitAlone(ctx, cause)
 	for _, l := range t.Limits {
 		_ = admission.Settle(ctx, l.Name, 0) // if this fails the tokens stay spent, which is safe
@@ -110,7 +111,7 @@ func holdForToken(ctx context.Context, t *Task, cause error) error {
 
 // waitAlone has a limited task run again shortly, under its limits and at no cost in retries.
 func waitAlone(ctx context.Context, cause error) error {
-	need := limit.FromContext(ctx).Needs()[0]
+	need := admit.FromContext(ctx).Needs()[0]
 	return waitError{cause, &throttle.LimitedError{Refusal: throttle.Refusal{Limit: need.Limit, Key: need.Key}}}
 }
 

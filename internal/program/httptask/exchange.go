@@ -12,7 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/limit/hint"
 	"github.com/sluice/sluice/internal/resend"
 )
@@ -54,7 +55,7 @@ type exchange struct {
 	// broken is why there is no reply, or not all of one.
 	broken error
 	// meaning is what the rules and the vendors' conventions make of the reply.
-	meaning limit.Outcome
+	meaning follow.Outcome
 	// misdirected is why a redirect was not followed, or why the page that it led to is no answer.
 	misdirected error
 }
@@ -68,7 +69,7 @@ func (t *Task) roundTrip(transport http.RoundTripper, req *http.Request) (x exch
 	call, sentAt := req.Context(), time.Now()
 	var sent atomic.Bool
 	ctx, release := resend.Guard(call, func() error {
-		limit.CountCall(call, nil, time.Since(sentAt))
+		admit.CountCall(call, nil, time.Since(sentAt))
 		x.held, sentAt = admitFurther(call), time.Now()
 		return x.held
 	})
@@ -93,16 +94,16 @@ func (t *Task) roundTrip(transport http.RoundTripper, req *http.Request) (x exch
 		x.broken = errors.New("the connection was closed with no reply")
 	}
 	if x.answered() {
-		limit.CountCall(call, x.resp, time.Since(sentAt))
+		admit.CountCall(call, x.resp, time.Since(sentAt))
 	} else if x.held == nil {
-		limit.CountCall(call, nil, time.Since(sentAt))
+		admit.CountCall(call, nil, time.Since(sentAt))
 	}
 	return x
 }
 
 // admitFurther waits until the task's limits have room for another request.
 func admitFurther(ctx context.Context) error {
-	refusal, err := limit.AdmitFurther(ctx)
+	refusal, err := admit.AdmitFurther(ctx)
 	if refusal.Refused() {
 		return limitedError(refusal)
 	}
@@ -138,12 +139,12 @@ func (t *Task) observe(req *http.Request, x *exchange) {
 	switch {
 	case x.held != nil:
 	case !x.answered():
-		limit.ObserveNoReply(req.Context(), req, x.broken, t.hide)
+		admit.TaskCall(req.Context()).ReportNoReply(req.Context(), req, x.broken, t.hide)
 	default:
-		options := limit.ReplyOptions{Hide: t.hide, Body: x.body}
+		options := follow.ReplyOptions{Hide: t.hide, Body: x.body}
 		for _, rule := range t.Replies {
 			options.Rules = append(options.Rules, hint.Rule(rule))
 		}
-		x.meaning = limit.ObserveReply(req.Context(), x.resp, options)
+		x.meaning = admit.TaskCall(req.Context()).ReportOnlyCall(req.Context(), x.resp, options)
 	}
 }

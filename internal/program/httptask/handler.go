@@ -13,7 +13,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/dispatch"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -135,7 +135,7 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 	if token != nil {
 		req.Header.Set("Authorization", "Bearer "+token.value)
 	}
-	if refusal := limit.HeldRoute(ctx, req); refusal.Refused() {
+	if refusal := admit.FromContext(ctx).Task().HeldRoute(ctx, req); refusal.Refused() {
 		return nil, limitedError(refusal)
 	}
 	first, detoured := req, false

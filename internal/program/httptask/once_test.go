@@ -17,18 +17,18 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-// A ledger is an API that answers each call only when it is told how.
-type ledger struct {
+// A callBook is an API that answers each call only when it is told how.
+type callBook struct {
 	*rig
 	task    *Task
 	calls   atomic.Int32
 	answers chan cannedReply
 }
 
-func newLedger(t *testing.T) *ledger {
+func newCallBook(t *testing.T) *callBook {
 	t.Parallel()
 	rdb := redistest.Client(t)
-	l := &ledger{answers: make(chan cannedReply, 10)}
+	l := &callBook{answers: make(chan cannedReply, 10)}
 	l.rig = &rig{T: t, rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb)}
 	l.task = limitedTask(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -47,7 +47,7 @@ func newLedger(t *testing.T) *ledger {
 }
 
 // startProgram starts a worker as the program does. It gives up on running tasks as soon as it shuts down.
-func (l *ledger) startProgram() (*worker.Server, *reload.Handler) {
+func (l *callBook) startProgram() (*worker.Server, *reload.Handler) {
 	calls := NewHandler(map[string]*Task{"call": l.task}, 1, slog.New(slog.DiscardHandler))
 	l.Cleanup(calls.Close)
 	server, err := worker.NewServer(l.rdb, asynq.Config{
@@ -61,12 +61,12 @@ func (l *ledger) startProgram() (*worker.Server, *reload.Handler) {
 	return server, handler
 }
 
-func (l *ledger) awaitCalls(n int32) {
+func (l *callBook) awaitCalls(n int32) {
 	l.Helper()
 	l.await("a call", func() bool { return l.calls.Load() >= n })
 }
 
-func (l *ledger) ends(id, want string, calls int32) (info *asynq.TaskInfo) {
+func (l *callBook) ends(id, want string, calls int32) (info *asynq.TaskInfo) {
 	l.Helper()
 	var got string
 	l.await("the task's end", func() bool {
@@ -88,7 +88,7 @@ func (l *ledger) ends(id, want string, calls int32) (info *asynq.TaskInfo) {
 func TestCallThatAShutdownCutsIsSentAgainOnlyIfRepeatable(t *testing.T) {
 	for want, repeatable := range map[string]bool{"unknown": false, "done": true} {
 		t.Run(want, func(t *testing.T) {
-			l := newLedger(t)
+			l := newCallBook(t)
 			l.task.Repeatable = repeatable
 			id := l.enqueue(5)
 			first, _ := l.startProgram()
@@ -108,7 +108,7 @@ func TestCallThatAShutdownCutsIsSentAgainOnlyIfRepeatable(t *testing.T) {
 }
 
 func TestStoppingWorkerCanWaitForItsCalls(t *testing.T) {
-	l := newLedger(t)
+	l := newCallBook(t)
 	id := l.enqueue(5)
 	server, handler := l.startProgram()
 	l.awaitCalls(1)
@@ -120,7 +120,7 @@ func TestStoppingWorkerCanWaitForItsCalls(t *testing.T) {
 }
 
 func TestCallThatTheAPIDidNotTakeIsSentAgain(t *testing.T) {
-	l := newLedger(t)
+	l := newCallBook(t)
 	for _, answer := range []cannedReply{reply(500, ""), reply(429, "", "Retry-After-Ms: 10"), reply(200, "[1]")} {
 		l.answers <- answer
 	}
@@ -134,7 +134,7 @@ func TestCallThatTheAPIDidNotTakeIsSentAgain(t *testing.T) {
 func TestProducersTimeoutLeavesACallUnknown(t *testing.T) {
 	for name, retries := range map[string]int{"with retries": 3, "with none": 0} {
 		t.Run(name, func(t *testing.T) {
-			l := newLedger(t)
+			l := newCallBook(t)
 			info, err := l.client.Enqueue(asynq.NewTask("call", nil), asynq.MaxRetry(retries), asynq.Timeout(2*time.Second))
 			l.check(err)
 			l.startProgram()
@@ -144,7 +144,7 @@ func TestProducersTimeoutLeavesACallUnknown(t *testing.T) {
 }
 
 func TestTaskThatWasNeverSentIsNotUnknown(t *testing.T) {
-	l := newLedger(t)
+	l := newCallBook(t)
 	info, err := l.client.Enqueue(asynq.NewTask("call", nil), asynq.MaxRetry(1), asynq.Deadline(time.Now().Add(-time.Minute)))
 	l.check(err)
 	l.startProgram()
@@ -152,7 +152,7 @@ func TestTaskThatWasNeverSentIsNotUnknown(t *testing.T) {
 }
 
 func TestAnswerThatComesAfterAsynqGaveUpIsKept(t *testing.T) {
-	l := newLedger(t)
+	l := newCallBook(t)
 	id, key := l.enqueue(5), "asynq:{default}:t:"
 	l.startProgram()
 	l.awaitCalls(1)

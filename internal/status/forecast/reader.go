@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/internal/rules"
@@ -21,14 +22,14 @@ const queuesReadAtOnce = 4
 // A Reader makes forecasts from the counts in Redis. It reads no task, and changes nothing. It is safe for concurrent use.
 type Reader struct {
 	rdb      redis.UniversalClient
-	limiter  *limit.Limiter
+	limiter  *admit.Limiter
 	activity activity.Reader
 	// costed has the limits under which some rule gives a cost.
 	costed map[string]bool
 }
 
 // NewReader takes the rules that the workers have. It makes no Redis call.
-func NewReader[R ~rules.Rule](rdb redis.UniversalClient, limiter *limit.Limiter, byType map[string][]R) *Reader {
+func NewReader[R ~rules.Rule](rdb redis.UniversalClient, limiter *admit.Limiter, byType map[string][]R) *Reader {
 	r := &Reader{rdb: rdb, limiter: limiter, activity: activity.NewReader(rdb, string(limiter.Space())), costed: map[string]bool{}}
 	for _, list := range byType {
 		for _, each := range list {

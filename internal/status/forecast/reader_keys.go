@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -161,7 +161,7 @@ func (r *Reader) suspects(ctx context.Context) (gates []queue.Gate, err error) {
 	for _, key := range troubled {
 		gates = append(gates, queue.GateOf(key.Limit, key.Key))
 	}
-	slices.SortFunc(byOperators, func(a, b bucket.PausedKey) int { return cmp.Compare(b.Ends, a.Ends) })
+	slices.SortFunc(byOperators, func(a, b ledger.PausedKey) int { return cmp.Compare(b.Ends, a.Ends) })
 	for _, key := range slices.Concat(byOperators[:min(len(byOperators), most)], byAPIs) {
 		gates = append(gates, queue.GateOf(key.Limit, key.Key))
 	}

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit/bucket"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // A supply says how fast a resource gets work done.
@@ -28,9 +28,9 @@ func slots(count, busy int64, seconds float64) supply {
 }
 
 // window is the supply of one rate of a key, of which some is spent now.
-func window(o bucket.Outlook, now time.Time) supply {
+func window(o ledger.Outlook, now time.Time) supply {
 	size, cycle := float64(o.Size), o.Cycle/1e6
-	if o.Kind == bucket.Drains {
+	if o.Kind == ledger.Drains {
 		return steady(1/cycle, size, size-o.Level)
 	}
 	return supply{size / cycle, size, func(work, least, from float64) float64 {
@@ -43,7 +43,7 @@ func window(o bucket.Outlook, now time.Time) supply {
 
 // learnt is the supply of a learnt rate. That rises until the API refuses, and then falls back, so it
 // swings about the rate that the API has been seen to keep up.
-func learnt(state bucket.State) supply {
+func learnt(state ledger.State) supply {
 	rate := state.API.LearntRate
 	if state.ProvenRate > 0 {
 		rate = (rate + state.ProvenRate) / 2

@@ -1,0 +1,360 @@
+package admit
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/counter"
+)
+
+// call is one call or task on its way through admit.
+type call struct {
+	needs []limit.Need
+	// For each need: its key, and the stage in which that is asked.
+	keys   [limit.MaxNeeds]*counter.Key
+	stages [limit.MaxNeeds]int
+	// observed has the needs whose limits were not enforced when the call came.
+	observed [limit.MaxNeeds]bool
+	// since is when an urgent call began to wait, on the shared clock.
+	since int64
+
+	passed []*counter.Limit // whose breakers let it through
+
+	admission Admission
+	refusal   limit.Refusal
+	err       error
+}
+
+func (c *call) stopped() bool { return c.refusal.Refused() || c.err != nil }
+
+// demandOn is what the calls ask of one key, and that key's answer.
+type demandOn struct {
+	key   *counter.Key
+	costs []int64
+	// For each cost: the call that asks, and which of its needs this is.
+	askers []asker
+
+	shares  []counter.Share
+	refusal limit.Refusal
+	err     error
+}
+
+type asker struct {
+	call *call
+	need int
+}
+
+// The keys are asked in stages, and those of one stage side by side.
+const (
+	stageLikelyToRefuse = iota // so that the others are spared a take and a refund
+	stageRates
+	stageSlots    // late, because a slot that must go back costs a round trip and wakes others
+	stageObserved // last, so that only calls which will be made are counted
+	stageCount
+)
+
+// admit is the one way to an admission that needs Redis. Each key serves the calls in
+// their order, with one take for all of them. A call gets all its needs or none.
+func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
+	l.resolve(ctx, calls, t)
+	stages := l.stagesOf(calls, t)
+	for stage := range stageCount {
+		if stages[stage] {
+			laterStages := 0
+			for _, used := range stages[stage+1:] {
+				if used {
+					laterStages++
+				}
+			}
+			l.ask(ctx, t.demands(calls, stage), t, laterStages)
+		}
+	}
+	l.passLimitBreakers(ctx, calls, t)
+	var refunded []*counter.Key
+	for i := range calls {
+		if c := &calls[i]; !c.stopped() {
+			c.admission.hold(l, c.needs)
+			c.admission.urgent = t.party.IsUrgent()
+			c.admission.ownShares().CountAdmitted(ctx)
+		} else {
+			for _, s := range c.admission.ownShares() {
+				refunded = append(refunded, s.Key())
+			}
+			c.admission.ownShares().PutBack()
+		}
+	}
+	for i := range calls {
+		if c := &calls[i]; c.refusal.Refused() && c.err == nil {
+			k := l.Key(c.refusal.KeyName())
+			k.Report(c.refusal)
+			if slices.Contains(refunded, k) { // by a call ahead of this one, which another key refused
+				c.refusal.RetryAfter = time.Microsecond
+			}
+		}
+	}
+}
+
+// resolve finds each call's keys, and stops the calls whose answer is known without Redis.
+func (l *Limiter) resolve(ctx context.Context, calls []call, t terms) {
+	refresh := sync.OnceValue(func() error { return l.Refresh(ctx) })
+	refreshBriefly := sync.OnceFunc(func() { l.RefreshBriefly(ctx) })
+	// A key that refuses a call refuses those behind it too, or they would overtake.
+	var refusedBy map[*counter.Key]limit.Refusal
+	refuseLaterCalls := func(k *counter.Key, refusal limit.Refusal) {
+		if refusedBy == nil && len(calls) > 1 {
+			refusedBy = map[*counter.Key]limit.Refusal{}
+		}
+		if refusedBy != nil {
+			refusedBy[k] = refusal
+		}
+	}
+	for i := range calls {
+		c := &calls[i]
+		if c.err = l.CheckForm(c.needs); c.err != nil {
+			continue
+		}
+		for j, need := range c.needs {
+			k := l.Key(need.KeyName())
+			if c.keys[j] = k; tierShutsOut(k, need.Tier, calls[:i]) {
+				c.refusal = k.Refusal(limit.ReasonRate, need.Tokens(), 0)
+				refuseLaterCalls(k, c.refusal)
+			} else {
+				k.UseTier(need.Tier)
+			}
+		}
+		if c.stopped() {
+			continue
+		}
+		if l.ObservesAll(c.needs) {
+			refreshBriefly()
+		}
+		if !l.ObservesAll(c.needs) {
+			if c.err = l.checkNodes(c, t); c.err != nil {
+				continue
+			}
+			if err := refresh(); err != nil {
+				c.fail(c.keys[0], err)
+				continue
+			}
+		}
+		if c.err = l.CheckCosts(c.needs); c.err != nil {
+			continue
+		}
+		c.admission.count = uint8(len(c.needs))
+		for j, k := range c.keys[:len(c.needs)] {
+			k.Limit.WarnOfTier(k.Tier())
+			if c.observed[j] = k.Limit.Observes(); c.observed[j] {
+				continue
+			}
+			if c.refusal = refusedBy[k]; !c.refusal.Refused() {
+				c.refusal = k.KnownRefusal(c.needs[j].Tokens(), t.party, t.lender.slotOn(k) != nil)
+			}
+			if !c.refusal.Refused() {
+				c.refusal = l.KnownOutage(k, t.caller())
+			}
+			if c.refusal.Refused() {
+				refuseLaterCalls(k, c.refusal)
+				break
+			}
+		}
+	}
+}
+
+// checkNodes keeps a batch from waiting for a node that is known to be down.
+func (l *Limiter) checkNodes(c *call, t terms) error {
+	if t.batch == nil {
+		return nil
+	}
+	for _, k := range c.keys[:len(c.needs)] {
+		if err := l.env.Pipe.Down(k.RedisKey); err != nil && !k.Limit.Observes() {
+			c.fail(k, limit.Unavailable(err))
+			break
+		}
+	}
+	return c.err
+}
+
+// outageRetry is when to ask again for a key whose Redis did not answer.
+const outageRetry = 250 * time.Millisecond
+
+// fail stops a call with an error. Its refusal names the key that could not be asked.
+func (c *call) fail(k *counter.Key, err error) {
+	c.refusal, c.err = k.Refusal(limit.ReasonUnavailable, 0, outageRetry), err
+}
+
+// worthAskingFirst tells whether a key that is likely to refuse should have a stage of its own. Its tokens must
+// then last through the next stage, and count that much longer. With Redis far away that wastes more than it saves.
+func (l *Limiter) worthAskingFirst(k *counter.Key) bool {
+	spec := &k.Bounds().Spec
+	return spec.Slots > 0 || spec.Gap() > 0 || l.env.Pipe.ShortestTrip(k.RedisKey) <= spec.Life(true)
+}
+
+func (l *Limiter) stageOf(k *counter.Key, t terms) int {
+	switch {
+	case k.Limit.Observes():
+		return stageObserved
+	case t.batch != nil && k.KeyName() == t.batch.Tight.KeyName() && l.worthAskingFirst(k):
+		return stageLikelyToRefuse
+	case k.Bounds().Spec.Slots > 0:
+		return stageSlots
+	}
+	return stageRates
+}
+
+func (l *Limiter) stagesOf(calls []call, t terms) (used [stageCount]bool) {
+	for i := range calls {
+		if c := &calls[i]; !c.stopped() {
+			for j, k := range c.keys[:len(c.needs)] {
+				// The stage is noted now, since a live change could move the key to one that is over.
+				c.stages[j] = l.stageOf(k, t)
+				used[c.stages[j]] = true
+			}
+		}
+	}
+	return used
+}
+
+// demands gathers, by key, what the calls that are still going ask in one stage.
+func (t terms) demands(calls []call, stage int) (demands []demandOn) {
+	for i := range calls {
+		c := &calls[i]
+		for j, k := range c.keys[:min(len(c.needs), limit.MaxNeeds)] {
+			if c.stopped() || c.stages[j] != stage {
+				continue
+			}
+			at := slices.IndexFunc(demands, func(d demandOn) bool { return d.key == k })
+			if at < 0 {
+				at, demands = len(demands), append(demands, demandOn{key: k})
+			}
+			d := &demands[at]
+			d.costs, d.askers = append(d.costs, min(c.needs[j].Tokens(), limit.MaxCost)), append(d.askers, asker{c, j})
+		}
+	}
+	return demands
+}
+
+// ask asks all the keys at once, and hands their shares and refusals to the calls.
+func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterStages int) {
+	if len(demands) == 1 {
+		l.acquire(ctx, &demands[0], t, laterStages)
+	} else {
+		var asking sync.WaitGroup
+		for i := range demands {
+			asking.Go(func() { l.acquire(ctx, &demands[i], t, laterStages) })
+		}
+		asking.Wait()
+	}
+	for _, d := range demands {
+		for i, asker := range d.askers {
+			switch c := asker.call; {
+			case i < len(d.shares):
+				c.admission.shares[asker.need] = d.shares[i]
+			case c.stopped():
+			case d.err != nil:
+				c.fail(d.key, d.err)
+			default:
+				c.refusal = d.refusal
+			}
+		}
+	}
+}
+
+func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages int) {
+	trip := d.key.RoundTrip()
+	o := counter.Order{Costs: d.costs, Party: t.party, NeededFor: time.Duration(laterStages) * trip, Slot: t.lender.slotOn(d.key)}
+	o.Party.Grace, o.Party.Weight = o.Party.Grace+2*trip, l.weightOf(d, t.line)
+	if first := d.askers[0]; first.call.observed[first.need] {
+		d.shares = d.key.CountOnly(ctx, o)
+		return
+	}
+	if o.Party.IsUrgent() {
+		for _, a := range d.askers {
+			o.Since = append(o.Since, a.call.since)
+		}
+		o.MoreWait = t.line.moreWait && d.key.KeyName() == t.line.at
+	}
+	var startDelay time.Duration
+	if t.batch != nil {
+		startDelay = t.batch.StartDelay
+	}
+	o.NeededFor += startDelay
+	// These times are means. A token that expires just too soon counts several round trips longer, for its exchange.
+	o.NeededFor += o.NeededFor / 4
+	if t.waits {
+		// Far enough ahead that the next tokens are here before these have all had their turns.
+		o.Lookahead = 2*trip + 3*startDelay + counter.SpacedSlack
+		if !d.key.Spaced() && slices.ContainsFunc(d.askers[0].call.keys[:], (*counter.Key).Spaced) {
+			o.NeededFor += o.Lookahead
+		}
+	}
+	d.shares, d.refusal, d.err = d.key.Acquire(ctx, o)
+}
+
+// weightOf gives the party's weight at the demand's key, or 0 for the default. That is the sum
+// of its tenants' where they wait, and elsewhere the one that these tokens have between them.
+func (l *Limiter) weightOf(d *demandOn, line lineState) float64 {
+	if line.weight > 0 && d.key.KeyName() == line.at {
+		return line.weight
+	}
+	var tokens, turns float64
+	for i, a := range d.askers {
+		tokens += float64(d.costs[i])
+		turns += float64(d.costs[i]) / cmp.Or(l.WeightAt(a.call.needs, d.key.Limit.Name, d.key.Name), 1)
+	}
+	if turns != tokens {
+		return tokens / turns
+	}
+	return 0
+}
+
+// tierShutsOut tells whether a change to a tier would leave the key too small for one of some calls. They
+// share one take with the call that names the tier, so that one has to wait until they have had theirs.
+func tierShutsOut(k *counter.Key, tier string, ahead []call) bool {
+	if len(ahead) == 0 || tier == k.Tier() || k.Limit.Observes() {
+		return false
+	}
+	spec := &k.Limit.Rules().Of(k.Name, tier).Spec
+	for i := range ahead {
+		c := &ahead[i]
+		if j := slices.Index(c.keys[:], k); j >= 0 && !c.stopped() && c.needs[j].Tokens() > spec.MaxCost(limit.AnyUrgent(c.needs)) {
+			return true
+		}
+	}
+	return false
+}
+
+// passLimitBreakers comes last in an admit, so that a probe goes to a call that will be made.
+func (l *Limiter) passLimitBreakers(ctx context.Context, calls []call, t terms) {
+	for i := range calls {
+		c := &calls[i]
+		for j := 0; !c.stopped() && j < len(c.needs); j++ {
+			if lim := c.keys[j].Limit; lim.Rules().Outage && !c.observed[j] && !slices.Contains(c.passed, lim) {
+				l.passBreaker(ctx, lim, calls[i:], t)
+			}
+		}
+	}
+}
+
+// passBreaker asks the limit's breaker once, for all the calls that are under the limit.
+func (l *Limiter) passBreaker(ctx context.Context, lim *counter.Limit, calls []call, t terms) {
+	var asking []*call
+	var keys []*counter.Key
+	for i := range calls {
+		c := &calls[i]
+		if j := slices.IndexFunc(c.keys[:], func(k *counter.Key) bool { return k != nil && k.Limit == lim }); j >= 0 && !c.stopped() {
+			asking, keys = append(asking, c), append(keys, c.keys[j])
+		}
+	}
+	refusals, err := l.PassBreaker(ctx, keys, t.caller())
+	for i, c := range asking {
+		if err != nil {
+			c.fail(keys[i], err)
+		} else if c.refusal = refusals[i]; !c.refusal.Refused() {
+			c.passed = append(c.passed, lim)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package admit
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/counter"
+	"github.com/sluice/sluice/internal/limit/ledger"
+)
+
+// TaskNeeds is what one task asks of its limits.
+type TaskNeeds struct {
+	Needs []limit.Need
+	// Advance is taken as well, for requests that an earlier run of the task could not make.
+	// Its key may be one of the needs'. What the task's requests leave of it goes back.
+	Advance limit.Need
+	// Place is when the task was first seen, on the shared clock. Urgent tasks go in that order.
+	Place int64
+}
+
+// Batch asks for the admission of some tasks, in order.
+type Batch struct {
+	Tasks []TaskNeeds
+	// Party names whose tasks these are. Parties that wait for a key take turns at it. It has no spaces.
+	Party string
+	// Tight is the key that is likely to refuse, if one is known. Only its Limit and Key count.
+	Tight limit.Need
+	// Urgent means that the tasks go ahead of other parties', and MoreWait that others wait behind them at Tight.
+	Urgent, MoreWait bool
+	// Weight is that of all the party's tenants that wait at Tight, or 0.
+	Weight float64
+	// StartDelay is how long it takes to start the tasks, once they are admitted.
+	StartDelay time.Duration
+}
+
+// Verdict is the answer for one task of a Batch: an admission, a refusal or a final error.
+type Verdict struct {
+	Admission *Admission
+	// Refusal has ReasonUnavailable, with the cause in Err, if Redis could not be asked.
+	Refusal limit.Refusal
+	Err     error
+	// Room is how many more such tasks the admitted task's keys seemed to have room for.
+	Room int64
+}
+
+// AdmitBatch takes from each key once for all the tasks. No task is admitted ahead of an earlier one
+// on the same key that was refused by it. Each admission must be started, or else cancelled.
+func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
+	calls, advances := make([]call, len(b.Tasks)), make([]advancePart, len(b.Tasks))
+	for i, task := range b.Tasks {
+		calls[i].needs, advances[i] = l.withAdvance(task, b.Urgent)
+		calls[i].since = task.Place
+	}
+	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, waits: true, batch: &b}
+	if b.Urgent { // its gate sleeps until there is room, however long that is
+		t.party = ledger.Urgent(b.Party, 366*ledger.Day)
+	}
+	t.line = lineState{at: b.Tight.KeyName(), moreWait: b.MoreWait, weight: b.Weight}
+	t.party.Grace = ledger.MinGrace + 2*b.StartDelay
+	l.admit(ctx, calls, t)
+	verdicts := make([]Verdict, len(calls))
+	for i := range calls {
+		c := &calls[i]
+		if verdicts[i] = (Verdict{Refusal: c.refusal, Err: c.err}); c.stopped() {
+			continue
+		}
+		a := c.admission // a copy, so that a long task does not keep the whole batch in memory
+		a.paused = uint8(limit.PausedByDefault(b.Tasks[i].Needs))
+		a.shares[advances[i].need].Cost -= advances[i].tokens
+		a.shares[advances[i].need].Advance = advances[i].tokens
+		a.ForTask(b.Tasks[i].Needs)
+		verdicts[i].Admission, verdicts[i].Room = &a, c.room()
+	}
+	return verdicts
+}
+
+// advancePart is the part of one need that is a task's advance.
+type advancePart struct {
+	need   int
+	tokens int64
+}
+
+// withAdvance adds the advance to the needs, as far as its limit could ever admit it.
+func (l *Limiter) withAdvance(task TaskNeeds, urgent bool) ([]limit.Need, advancePart) {
+	advance := task.Advance
+	if advance.Cost < 1 || !l.Declares(advance.Limit) || l.Observes(advance.Limit) {
+		return task.Needs, advancePart{}
+	}
+	most := func(need limit.Need) int64 { return min(l.InForce(need).Spec.MaxCost(urgent), limit.MaxCost) }
+	needs := slices.Clone(task.Needs)
+	i := slices.IndexFunc(needs, func(n limit.Need) bool { return n.KeyName() == advance.KeyName() })
+	switch {
+	case i >= 0:
+		tokens := max(0, min(advance.Cost, most(needs[i])-needs[i].Tokens()))
+		needs[i].Cost = needs[i].Tokens() + tokens
+		return needs, advancePart{i, tokens}
+	case len(needs) < limit.MaxNeeds:
+		needs, i = append(needs, advance), len(needs)
+		l.WithLatestTiers(needs[i:]) // only the task's requests name the tier
+		needs[i].Cost = min(advance.Cost, most(needs[i]))
+		return needs, advancePart{i, needs[i].Cost}
+	}
+	return needs, advancePart{}
+}
+
+func (c *call) room() int64 {
+	least := int64(limit.MaxCost)
+	for i, k := range c.keys[:len(c.needs)] {
+		if k.Spaced() {
+			return 0
+		}
+		if !c.observed[i] {
+			least = min(least, k.RoomLeft()/c.needs[i].Tokens())
+		}
+	}
+	return least
+}

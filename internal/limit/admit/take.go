@@ -1,0 +1,68 @@
+package admit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/follow"
+	"github.com/sluice/sluice/internal/limit/ledger"
+)
+
+// TakePrefetched is the hot path. It fills a from memory alone, or takes nothing and tells false.
+func (l *Limiter) TakePrefetched(ctx context.Context, a *Admission, needs []limit.Need) bool {
+	if len(needs) == 0 || len(needs) > limit.MaxNeeds || limit.Repeated(needs) != nil || !l.SpendPrefetched(ctx, needs, a.shares[:len(needs)]) {
+		return false
+	}
+	a.hold(l, needs)
+	return true
+}
+
+// Take admits one call that is made at once, from all its needs or from none. It never waits for room.
+func (l *Limiter) Take(ctx context.Context, needs []limit.Need) (Admission, limit.Refusal, error) {
+	needs = FromContext(ctx).handDown(needs)
+	if limit.AnyUrgent(needs) {
+		return l.take(ctx, needs, terms{party: ledger.Urgent("", 0)}, l.Now().UnixMicro())
+	}
+	return l.take(ctx, needs, terms{}, 0)
+}
+
+// take is told when an urgent call began to wait.
+func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since int64) (Admission, limit.Refusal, error) {
+	t.lender = FromContext(ctx)
+	t.lender.releaseAdvance(needs)
+	calls := []call{{needs: slices.Clone(needs), since: since}}
+	l.admit(ctx, calls, t)
+	c := &calls[0]
+	if c.stopped() {
+		return Admission{}, c.refusal, c.err
+	}
+	if refusal, err := c.admission.ownShares().MakeUsable(ctx); refusal.Refused() || err != nil {
+		c.admission.cancel()
+		return Admission{}, refusal, err
+	}
+	return c.admission, limit.Refusal{}, nil
+}
+
+// lineState describes the party's line at the key where the calls have waited, if they have.
+type lineState struct {
+	at limit.KeyName
+	// moreWait means that others wait behind the calls.
+	moreWait bool
+	// weight is that of all the tenants in the line, or 0 if they have none.
+	weight float64
+}
+
+// terms are what the calls of one admit have in common.
+type terms struct {
+	party ledger.Party
+	// waits means that the caller can wait a moment for its turn, where calls are spaced.
+	waits bool
+	// lender is the task that makes the call, if one does. It lends its concurrency slots.
+	lender *Admission
+	line   lineState
+
+	batch *Batch // nil for a direct caller
+}
+
+func (t terms) caller() follow.Caller { return follow.Caller{Party: t.party, AtGate: t.batch != nil} }

@@ -1,0 +1,231 @@
+package admit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/counter"
+	"github.com/sluice/sluice/internal/limit/follow"
+	"github.com/sluice/sluice/internal/limit/iolock"
+)
+
+// task is the part of an admission that only a running task has.
+type task struct {
+	mu iolock.Mutex // guards the whole admission
+	// For each share: the cost that the task declared, and how much of that its requests have yet to use.
+	declared, prepaid [limit.MaxNeeds]int64
+	settled           [limit.MaxNeeds]bool
+	// requested is what the task's requests have asked of each key since its last checkpoint.
+	requested map[limit.KeyName]*requestLog
+	// latest is the receipt of its last request. settledAfter has what that was when each share was settled.
+	latest       *Receipt
+	settledAfter [limit.MaxNeeds]*Receipt
+
+	trouble *follow.Task
+}
+
+// ForTask makes the admission that of a task, which its handler's goroutines may share.
+func (a *Admission) ForTask(declared []limit.Need) {
+	a.task = &task{trouble: a.limiter.NewTask(declared)}
+	for i, s := range a.ownShares() {
+		a.task.declared[i], a.task.prepaid[i] = s.Cost, s.Cost
+	}
+}
+
+// Task gives the trouble that a task has met, and nil for any other admission. a may be nil.
+func (a *Admission) Task() *follow.Task {
+	if a == nil || a.task == nil {
+		return nil
+	}
+	return a.task.trouble
+}
+
+type contextKey struct{}
+
+// NewContext gives a context that carries a task's admission to its handler.
+func NewContext(ctx context.Context, a *Admission) context.Context {
+	return context.WithValue(ctx, contextKey{}, a)
+}
+
+// FromContext gives the admission of a limited task, and nil anywhere else.
+func FromContext(ctx context.Context) *Admission {
+	a, _ := ctx.Value(contextKey{}).(*Admission)
+	return a
+}
+
+// Needs gives the needs that the task declared.
+func (a *Admission) Needs() (needs []limit.Need) {
+	a.lock()
+	defer a.unlock()
+	for i, s := range a.ownShares() {
+		if cost := a.task.declared[i]; cost > 0 {
+			k := s.Key()
+			needs = append(needs, limit.Need{Limit: k.Limit.Name, Key: k.Name, Cost: cost, Pushback: i == int(a.paused), Tier: k.Tier(), Urgent: a.urgent})
+		}
+	}
+	return needs
+}
+
+// handDown gives the needs of a call that the task makes. They are as urgent as the task,
+// and have its tiers at the keys that they share with it. a may be nil.
+func (a *Admission) handDown(needs []limit.Need) []limit.Need {
+	if a == nil {
+		return needs
+	}
+	a.lock()
+	defer a.unlock()
+	needs = slices.Clone(needs)
+	for i, need := range needs {
+		needs[i].Urgent = need.Urgent || a.urgent
+		if own := a.ownShares().Index(need.KeyName()); own >= 0 {
+			needs[i].Tier = cmp.Or(a.shares[own].Key().Tier(), need.Tier)
+		}
+	}
+	return needs
+}
+
+// slotOn lends the slot that the task holds on a key, if it holds one.
+// Waiting for a second slot while holding the first could deadlock. a may be nil.
+func (a *Admission) slotOn(k *counter.Key) *counter.Slot {
+	if a == nil {
+		return nil
+	}
+	a.lock()
+	defer a.unlock()
+	if i := a.indexOf(k.Limit, k.Name); i >= 0 {
+		return a.shares[i].LendSlot()
+	}
+	return nil
+}
+
+func (a *Admission) indexOf(lim *counter.Limit, key string) int {
+	return slices.IndexFunc(a.ownShares(), func(s counter.Share) bool { return s.Key().Limit == lim && s.Key().Name == key })
+}
+
+// payment is what a task's admission puts toward one need of a request.
+type payment struct {
+	share                counter.Share // the task's, as a stand-in
+	index                int
+	prepaid, fromAdvance int64
+}
+
+// pay covers as much of a request's need as the task has left.
+func (a *Admission) pay(lim *counter.Limit, need limit.Need) (p payment) {
+	a.lock()
+	defer a.unlock()
+	a.callMade = true
+	a.task.logOf(need.KeyName()).noteAsked(time.Now(), need.Tokens(), tightestSpan(&lim.Rules().Of(need.Key, need.Tier).Spec))
+	if p.index = a.indexOf(lim, need.Key); p.index < 0 || !a.active() {
+		return payment{}
+	}
+	s := &a.shares[p.index]
+	p.prepaid = min(need.Tokens(), a.task.prepaid[p.index])
+	p.fromAdvance = min(need.Tokens()-p.prepaid, s.Advance)
+	a.task.prepaid[p.index] -= p.prepaid
+	s.Advance -= p.fromAdvance
+	p.share = s.StandIn(need.Tokens())
+	return p
+}
+
+// undoPayment is for a request that was not sent after all.
+func (a *Admission) undoPayment(p payment) {
+	a.lock()
+	defer a.unlock()
+	if a.active() {
+		a.shares[p.index].Advance += p.fromAdvance
+		if !a.task.settled[p.index] {
+			a.task.prepaid[p.index] += p.prepaid
+		}
+	}
+}
+
+// Requests sums up what a task's requests have asked of one key since its last checkpoint.
+type Requests struct {
+	// Shortfall is how much more they asked than the task declared.
+	Shortfall int64
+	// Early is the part of Shortfall that was asked before an advance would have expired.
+	Early int64
+	// Tried is all that they asked, if some were made and the key's window is short. Else it is 0.
+	Tried int64
+}
+
+// shortWindow is the longest window in which it is cheap to take too much in advance.
+const shortWindow = time.Minute
+
+// Requests gives the sums for one key.
+func (a *Admission) Requests(name limit.KeyName) (r Requests) {
+	a.lock()
+	defer a.unlock()
+	log := a.task.requested[name]
+	if log == nil {
+		return r
+	}
+	var declared int64
+	if i := a.ownShares().Index(name); i >= 0 {
+		declared = a.task.declared[i]
+	}
+	r.Shortfall, r.Early = max(log.asked-declared, 0), max(log.askedEarly-declared, 0)
+	if len(log.made) > 0 && log.span <= shortWindow {
+		r.Tried = log.asked
+	}
+	return r
+}
+
+// NoteCheckpoint says that a rerun of the task would not repeat the requests made so far.
+func (a *Admission) NoteCheckpoint() {
+	a.lock()
+	defer a.unlock()
+	clear(a.task.requested)
+}
+
+// Overflow gives an error if a key refused one of the task's requests, and would have done
+// so even if the task had it to itself. A rerun would be refused in the same way.
+func (l *Limiter) Overflow(a *Admission, name limit.KeyName) error {
+	a.lock()
+	defer a.unlock()
+	log, lim := a.task.requested[name], l.Limit(name.Limit)
+	if log == nil || lim == nil {
+		return nil
+	}
+	tier := lim.Key(name.Key).Tier()
+	inForce := lim.Rules().Of(name.Key, tier).Spec.WindowsFor(a.urgent)
+	at := slices.IndexFunc(inForce, log.overflows)
+	// A live change can be undone, so a task that only it rules out waits for that.
+	if at < 0 || !slices.ContainsFunc(lim.Declared().Rules.Of(name.Key, tier).Spec.WindowsFor(a.urgent), log.overflows) {
+		return nil
+	}
+	return fmt.Errorf("the task's requests need more than the %d that limit %q admits at once", inForce[at].Size, name.Limit)
+}
+
+func (t *task) logOf(name limit.KeyName) *requestLog {
+	if t.requested == nil {
+		t.requested = map[limit.KeyName]*requestLog{}
+	}
+	if t.requested[name] == nil {
+		t.requested[name] = &requestLog{}
+	}
+	return t.requested[name]
+}
+
+// releaseAdvance gives the task's advance back at the keys that its handler asks the
+// limiter for by itself, since the advance was made for just that. a may be nil.
+func (a *Admission) releaseAdvance(needs []limit.Need) {
+	if a == nil {
+		return
+	}
+	a.lock()
+	defer a.unlock()
+	for i := range a.ownShares() {
+		s := &a.shares[i]
+		if s.Advance > 0 && slices.ContainsFunc(needs, func(n limit.Need) bool { return n.KeyName() == s.Key().KeyName() }) {
+			s.ReturnAdvance()
+		}
+	}
+}
+
+// TaskCall is [Admission.Made] for the task that ctx belongs to, which need not have limits.
+func TaskCall(ctx context.Context) follow.Call { return FromContext(ctx).Made(ctx) }

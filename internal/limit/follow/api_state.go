@@ -1,0 +1,187 @@
+package follow
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/counter"
+	"github.com/sluice/sluice/internal/limit/ledger"
+	"github.com/sluice/sluice/internal/telemetry"
+)
+
+// This file keeps what is known of the API behind each key on show: in this process, in the log and for status.
+
+func remember(k *counter.Key, state ledger.APIState) {
+	if state != (ledger.APIState{}) {
+		k.Trouble.State.Store(new(state))
+	} else if k.Trouble.State.Load() != nil {
+		k.Trouble.State.Store(nil)
+	}
+}
+
+// isWatched tells whether the key's breaker wants to hear of successes.
+func isWatched(k *counter.Key) bool {
+	state := k.Trouble.State.Load()
+	return state != nil && state.Breaker != ledger.Closed
+}
+
+var eventMessages = map[ledger.Event]string{
+	ledger.Learning:  "the API allows less than the declared rate; slowing down to what it accepts",
+	ledger.Forgotten: "the API accepts the declared rate again",
+	ledger.Recovered: "the API is back; releasing its tasks",
+}
+
+// publish remembers a state, logs any change, and lists the key for status. That may fail, since no limit depends on it.
+func (f *Follower) publish(ctx context.Context, k *counter.Key, state ledger.APIState, event ledger.Event, words ledger.Words) {
+	lim := k.Limit
+	remember(k, state)
+	if event != ledger.NoEvent {
+		f.logEvent(ctx, k, state, event, words)
+	}
+	if k == lim.Whole {
+		f.shareOutage(ctx, lim, state)
+		return
+	}
+	// Listed for a little longer than the state lasts, so that not every refusal has to renew it.
+	if (state.LearntRate > 0 || state.IsDown()) && state.KeepUntil > k.Trouble.ListedUntil.Load() {
+		until := state.KeepUntil + time.Minute.Microseconds()
+		k.Trouble.ListedUntil.Store(until)
+		list := func() {
+			if f.ledgers.NoteTroubled(f.env.Context(), f.env.Now().UnixMicro(), lim.Name, k.Name, until) != nil {
+				k.Trouble.ListedUntil.Store(0)
+			}
+		}
+		if f.env.Pipe.Sharded() { // the index may lie on another node, and a task must not wait for that one
+			f.env.Go(list)
+		} else {
+			list()
+		}
+	}
+}
+
+func (f *Follower) logEvent(ctx context.Context, k *counter.Key, state ledger.APIState, event ledger.Event, words ledger.Words) {
+	log := f.env.Log.With("limit", k.Limit.Name)
+	if k == k.Limit.Whole {
+		log = log.With("keys", "all")
+	} else if f.env.KeyLabels && k.Name != "" { // a key may be a secret
+		log = log.With("key", k.Name)
+	}
+	if words != (ledger.Words{}) && event != ledger.Recovered {
+		log = log.With("status", words.Status, "message", words.Message)
+	}
+	if event == ledger.Opened {
+		log.WarnContext(ctx, "the API is "+state.Breaker.Condition()+"; holding its tasks and probing it now and then")
+	} else {
+		log.InfoContext(ctx, eventMessages[event])
+	}
+}
+
+// Read is [counter.Counter.ReadKey], with the breaker of the whole limit in place of the key's while only that one is open.
+func (f *Follower) Read(ctx context.Context, need limit.Need) (limit.Reading, error) {
+	r, err := f.counter.ReadKey(ctx, need)
+	if err != nil || r.API.IsDown() || !f.registry.RulesOf(need.Limit).Outage {
+		return r, err
+	}
+	whole, err := f.ledgers.Read(ctx, f.counter.Limit(need.Limit).Whole.AtNow())
+	if whole.API.IsDown() {
+		whole.API.LearntRate = r.API.LearntRate
+		r.AllKeys, r.API, r.Words, r.SaidAt = true, whole.API, whole.Words, whole.SaidAt
+	}
+	return r, limit.Unavailable(err)
+}
+
+// Troubled reads up to 100 keys and limits that have a learnt rate or an open breaker.
+func (f *Follower) Troubled(ctx context.Context) ([]limit.Reading, error) {
+	const most = 100
+	if err := f.registry.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	var readings []limit.Reading
+	for _, name := range f.registry.Names() {
+		if lim := f.counter.Limit(name); lim.Rules().Outage {
+			state, err := f.ledgers.Read(ctx, lim.Whole.AtNow())
+			if err != nil {
+				return nil, limit.Unavailable(err)
+			}
+			readings = append(readings, limit.Reading{Limit: name, AllKeys: true, State: state})
+		}
+	}
+	listed, err := f.ledgers.ListTroubled(ctx, f.env.Now().UnixMicro(), most)
+	if err != nil {
+		return nil, limit.Unavailable(err)
+	}
+	listed = slices.DeleteFunc(listed, func(k ledger.PausedKey) bool { return !f.registry.Declares(k.Limit) })
+	ofKeys := make([]limit.Reading, len(listed))
+	var reads errgroup.Group
+	for i, k := range listed {
+		reads.Go(func() (err error) {
+			ofKeys[i], err = f.counter.ReadKey(ctx, limit.Need{Limit: k.Limit, Key: k.Key})
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	}
+	readings = slices.DeleteFunc(append(readings, ofKeys...), func(r limit.Reading) bool { return r.API.LearntRate == 0 && !r.API.IsDown() })
+	return readings[:min(len(readings), most)], nil
+}
+
+// Forget drops what was learnt of the API behind one key of a declared limit, or behind all if key is empty.
+func (f *Follower) Forget(ctx context.Context, name, key string) error {
+	lim := f.counter.Limit(name)
+	if err := f.registry.Refresh(ctx); err != nil {
+		return err
+	}
+	troubled := []*counter.Key{lim.Key(key)}
+	if key == "" {
+		listed, err := f.ledgers.ListTroubled(ctx, f.env.Now().UnixMicro(), 0)
+		if err != nil {
+			return limit.Unavailable(err)
+		}
+		troubled = append(troubled, lim.Whole)
+		for _, k := range listed {
+			if k.Limit == lim.Name {
+				troubled = append(troubled, lim.Key(k.Key))
+			}
+		}
+	}
+	var calls errgroup.Group
+	calls.SetLimit(64)
+	for _, k := range troubled {
+		calls.Go(func() error {
+			defer k.ForgetRefusal()
+			remember(k, ledger.APIState{})
+			return f.ledgers.Forget(ctx, k.AtNow())
+		})
+	}
+	if err := calls.Wait(); err != nil || key != "" || !lim.Rules().Outage {
+		return limit.Unavailable(err)
+	}
+	return f.registry.PutOutage(ctx, name, limit.NoOutage)
+}
+
+// AddTrouble fills in a limit's lowest learnt rate, open breakers and last status, as this process last saw its keys.
+func (f *Follower) AddTrouble(stats *telemetry.LimitStats) {
+	lim, now := f.counter.Limit(stats.Limit), f.env.Now().UnixMicro()
+	stats.LastStatus = f.stateOf(lim).lastStatus.Load()
+	count := func(k *counter.Key) {
+		api := k.Trouble.State.Load()
+		if api == nil || api.KeepUntil < now {
+			return
+		}
+		if api.LearntRate > 0 && (stats.LearntRate == 0 || api.LearntRate < stats.LearntRate) {
+			stats.LearntRate = api.LearntRate
+		}
+		if api.IsDown() {
+			stats.OpenBreakers++
+		}
+	}
+	lim.EachKey(count)
+	if lim.Rules().Outage {
+		count(lim.Whole)
+	}
+}

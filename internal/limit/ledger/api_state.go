@@ -1,0 +1,166 @@
+package ledger
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/limit/pipe"
+)
+
+var (
+	healthScript = script("window", "ledger", "breaker", "denial", "health")
+	forgetScript = step("forget")
+)
+
+// APIState is what a ledger knows of the API behind it. The zero value is an API with no trouble.
+type APIState struct {
+	// LearntRate is in tokens a second, or 0.
+	LearntRate float64
+	Breaker    BreakerState
+	// DownSince and NextProbe are set while the breaker is open.
+	DownSince, NextProbe int64
+	// KeepUntil is when all this is forgotten, unless the API gives more trouble.
+	KeepUntil int64
+}
+
+// BreakerState has the numbers of apiState in lua/ledger.lua.
+type BreakerState int
+
+// The states; see lua/breaker.lua.
+const (
+	Closed BreakerState = iota
+	Counting
+	Open
+	OpenForCredit
+	Recovering
+	OpenUnauthorized
+)
+
+// IsDown tells whether the breaker is open. s may be nil.
+func (s *APIState) IsDown() bool {
+	return s != nil && (s.Breaker == Open || s.Breaker == OpenForCredit || s.Breaker == OpenUnauthorized)
+}
+
+// Condition completes "the API is" for an open breaker.
+func (s BreakerState) Condition() string {
+	switch s {
+	case OpenForCredit:
+		return "out of credit"
+	case OpenUnauthorized:
+		return "refusing the credentials"
+	default:
+		return "down"
+	}
+}
+
+// Event is a change of state, which only the call that made it hears of.
+type Event int
+
+// The events, with the numbers of lua/ledger.lua.
+const (
+	NoEvent Event = iota
+	Learning
+	Forgotten
+	Opened
+	Recovered
+)
+
+const apiStateLength = 6
+
+func readAPIState(reply []int64) (APIState, Event) {
+	if len(reply) < apiStateLength {
+		return APIState{}, NoEvent
+	}
+	return APIState{
+		LearntRate: float64(reply[1]) / 1e6, Breaker: BreakerState(reply[2]), DownSince: reply[3], NextProbe: reply[4], KeepUntil: reply[5],
+	}, Event(reply[0])
+}
+
+// Words are what an API last said of its trouble.
+type Words struct {
+	Status  int // 0 if there was no reply
+	Message string
+}
+
+func (w Words) text() string { return strconv.Itoa(w.Status) + " " + w.Message }
+
+// readWords reads the field "words": "<time> <status> <message>".
+func readWords(text string) (w Words, at int64) {
+	if parts := strings.SplitN(text, " ", 3); len(parts) == 3 {
+		at, _ = strconv.ParseInt(parts[0], 10, 64)
+		w.Status, _ = strconv.Atoi(parts[1])
+		w.Message = parts[2]
+	}
+	return w, at
+}
+
+// Health is what one call showed of the API. lua/health.lua uses the same numbers.
+type Health uint8
+
+// The kinds of health.
+const (
+	Answered     Health = iota // with anything but a failure of its own
+	Failed                     // a 5xx or a network error
+	TimedOut                   // no reply in time
+	OutOfCredit                // it refuses every call until somebody pays
+	Unauthorized               // a 401, which may be about only this call
+	Unpaid                     // a 402, likewise
+)
+
+// Report has the arguments that lua/health.lua describes.
+type Report struct {
+	Health    Health
+	Stamp     int64
+	Took      time.Duration
+	IsRetry   bool
+	KeyDigest uint32
+	Words     Words
+	// TaskDigest and FirstDenied are for Unauthorized and Unpaid.
+	TaskDigest  uint32
+	FirstDenied int64
+}
+
+// Verdict is a breaker's answer to a report.
+type Verdict struct {
+	APIState
+	Event Event
+	// TaskAtFault means that the API denies this task, and not its key.
+	TaskAtFault bool
+}
+
+// ReportHealth tells a ledger's breaker how a call went.
+func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, error) {
+	reply, err := s.pipe.Run(ctx, at.call(healthScript, nil,
+		int(r.Health), r.Stamp, r.Took.Microseconds(), r.IsRetry, r.KeyDigest, r.Words.text(), r.TaskDigest, r.FirstDenied)).Int64Slice()
+	state, event := readAPIState(reply)
+	return Verdict{APIState: state, Event: event, TaskAtFault: len(reply) > apiStateLength && reply[apiStateLength] == 1}, err
+}
+
+// denialsKept is also in lua/denial.lua.
+const denialsKept = time.Hour
+
+// FirstDenial notes that the API denied a task's call, and gives the stamp of the first call that it did.
+func (s *Store) FirstDenial(ctx context.Context, queue, taskID string, stamp int64) (int64, error) {
+	key := s.space.Global("denied:{" + keys.Pair(queue, taskID) + "}")
+	return s.pipe.Run(ctx, pipe.Call{Script: firstRefusalScript, Keys: []string{key}, Args: []any{stamp, denialsKept.Milliseconds()}}).Int64()
+}
+
+// Forget drops a ledger's learnt rate, breaker and words.
+func (s *Store) Forget(ctx context.Context, at At) error {
+	return s.pipe.Run(ctx, at.call(forgetScript, nil)).Err()
+}
+
+// ListTroubled gives up to most of the keys that NoteTroubled was told of, or all if most is 0.
+func (s *Store) ListTroubled(ctx context.Context, now int64, most int) ([]PausedKey, error) {
+	return s.list(ctx, troubledIndex, now, most)
+}
+
+// NoteTroubled records a key with a learnt rate or an open breaker in the index that status reads.
+func (s *Store) NoteTroubled(ctx context.Context, now int64, limit, key string, until int64) error {
+	return s.pipe.Run(ctx, s.listCall(troubledIndex, now, keys.Pair(limit, key), until)).Err()
+}
+
+const troubledIndex = "troubled"

@@ -1,0 +1,260 @@
+-- Functions that learn the rate at which the API really accepts a key's calls. Rates are tokens each µs.
+--
+-- One refusal proves nothing, so the first only pauses the key. If the API accepts calls after that
+-- pause and then refuses again, the key is paced at a learnt rate, which is corrected in rounds.
+-- A round has at least ROUND_CALLS calls and lasts at least roundSpan:
+--   with refusals     the rate becomes a little less than what the API accepted
+--   with none         it grows, slowly at first and then faster, until it is forgotten at topRate
+-- Refusals in a row (a run) mean that a window of the API's is full, and pause the key until it has room.
+--
+-- Only refusals are reported. Every other token that the ledger has spent counts as accepted, and a
+-- call's position, which is the ledger's spent just after it, tells which calls came before it.
+--
+-- The record `adapt` has these numbers:
+--   rate, topRate       rate is 0 after the first refusal
+--   credit, creditAt    tokens that the rate has opened and that are not spent. A call may run it into debt
+--   unit                a usual call's cost
+--   rounds, cleanRounds, topRounds    how many there have been: in all, since the last refusal, and at topRate
+--   roundSpan, roundFrom (a position), roundRefused, roundBusy (its time, less idle spells), roundPaused
+--   roundRuns, firstRunFrom (a position)
+--   runAt, runFrom, runTo (positions), runRefused, runTasks, runPause, runPausedUntil
+--   cycleAt, cycleFrom, cycleRefused    since the end of a long pause
+--   lastAccepted, fallRounds, fallFromRate, fallFromAccepted, fallSent, fallRefused, noise, noiseRounds    see noticeNoise
+--   keepUntil
+local ROUND_CALLS, SHORTEST_ROUND = 20, 1e6
+local JUST_UNDER, DEEPEST_CUT = 0.97, 0.25
+local FIRST_GROWTH, FASTEST_GROWTH, ROUNDS_AT_TOP = 0.01, 0.5, 10
+local MOST_CREDIT, RUNS_OF_AN_EMPTY_BUCKET = 300e3, 4
+local LONG_PAUSE, LONGEST_PAUSE, MEMORY = 2e6, 300e6, 600e6
+
+local function isLearnt()
+  return adapt and adapt.rate > 0
+end
+
+local function shortestWindow()
+  local shortest
+  for i = 1, declared do
+    shortest = shortest and shortest.period <= windows[i].period and shortest or windows[i]
+  end
+  return shortest
+end
+
+local function startRound()
+  adapt.roundFrom, adapt.roundRefused, adapt.roundBusy, adapt.roundPaused = spent, 0, 0, 0
+  adapt.roundRuns = 0
+end
+
+-- keepLonger has the record outlast a wait, and then an idle spell of ten minutes or more.
+local function keepLonger(wait)
+  local w = shortestWindow()
+  local roundTime = ROUND_CALLS * min(adapt.unit / adapt.rate, 3600e6)
+  adapt.keepUntil = max(adapt.keepUntil, math.floor(now + wait + max(MEMORY, w and 2 * w.period or 0, 10 * roundTime)))
+end
+
+local function startCycle()
+  adapt.cycleAt, adapt.cycleFrom, adapt.cycleRefused = now, spent, 0
+end
+
+local function cycleRate(upTo)
+  return max(0, upTo - adapt.cycleFrom - adapt.cycleRefused) / max(now - adapt.cycleAt, 1)
+end
+
+-- An API that stays full for long counts over a long window, so going too fast shows only that much later.
+local function allowForWindow(fullFor)
+  local w = shortestWindow()
+  adapt.roundSpan = max(adapt.roundSpan, min(fullFor, w and w.period or 0))
+end
+
+-- noticeNoise looks at a round with refusals. At a real limit, the accepted rate stays the same when we slow
+-- down. If it keeps falling, calls are refused whatever the rate, and that share is put up with for a while.
+local function noticeNoise(acceptedRate, loss)
+  if loss < 0.3 and acceptedRate < 0.985 * adapt.lastAccepted then
+    adapt.fallRounds = adapt.fallRounds + 1
+  else
+    adapt.fallRounds, adapt.fallFromRate = 0, adapt.rate
+  end
+  if adapt.fallRounds <= 1 then -- the first fall may be to a real limit, so count from after it
+    adapt.fallFromAccepted, adapt.fallSent, adapt.fallRefused = acceptedRate, 0, 0
+  end
+  adapt.lastAccepted = acceptedRate
+  if adapt.fallRounds < 4 or acceptedRate > 0.88 * adapt.fallFromAccepted then
+    return false
+  end
+  adapt.noise, adapt.noiseRounds = adapt.fallRefused / adapt.fallSent, 40
+  adapt.rate, adapt.cleanRounds, adapt.fallRounds, adapt.lastAccepted = max(adapt.rate, adapt.fallFromRate), 5, 0, 0
+  return true
+end
+
+-- A token bucket accepts all calls until it is empty, and from then on refuses some evenly. Several
+-- runs in one round show that, and then the part of the round before them says nothing.
+local function lossSinceEmptied()
+  local sent = adapt.runTo - adapt.firstRunFrom
+  return adapt.roundRuns >= RUNS_OF_AN_EMPTY_BUCKET and adapt.noise == 0 and sent > 0 and min(adapt.roundRefused / sent, 0.25) or 0
+end
+
+local function slowDown(sent)
+  local accepted = max(0, sent - adapt.roundRefused)
+  local acceptedRate = accepted / max(adapt.roundBusy + adapt.roundPaused, sent / adapt.rate)
+  acceptedRate = min(acceptedRate, (1 - lossSinceEmptied()) * adapt.rate)
+  if adapt.roundPaused >= LONG_PAUSE or adapt.rounds == 0 then
+    -- Such a round, like the first, saw only the end of the API's window. The cycle saw all of it.
+    acceptedRate = max(acceptedRate, min(cycleRate(spent), adapt.rate))
+    allowForWindow(2 * adapt.roundPaused)
+    if now - adapt.cycleAt >= 2 * adapt.roundSpan then -- a shorter one may hold nothing but a pause
+      startCycle()
+    end
+  end
+  -- With a long window a deep cut takes long to undo, so stay above what the API took in the last period.
+  local w = shortestWindow()
+  if w and not w.drains and adapt.roundSpan > LONG_PAUSE and lossSinceEmptied() == 0 then
+    acceptedRate = max(acceptedRate, min((used(w) - adapt.roundRefused) / w.period, adapt.rate))
+  end
+  if not noticeNoise(acceptedRate, 1 - acceptedRate / adapt.rate) then
+    adapt.rate = max(JUST_UNDER * acceptedRate, DEEPEST_CUT * adapt.rate)
+    adapt.cleanRounds = min(adapt.cleanRounds, 0)
+  end
+end
+
+local function speedUp()
+  if adapt.cleanRounds >= 0 then
+    adapt.rate = min(adapt.rate * (1 + min(FIRST_GROWTH * 2 ^ min(adapt.cleanRounds, 10), FASTEST_GROWTH)), adapt.topRate)
+  end
+  adapt.cleanRounds = adapt.cleanRounds + 1
+  adapt.topRounds = adapt.rate >= adapt.topRate and adapt.topRounds + 1 or 0
+  if adapt.topRounds >= ROUNDS_AT_TOP and adapt.noiseRounds == 0 then
+    adapt, event = nil, FORGOTTEN
+  end
+end
+
+-- endRoundIfDue must not be called during a run, since nothing is known until the run is over.
+local function endRoundIfDue()
+  local sent, unit = spent - adapt.roundFrom, adapt.unit
+  local expected = adapt.noise * sent / unit
+  local tooMany = adapt.roundRefused / unit > (adapt.noise > 0 and expected + 3 * math.sqrt(expected) + 1 or 0)
+  local long = sent >= max(ROUND_CALLS * unit, adapt.rate * (tooMany and SHORTEST_ROUND or adapt.roundSpan))
+  local urgent = tooMany and adapt.roundRefused >= max(5 * unit, 0.35 * sent) or
+    adapt.roundPaused >= LONG_PAUSE or lossSinceEmptied() > 0
+  if sent <= 0 or not (long or urgent) then
+    return
+  end
+  adapt.fallSent, adapt.fallRefused = adapt.fallSent + sent, adapt.fallRefused + adapt.roundRefused
+  adapt.noiseRounds = max(adapt.noiseRounds - 1, 0)
+  if adapt.noiseRounds == 0 then
+    adapt.noise = 0
+  end
+  if tooMany or urgent then
+    slowDown(sent)
+  else
+    speedUp()
+  end
+  if adapt then
+    adapt.rounds = adapt.rounds + 1
+    keepLonger(0)
+    startRound()
+  end
+end
+
+-- learntRoom is for a take whose first call has this cost, by a caller who may be grace late.
+-- It gives the tokens that the learnt rate has free.
+local function learntRoom(cost, grace)
+  if adapt then -- tokens may have come back unspent
+    adapt.cycleFrom, adapt.roundFrom = min(adapt.cycleFrom, spent), min(adapt.roundFrom, spent)
+  end
+  if not isLearnt() then
+    return math.huge
+  end
+  if now > adapt.creditAt then
+    local elapsed, callTime = now - adapt.creditAt, adapt.unit / adapt.rate
+    adapt.roundBusy = adapt.roundBusy + min(elapsed, 5 * callTime + 100e3 + max(0, -adapt.credit) / adapt.rate)
+    -- A little credit may gather, so that a caller who comes late loses nothing.
+    adapt.credit, adapt.creditAt = min(adapt.credit + elapsed * adapt.rate, adapt.rate * min(2 * grace, MOST_CREDIT)), now
+  end
+  adapt.unit = adapt.unit + (cost - adapt.unit) / 16
+  if spent - adapt.runTo >= 3 * adapt.unit then
+    endRoundIfDue()
+  end
+  if not adapt then
+    return math.huge
+  end
+  return adapt.credit > -1e-6 and math.floor(max(adapt.credit, 0)) + cost or 0
+end
+
+local function learntOpensAt()
+  return isLearnt() and adapt.creditAt + math.ceil(max(0, -adapt.credit) / adapt.rate) or now
+end
+
+local function beginToLearn(position, cost, declaredRate)
+  -- Any of these may be far too low, as after an idle spell. One that is too high is soon corrected.
+  local w = shortestWindow()
+  local windowRate = w and not w.drains and used(w) / w.period or 0
+  adapt.rate = max(cycleRate(position), JUST_UNDER * windowRate, declaredRate / 2)
+  adapt.credit, adapt.creditAt, adapt.unit, adapt.roundSpan = 0, now, cost, SHORTEST_ROUND
+  allowForWindow(pause and pause.ends - adapt.cycleAt or 0)
+  -- Under an hourly quota and an API that counts by the second, a key may rightly go faster than the quota's even pace.
+  adapt.topRate = max(declaredRate, min(declaredRate * (w and w.period or 0) / adapt.roundSpan, 16 * adapt.rate), adapt.rate)
+  adapt.cycleAt = pause and min(pause.ends, now) or now
+  startRound()
+  adapt.runAt, adapt.runPausedUntil, adapt.runFrom, adapt.runTo, event = now, now, position - cost, position, LEARNING
+end
+
+-- adaptToRefusal takes note of a refused call. wait is what the API asked for, or 0. isRepeat means that the
+-- same task was refused before, and may be at fault itself. It gives the pause that a key with a learnt
+-- rate needs, which may be 0, or nil if the usual pause applies.
+local function adaptToRefusal(position, cost, wait, isRepeat, declaredRate)
+  local w = shortestWindow()
+  local period = w and w.period or 0
+  if not isLearnt() then
+    local isPaused = pause and pause.ends > now
+    if adapt and not isPaused and position - cost - adapt.cycleFrom - adapt.cycleRefused > 0 and not isRepeat then
+      beginToLearn(position, cost, declaredRate)
+    else
+      if not adapt then
+        adapt = newRecord()
+        startCycle()
+      elseif position > adapt.cycleFrom then
+        adapt.cycleRefused = adapt.cycleRefused + cost
+      end
+      adapt.keepUntil = now + wait + max(30e6, min(2 * period, MEMORY)) + 2 * (now - adapt.cycleAt)
+      return isRepeat and wait == 0 and not (pause and pause.backoffs >= 2) and 0 or nil
+    end
+  end
+
+  -- A light call may slip into a window that is full for usual ones, so less than a usual cost does not count.
+  local acceptedSince = position - cost - adapt.runFrom - adapt.runRefused >= 0.99 * min(adapt.unit, cost)
+  local idleSince = now > adapt.runPausedUntil + max(LONG_PAUSE, 5 * adapt.unit / adapt.rate)
+  if acceptedSince or idleSince then -- this refusal begins a new run
+    endRoundIfDue()
+    if not adapt then
+      return nil
+    end
+    adapt.runAt, adapt.runFrom, adapt.runRefused, adapt.runTasks, adapt.runPause = now, position - cost, 0, 0, 0
+  end
+  adapt.runTo, adapt.runRefused = max(adapt.runTo, position), adapt.runRefused + cost
+  adapt.cycleRefused = adapt.cycleRefused + cost
+  keepLonger(wait)
+
+  local length = adapt.runTasks >= 2 and adapt.runPause or 0
+  if not isRepeat then
+    -- The rate has already been cut for the calls of a round that had refusals.
+    if position > adapt.roundFrom or adapt.cleanRounds > 0 then
+      if adapt.roundRuns == 0 then
+        adapt.firstRunFrom = position - cost
+      end
+      adapt.roundRefused, adapt.roundRuns = adapt.roundRefused + cost, adapt.roundRuns + (adapt.runTasks == 0 and 1 or 0)
+    end
+    length = min((now - adapt.runAt) / 2, LONGEST_PAUSE)
+    adapt.runTasks, adapt.runPause = adapt.runTasks + 1, length
+  end
+  if wait > 0 then
+    -- Each probe that goes too far costs such a wait, so stay just under for longer.
+    allowForWindow(wait)
+    adapt.cleanRounds = -min(math.floor(10 * wait / adapt.roundSpan), 20)
+    length = wait
+  elseif now + length > adapt.creditAt then
+    adapt.roundPaused = adapt.roundPaused + now + length - max(now, adapt.creditAt)
+  end
+  adapt.creditAt = max(adapt.creditAt, math.floor(now + length)) -- no credit gathers during a pause
+  adapt.runPausedUntil = math.floor(now + length)
+  return math.floor(length)
+end
+

@@ -1,0 +1,277 @@
+-- Admits one or more calls, in order, until one does not fit. Each call takes its cost from
+-- all of the ledger's windows, and a concurrency slot if the limit has slots. The tokens
+-- of the admitted calls, with any prefetched beyond them, are one grant.
+--
+-- arg(1)   callId: names this script call, which go-redis may send twice
+-- arg(2)   firstCost: the tokens of the first call
+-- arg(3)   mostTokens: the sum of all the costs, plus the tokens that the caller would prefetch
+-- arg(4)   seenCreatedAt: the ledger's createdAt as the caller last saw it, or 0
+-- arg(5)   seenUpdatedAt: likewise its updatedAt
+-- Arguments from here on may be left out, from the end.
+-- arg(6)   party: whose turn this is (see turns.lua and urgent.lua), or '' for callers who do not wait
+-- arg(7)   grace: how late the party may come back and still have its turn, in µs
+-- arg(8)   longestAbsence: how long the party may stay away and still count as waiting, in µs
+-- arg(9)   laterCosts: the costs of the calls after the first, with spaces between
+-- arg(10)  unspent: tokens of an earlier grant, to give back first
+-- arg(11)  unspentStamp: the stamp of that grant
+-- arg(12)  slotLimit: the limit's concurrency, or 0
+-- arg(13)  holders: a name for each call's slot, with spaces between
+-- arg(14)  leaseEnd: when those slots lapse unless they are renewed
+-- arg(15)  spacedIndex: which window the caller spaces calls for by itself, or 0; see callerMaySpace
+-- arg(16)  previousCallId: the call that gave the caller its previous grant
+-- arg(17)  previousStamp: the stamp of that grant
+-- arg(18)  tier: the key's, or ''
+-- arg(19)  weight: of the calls, in the turns
+-- arg(20)  reservedSlots: how many of the slots are for urgent calls alone
+-- arg(21)  observing: 1 to admit every call, because the limit is not enforced
+-- arg(22)  waitingSince: when each urgent call began to wait, and one more time if others wait behind them
+--
+-- Reply: {tokens granted, outcome, comeBack, createdAt, updatedAt, lastStamp, keepUntil, spent,
+--         tokens still free for this caller, then the tokens used in each declared window,
+--         then apiState's if the API has given trouble}
+-- The outcome says why the next call was not admitted, and comeBack is when to ask for it again.
+-- If all were admitted the outcome is GRANTED, and comeBack is 0 unless that used up the room.
+-- While observing the outcome is OBSERVED, and in place of comeBack stands how many calls did not fit.
+local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN, OBSERVED = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local NO_BOUND = 1e15
+local NON_WAITERS = '-' -- the party of all callers who do not wait
+
+local callId, mostTokens = arg(1), tonumber(arg(3))
+local costs = numbersIn(arg(2) .. ' ' .. (arg(9) or ''))
+
+local function reply(tokens, outcome, comeBack, free)
+  local list = {tokens, outcome, comeBack, createdAt, now, lastStamp, keepUntil, spent, min(max(free, 0), NO_BOUND)}
+  for i = 1, declared do
+    list[9 + i] = used(windows[i])
+  end
+  for _, number in ipairs((adapt or breaker or event > 0) and apiState() or {}) do
+    list[#list + 1] = number
+  end
+  return list
+end
+
+-- 1. Turn away a call that was already answered, or whose view of the ledger is wrong.
+
+local lastCallId, lastTokens = match(lastGrant, '^(.*):(%d+)$')
+local seenCreatedAt = tonumber(arg(4))
+if lastCallId == callId then
+  now = updatedAt -- nothing is saved, so the caller must not see a later time than the ledger has
+  return reply(tonumber(lastTokens), GRANTED, 0, 0)
+elseif seenCreatedAt > 0 and (seenCreatedAt ~= createdAt or updatedAt < tonumber(arg(5))) then
+  return reply(0, LOST, 0, 0) -- Redis has less than the caller saw, as after a restart or a failover
+elseif stamp < now then
+  return reply(0, STALE, now, 0) -- the tokens would have expired already
+end
+
+-- 2. Take back unspent tokens, and work out how many tokens and slots are free.
+
+local party, weight, observing = arg(6) or '', tonumber(arg(19) or 1), arg(21) == '1'
+local waits, isUrgent, waitingSince = party ~= '', sub(party, 1, 1) == '!', numbersIn(arg(22) or '')
+local own, rivals = loadTurns(waits and party or NON_WAITERS)
+loadUrgent(party, waitingSince)
+
+local tier = arg(18) ~= '' and arg(18) or nil
+if tier ~= stored.tier then
+  put('tier', tier, now)
+end
+
+local unspent = tonumber(arg(10) or 0)
+if unspent > 0 and firstDelivery() then
+  giveBack(unspent, tonumber(arg(11)), false)
+  own.served = own.served - (own.returnsAt and unspent / weight or 0) -- a newcomer was never counted as having them
+end
+
+-- A token bucket with a burst of 1 allows a call only when the one before has drained, and
+-- asking Redis between the two would waste much of a short gap. So one process at a time
+-- spaces the calls on its own clock. It keeps the others out by holding the window's single
+-- token until its last call is made. callerMaySpace tells whether the caller may be that process:
+-- no rival waits, and the window is empty or holds only the caller's previous grant.
+local spacedWindow = windows[tonumber(arg(15) or 0)]
+local function callerMaySpace()
+  local stillOurs = lastCallId == arg(16) and lastStamp == tonumber(arg(17))
+  return spacedWindow and #rivals + #urgentRivals == 0 and used(spacedWindow) <= (stillOurs and 1 or 0)
+end
+local callerSpaces = callerMaySpace()
+
+local function capRoom(cap)
+  return math.floor(cap.left + cap.refill * max(0, now - cap.from) + 1e-9)
+end
+
+local grace = tonumber(arg(7) or 25e3)
+local callsAllowed, breakerOpensAt = breakerRoom()
+local free = learntRoom(costs[1], grace)
+for _, cap in pairs(caps) do
+  free = min(free, capRoom(cap))
+end
+local freeForUrgent = #urgentRivals > 0 and min(free, room()) or 0
+for i = 1, declared do
+  if not (windows[i].exempt or callerSpaces and windows[i] == spacedWindow) then
+    free = min(free, windows[i].size - used(windows[i]))
+  end
+end
+
+local slotLimit, holders, freeSlots, slotIsFree = tonumber(arg(12) or 0), {}, math.huge, true
+if slotLimit > 0 then
+  for holder in string.gmatch(arg(13), '%S+') do
+    holders[#holders + 1] = holder
+  end
+  redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', format('%d', now))
+  freeSlots = slotLimit - redis.call('ZCARD', KEYS[2])
+  slotIsFree = freeSlots > 0
+  local reservedSlots = isUrgent and 0 or tonumber(arg(20) or 0)
+  if reservedSlots > 0 and slotIsFree then
+    -- Urgent calls hold reserved slots first. Counting them matters only when the rest run short.
+    freeSlots = freeSlots - max(0, reservedSlots - (freeSlots - reservedSlots < #costs and countUrgentSlots() or 0))
+  end
+end
+
+-- 3. Admit calls until one does not fit.
+
+-- A holder may have its slot already: a running task lends its slot to its own requests.
+local function takeSlot(holder)
+  if not redis.call('ZSCORE', KEYS[2], holder) then
+    if freeSlots <= 0 then
+      return false
+    end
+    freeSlots = freeSlots - 1
+  end
+  redis.call('ZADD', KEYS[2], 'GT', arg(14), holder)
+  return true
+end
+
+-- A caller who has to leave room for another asks again just after that one should have come.
+local function shortlyAfter(expectedAt)
+  return math.floor(max(expectedAt, now) + grace / 4)
+end
+
+local calls, tokens, outcome, comeBack, nextCost, wouldHold = 0, 0, GRANTED, 0, 0, 0
+
+-- admit gives the outcome for call i and, unless nextRoom can tell, when to come back.
+local function admit(i, cost)
+  if pause and pause.ends > now then
+    return PAUSED, 0
+  elseif i > callsAllowed then
+    return isOpen() and DOWN or NO_ROOM, breakerOpensAt
+  elseif tokens + cost > free then
+    return NO_ROOM, 0
+  end
+  local ahead = urgentAhead(isUrgent and waitingSince[i] or math.huge, freeForUrgent - tokens, slotIsFree)
+  if ahead then
+    return declared > 0 and NO_ROOM or NO_SLOT, shortlyAfter(min(ahead.returnsAt, now + 1e6))
+  elseif not isUrgent then
+    local forRivals, rivalExpectedAt = heldForRivals(rivals, own.served + tokens / weight)
+    if tokens + cost + heldForHeavy(cost) > free then
+      return NO_ROOM, min(heavy.heldUntil, shortlyAfter(heavy.returnsAt))
+    elseif tokens + cost + forRivals > free then
+      return NO_ROOM, shortlyAfter(min(rivalExpectedAt, now + 1e6))
+    end
+  end
+  if slotLimit > 0 and not takeSlot(holders[i]) then
+    return NO_SLOT, now + 1e6 -- nobody knows when; a freed slot is announced
+  end
+  return GRANTED, 0
+end
+
+for i, cost in ipairs(costs) do
+  nextCost = cost
+  outcome, comeBack = admit(i, cost)
+  if outcome ~= GRANTED and not observing then
+    break
+  elseif outcome ~= GRANTED then
+    outcome, comeBack, wouldHold = GRANTED, 0, wouldHold + 1
+    if slotLimit > 0 then
+      redis.call('ZADD', KEYS[2], arg(14), holders[i])
+    end
+  end
+  calls, tokens = i, tokens + cost
+  noteGranted(cost)
+end
+
+-- Prefetch only room that nobody else waits for and that the API has given no reason to doubt.
+if outcome == GRANTED and #rivals + #urgentRivals == 0 and not next(caps) and not isLearnt() and not breaker then
+  tokens = max(tokens, min(mostTokens, free - heldForHeavy(nextCost)))
+end
+
+if tokens > 0 then
+  if callerSpaces then
+    -- The previous grant may have turns that come after this one's, so the later end stands.
+    local heldUntil = epochAt(spacedWindow.log, seek(spacedWindow, spacedWindow.ends))
+    spacedWindow.ends = heldUntil or spacedWindow.ends
+    spacedWindow.log, spacedWindow.total, spacedWindow.level = '', 0, 0
+  end
+  spend(tokens, callerSpaces and spacedWindow)
+  notePassedBreaker(calls, tokens)
+  free, lastGrant = free - tokens, format('%s:%d', callId, tokens)
+  if slotLimit > 0 then
+    redis.call('PEXPIRE', KEYS[2], format('%d', math.ceil((tonumber(arg(14)) - now) / 1000) + 2000))
+  end
+end
+
+if observing then
+  -- What went past a window is over when the window is. These have no end, so they must run up no debt.
+  for _, w in ipairs(windows) do
+    local debt = w.drains and used(w) - (w.size or w.count) or 0
+    if debt > 0 then
+      refund(w, min(debt, tokens), w.ends)
+    end
+  end
+  for _, cap in pairs(caps) do
+    cap.left = cap.left - min(capRoom(cap), 0)
+  end
+  if adapt then
+    adapt.credit = max(adapt.credit, -nextCost)
+  end
+  save()
+  return reply(tokens, OBSERVED, wouldHold, 0)
+end
+
+-- 4. Work out when the next call fits, and note that its party waits.
+
+-- nextRoom gives when cost fits, and whether that takes the reset of a fixed window.
+local function nextRoom(cost)
+  local at, needsReset = max(now, pause and pause.ends or 0, learntOpensAt()), false
+  for i = 1, declared do
+    local w = windows[i]
+    local opens = w.exempt and now or opensAt(w, cost, now)
+    needsReset = needsReset or opens > now and sub(w.name, 1, 1) == 'f'
+    at = max(at, opens)
+  end
+  for _, cap in pairs(caps) do
+    if capRoom(cap) < cost then
+      at = max(at, cap.refill > 0 and min(cap.ends, cap.from + math.ceil((cost - cap.left) / cap.refill)) or cap.ends)
+    end
+  end
+  return at, needsReset
+end
+
+local needsReset = false
+if comeBack == 0 and (outcome ~= GRANTED or free < nextCost) then
+  comeBack, needsReset = nextRoom(nextCost)
+  if outcome == NO_ROOM then
+    noteRefused(nextCost, comeBack)
+    outcome = needsReset and NO_ROOM_UNTIL_RESET or NO_ROOM
+  end
+end
+
+if unspent > tokens and free > 0 then
+  announce()
+end
+if comeBack > 0 then
+  anyRefused = '1'
+end
+
+local longestAbsence = tonumber(arg(8) or 0)
+own.served, own.weight, own.returnsAt = own.served + tokens / weight, weight, max(comeBack, now)
+own.leavesAt = min(own.returnsAt, now + longestAbsence) + grace
+-- A fixed window opens all at once, so holding its room back would help nobody.
+own.refusedCost = needsReset and 0 or nextCost
+local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and (#rivals > 0 or waits and comeBack > 0)
+saveTurns(rivals, takesTurns and own)
+
+local LONGEST_SAVING = 60e6
+local urgentWaits = isUrgent and longestAbsence > 0 and outcome ~= DOWN and waitingSince[calls + 1]
+saveUrgent(urgentWaits and {party = party, since = waitingSince[calls + 1], cost = nextCost, returnsAt = own.returnsAt,
+  savesUp = not needsReset and comeBack <= now + LONGEST_SAVING, leavesAt = own.leavesAt + URGENT_GRACE})
+saveHeavy()
+save()
+return reply(tokens, outcome, comeBack, min(free, max(freeSlots, 0) * nextCost, max(callsAllowed - calls, 0) * nextCost))

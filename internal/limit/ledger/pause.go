@@ -1,0 +1,95 @@
+package ledger
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/limit/pipe"
+)
+
+var (
+	pauseScript  = script("window", "ledger", "adapt", "pause")
+	resumeScript = step("resume")
+	hintScript   = step("hint")
+	listScript   = script("list")
+
+	firstRefusalScript = script("first_refusal")
+)
+
+// Pushback is a call that the API refused. It has the arguments that lua/pause.lua describes.
+type Pushback struct {
+	Wait, MaxLength       time.Duration
+	Stamp, Position, Cost int64
+	Adapts, IsRepeat      bool
+	Words                 Words
+}
+
+// Pause stops a ledger after a pushback, and gives the pause's end.
+func (s *Store) Pause(ctx context.Context, at At, p Pushback) (ends int64, state APIState, event Event, err error) {
+	reply, err := s.pipe.Run(ctx, at.call(pauseScript, nil, p.Wait.Microseconds(), p.MaxLength.Microseconds(), p.Stamp,
+		at.Spec.SteadyRate(), p.Adapts, p.Position, p.Cost, p.IsRepeat, p.Words.text())).Int64Slice()
+	if err != nil {
+		return 0, APIState{}, NoEvent, err
+	}
+	state, event = readAPIState(reply[1:])
+	return reply[0], state, event, nil
+}
+
+// Resume lifts a ledger's pause and caps.
+func (s *Store) Resume(ctx context.Context, at At) error {
+	return s.pipe.Run(ctx, at.call(resumeScript, nil)).Err()
+}
+
+// Hint is the room that an API reported.
+type Hint struct {
+	Remaining int64
+	SpentThen int64 // the ledger's Spent just after the reporting call's tokens
+	Holds     time.Duration
+	Refill    float64 // tokens a microsecond that open meanwhile
+}
+
+// Cap holds a ledger to a hint, where the hint is tighter than its own count.
+func (s *Store) Cap(ctx context.Context, at At, h Hint) (capped bool, err error) {
+	return s.pipe.Run(ctx, at.call(hintScript, nil, h.Remaining, h.SpentThen, h.Holds.Microseconds(), h.Refill)).Bool()
+}
+
+// PausedKey is an entry in the index of pauses.
+type PausedKey struct {
+	Limit, Key string
+	Ends       int64
+}
+
+// NotePause records a pause in the index, which only status reads.
+func (s *Store) NotePause(ctx context.Context, now int64, p PausedKey) error {
+	return s.pipe.Run(ctx, s.listCall("pauses", now, keys.Pair(p.Limit, p.Key), p.Ends)).Err()
+}
+
+// ListPauses gives the 100 pauses that end last.
+func (s *Store) ListPauses(ctx context.Context, now int64) ([]PausedKey, error) {
+	return s.list(ctx, "pauses", now, 100)
+}
+
+func (s *Store) list(ctx context.Context, index string, now int64, most int) ([]PausedKey, error) {
+	reply, err := s.pipe.Run(ctx, s.listCall(index, now, "", int64(most)-1)).StringSlice()
+	var pauses []PausedKey
+	for i := 0; i+1 < len(reply); i += 2 {
+		limit, key, ok := keys.SplitPair(reply[i])
+		if ends, err := strconv.ParseFloat(reply[i+1], 64); ok && err == nil {
+			pauses = append(pauses, PausedKey{limit, key, int64(ends)})
+		}
+	}
+	return pauses, err
+}
+
+func (s *Store) listCall(index string, now int64, pair string, ends int64) pipe.Call {
+	return pipe.Call{Script: listScript, Keys: []string{s.space.Global(index)}, Args: []any{now, pair, ends}}
+}
+
+// FirstRefusal notes that an API refused a task, and gives the time of the first such
+// refusal. That is forgotten if no other follows within keep.
+func (s *Store) FirstRefusal(ctx context.Context, queue, taskID string, now int64, keep time.Duration) (int64, error) {
+	key := s.space.Global("refused:{" + keys.Pair(queue, taskID) + "}")
+	return s.pipe.Run(ctx, pipe.Call{Script: firstRefusalScript, Keys: []string{key}, Args: []any{now, keep.Milliseconds()}}).Int64()
+}

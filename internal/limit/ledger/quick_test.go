@@ -1,0 +1,64 @@
+package ledger
+
+import (
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/testkit/redistest"
+)
+
+func TestTheShortCutChangesNothing(t *testing.T) {
+	rdb := redistest.Client(t)
+	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "adapt", "breaker", "take"), script("quick")
+	run := func(s *redis.Script, key string, args []any) ([]int64, map[string]string) {
+		reply, err := s.Run(t.Context(), rdb, []string{key}, args...).Int64Slice()
+		if err != nil && !errors.Is(err, redis.Nil) {
+			t.Fatal(err)
+		}
+		return reply, rdb.HGetAll(t.Context(), key).Val()
+	}
+	const rounds, takes = 10, 60
+	quick := 0
+	for round := range rounds {
+		random := rand.New(rand.NewPCG(uint64(round), 2))
+		spec := &Spec{}
+		for i := range 1 + round%4/3 {
+			count := 5 + random.Int64N(300)
+			spec.Windows = append(spec.Windows, NewWindow(Window{
+				Kind: []Kind{Sliding, Fixed}[random.IntN(2)], Count: count, Size: count, Period: time.Duration(i+1) * time.Minute, Zone: time.UTC,
+			}))
+		}
+		left, right := "left{"+strconv.Itoa(round)+"}", "right{"+strconv.Itoa(round)+"}"
+		now, seen := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro(), Version{}
+		for take := range takes {
+			now += random.Int64N([]int64{2000, 20e6}[random.IntN(2)]) - 500
+			cost, id := 1+random.Int64N(5), strconv.Itoa(take-random.IntN(10)/9)
+			args := At{Spec: spec, Now: now, Stamp: now + random.Int64N(5000)}.call(nil, nil,
+				id, cost, cost+random.Int64N(20), seen.CreatedAt, seen.UpdatedAt).Args
+			if round%2 == 1 && take < takes/2 {
+				args = append(args, "party", 25000, 1000, "")
+			}
+			want, wantStored := run(general, left, args)
+			got, gotStored := run(shortCutAlone, right, args)
+			if got != nil {
+				quick++
+			} else {
+				got, gotStored = run(general, right, args)
+			}
+			if !slices.Equal(got, want) || !maps.Equal(gotStored, wantStored) {
+				t.Fatalf("round %d, take %d:\n got %v %v\nwant %v %v", round, take, got, gotStored, want, wantStored)
+			}
+			seen = Version{want[3], want[4]}
+		}
+	}
+	if quick < rounds*takes/4 || quick == rounds*takes {
+		t.Errorf("%d of %d takes used the short cut, want many but not all", quick, rounds*takes)
+	}
+}

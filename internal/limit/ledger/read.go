@@ -1,0 +1,98 @@
+package ledger
+
+import (
+	"context"
+)
+
+var readScript = script("window", "ledger", "adapt", "read")
+
+// The widths of an entry in a window's log, as lua/window.lua writes it.
+const (
+	timeDigits  = 16
+	epochDigits = 28
+)
+
+// State is a ledger as it stood at one moment.
+type State struct {
+	Running     int
+	PausedUntil int64 // by the API's pushback, or by its report of no room
+	Used        []int64
+	Tier        string // as the key's last call named it
+	API         APIState
+	// ProvenRate is the tokens a second that the API has been seen to keep up. It is set only with a learnt rate.
+	ProvenRate float64
+	// Words is the API's latest refusal or failure, which came at SaidAt, or 0 if there is none.
+	Words  Words
+	SaidAt int64
+
+	at     At
+	logs   []string
+	levels []float64
+}
+
+// Read changes nothing.
+func (s *Store) Read(ctx context.Context, at At) (State, error) {
+	call := at.call(readScript, nil)
+	call.Keys = append(call.Keys, at.slotsKey())
+	reply, err := s.pipe.Run(ctx, call).Slice()
+	if err != nil {
+		return State{}, err
+	}
+	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
+	state := State{Running: int(number(0)), PausedUntil: max(number(1), number(2)), at: at}
+	words, _ := reply[3].(string)
+	state.Words, state.SaidAt = readWords(words)
+	api := make([]int64, apiStateLength)
+	for i := range api {
+		api[i] = number(4 + i)
+	}
+	state.API, _ = readAPIState(api)
+	state.Tier, _ = reply[4+apiStateLength].(string)
+	state.ProvenRate = float64(number(5+apiStateLength)) / 1e6
+	for i := 6 + apiStateLength; i+2 < len(reply); i += 3 {
+		log, _ := reply[i+2].(string)
+		state.levels = append(state.levels, float64(number(i))-float64(number(i+1))/1000)
+		state.Used, state.logs = append(state.Used, number(i)), append(state.logs, log)
+	}
+	return state, nil
+}
+
+// Forecast is when the last of so many tokens can be admitted, by a backlog that starts at from.
+func (s State) Forecast(tokens, from int64) int64 {
+	from = max(from, s.at.Now, s.PausedUntil)
+	last := from
+	if rate := s.API.LearntRate; rate > 0 {
+		last = after(from, float64(tokens-1)/rate*1e6)
+	}
+	for _, o := range s.Outlooks() {
+		if !o.Ordinary || !s.at.Urgent {
+			last = max(last, o.LastOf(tokens, s.at.Now, from))
+		}
+	}
+	return last
+}
+
+// LastOf is when the window admits the last of so many tokens, to a backlog that starts at from.
+func (o Outlook) LastOf(tokens, now, from int64) int64 {
+	if o.Kind == Drains {
+		debt := max(0, o.Level-float64(from-now)*float64(o.Count)/float64(o.Period.Microseconds()))
+		return after(from, (debt+float64(tokens-o.Size))*o.Cycle)
+	}
+	rounds, within := (tokens-1)/o.Count, (tokens-1)%o.Count+1
+	opens, used := from, o.Used
+	for _, epoch := range o.Epochs {
+		if used+within > o.Count {
+			opens, used = max(opens, epoch.Ends), used-epoch.Tokens
+		}
+	}
+	// Calendar windows differ in length, so the first are walked one by one.
+	for walked := 0; o.Kind == Fixed && rounds > 0 && walked < 60; walked, rounds = walked+1, rounds-1 {
+		opens = o.boundaryAfter(opens)
+	}
+	return after(opens, float64(rounds)*o.Cycle)
+}
+
+// after adds up to a century, so that an absurd backlog cannot overflow.
+func after(from int64, micros float64) int64 {
+	return from + int64(min(max(micros, 0), float64((100*365*Day).Microseconds())))
+}

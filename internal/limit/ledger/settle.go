@@ -1,0 +1,47 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit/pipe"
+)
+
+// SlotLease is how long a concurrency slot outlives its last renewal.
+const SlotLease = 6 * time.Second
+
+var (
+	settleScript  = step("settle")
+	restoreScript = step("restore")
+	renewScript   = script("renew")
+)
+
+// Return gives back tokens that were never spent, and frees holder's slot if there is one.
+func (s *Store) Return(ctx context.Context, at At, unspent Tokens, holder string) error {
+	at.Urgent = unspent.Urgent
+	call := at.call(settleScript, at.endsOf(unspent.Stamp), -unspent.Count, unspent.Stamp, false, holder)
+	call.Keys = at.allKeys(s.NewID())
+	return s.pipe.Run(ctx, call).Err()
+}
+
+// Settle charges a grant's difference from the real cost, or refunds it if negative.
+func (s *Store) Settle(ctx context.Context, at At, difference Tokens) error {
+	at.Urgent = difference.Urgent
+	call := at.call(settleScript, at.endsOf(difference.Stamp), difference.Count, difference.Stamp, true, "")
+	call.Keys = at.allKeys(s.NewID())
+	return s.pipe.Run(ctx, call).Err()
+}
+
+// Restore raises each window to what it held at at.Stamp, and tells whether any needed it.
+func (s *Store) Restore(ctx context.Context, at At, used []int64) (bool, error) {
+	raised, err := s.pipe.Run(ctx, at.call(restoreScript, func(i int, _ Window) int64 { return used[i] })).Int()
+	return raised > 0, err
+}
+
+// Renew extends holder's slot, and tells whether it had lapsed.
+func (s *Store) Renew(ctx context.Context, at At, holder string) (lapsed bool, err error) {
+	return s.pipe.Run(ctx, pipe.Call{
+		Script: renewScript, Keys: []string{at.slotsKey()},
+		Args: []any{holder, at.Stamp + SlotLease.Microseconds(), (2 * SlotLease).Milliseconds()},
+	}).Bool()
+}

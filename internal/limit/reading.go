@@ -1,0 +1,17 @@
+package limit
+
+import "github.com/sluice/sluice/internal/limit/ledger"
+
+// Reading is one key as it stands in Redis. Its times are on the shared clock.
+type Reading struct {
+	Limit, Key string
+	// AllKeys means that the breaker and the words are those of the whole limit.
+	AllKeys bool
+	ledger.State
+	Bounds *Bounds
+	Now    int64
+	// Observe means that the limit is not enforced.
+	Observe bool
+	// OperatorPause is when an operator's pause ends: 0 if there is none, or UntilResumed.
+	OperatorPause int64
+}
