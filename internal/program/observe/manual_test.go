@@ -1,6 +1,7 @@
 package observe_test
 
 import (
+	"context"
 	"net/http"
 	"os"
 	"regexp"
@@ -24,6 +25,13 @@ func TestTheManualNamesEveryMetricAndNoOther(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	stop, err := tasks.ObserveLoad(1, func(context.Context) ([]telemetry.QueueLoad, error) {
+		return []telemetry.QueueLoad{{Queue: "default"}}, nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stop()
 	tasks.Outcome(t.Context(), "default", "mail:send", telemetry.Failed)
 	limiter.WouldHold(t.Context(), "mail", "acme", 1)
 	limiter.Replied(t.Context(), "mail", http.StatusOK)
