@@ -37,27 +37,25 @@ var checks = []check{
 	{NeverLost, "tasks kept", checkTasksKept},
 	{NeverLost, "waiting is free", checkWaitingIsFree},
 	{NeverIdle, limitsUsed, checkLimitsUsed},
-	{NeverInTheWay, stalls, checkStalls},
+	{NeverInTheWay, "stalls", checkStalls},
 	{NeverInTheWay, bystanders, checkBystanders},
 	{NeverInTheWay, shares, checkShares},
 	{InOrder, "order", checkOrder},
-	{InOrder, urgency, checkUrgency},
-	{InOrder, "pickups", checkPickups},
+	{InOrder, "urgency", checkUrgency},
+	{InOrder, pickups, checkPickups},
 	{FollowsTheAPI, "named waits", checkNamedWaits},
-	{FollowsTheAPI, outages, checkOutages},
+	{FollowsTheAPI, "outages", checkOutages},
 	{FollowsTheAPI, hiddenLimitUsed, checkHiddenLimitUsed},
 	{FollowsTheAPI, refusals, checkRefusals},
 	{TrueOutcomes, "outcomes", checkOutcomes},
 }
 
-// The checks that an exception may name.
+// These checks measure a share, to which an exception can set a floor.
 const (
 	limitsUsed      checkName = "limits used"
-	stalls          checkName = "stalls"
 	bystanders      checkName = "bystanders"
 	shares          checkName = "shares"
-	urgency         checkName = "urgency"
-	outages         checkName = "outages"
+	pickups         checkName = "pickups"
 	hiddenLimitUsed checkName = "hidden limit used"
 	refusals        checkName = "refusals"
 )
@@ -87,7 +85,7 @@ func Verify(t *testing.T, h *History) {
 				unexcused = append(unexcused, f)
 			} else if !slices.Contains(excuses, excuse.name) {
 				excuses = append(excuses, excuse.name)
-				t.Logf("promise %d (%s), excepted as %q: %s", c.promise, c.name, excuse.name, f.text)
+				t.Logf("promise %d (%s), excepted as %q: %s\n%s", c.promise, c.name, excuse.name, f.text, excuse.reason)
 			}
 		}
 		if len(unexcused) > 0 {

@@ -84,7 +84,9 @@ func checkPickups(e *evidence) []finding {
 	// A fault, a change or a pause can take a task's room away between its admission and its handler.
 	upsets := len(e.s.Faults) + len(e.s.Changes) + len(e.s.API.Troubles)
 	if allowed := runs + upsets*e.s.Workers*e.s.Slots; e.Pickups > allowed && e.s.API.Allows == 0 {
-		return []finding{found(e.s.Length, "%d runs took %d pickups", runs, e.Pickups)}
+		f := found(e.s.Length, "%d runs took %d pickups", runs, e.Pickups)
+		f.share = float64(allowed) / float64(e.Pickups)
+		return []finding{f}
 	}
 	return nil
 }

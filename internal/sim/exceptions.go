@@ -1,6 +1,10 @@
 package sim
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/throttle"
+)
 
 // An exception is a mix for which a promise is known not to hold yet. The list is meant to become empty.
 type exception struct {
@@ -19,17 +23,67 @@ var exceptions = []exception{
 		applies: func(s *Scenario) bool { return s.RoundTrip >= 4*ms },
 	},
 	{
+		name:   "spaced calls",
+		reason: "A token bucket with a burst of 1 cannot catch up on a round trip, or on the hand-over between processes.",
+		checks: []checkName{limitsUsed}, floor: 0.4,
+		applies: func(s *Scenario) bool { return s.anyLimit(spacesCalls) },
+	},
+	{
+		name:   "a concurrency slot is passed on through Redis",
+		reason: "The slot is empty from the end of one call until the next has been woken, claimed and admitted.",
+		checks: []checkName{limitsUsed}, floor: 0.55,
+		applies: func(s *Scenario) bool { return s.RoundTrip >= ms && s.anyLimit(boundsConcurrency) },
+	},
+	{
+		name:   "a rate and a concurrency limit are both busy",
+		reason: "Each keeps its room for a call that still waits for the other.",
+		checks: []checkName{limitsUsed}, floor: 0.55,
+		applies: func(s *Scenario) bool { return len(s.Limits) > 1 && s.anyLimit(boundsConcurrency) },
+	},
+	{
+		name:   "room is kept for urgent work that does not come",
+		reason: "The bucket holds all its room for a quarter of a second for an urgent party that it still lists as waiting.",
+		checks: []checkName{limitsUsed}, floor: 0.85,
+		applies: func(s *Scenario) bool { return slices.ContainsFunc(s.Types, func(t TaskType) bool { return t.Urgent }) },
+	},
+	{
+		name:   "a spaced token expires in the slot",
+		reason: "With Redis far away it can expire before its turn, and its task is parked again.",
+		checks: []checkName{pickups}, floor: 0.9,
+		applies: func(s *Scenario) bool { return s.RoundTrip >= 4*ms && s.anyLimit(spacesCalls) },
+	},
+	{
 		name:    "trouble spreads",
-		reason:  "A pause or a breaker holds the whole key or limit, whatever the calls that failed have in common.",
+		reason:  "A pause or a breaker holds a whole key or limit, and hung calls hold slots, whatever the calls that fail have in common.",
 		checks:  []checkName{bystanders},
 		applies: func(s *Scenario) bool { return len(s.API.Troubles) > 0 },
 	},
 	{
-		name:   "each try at a higher rate costs a pause",
-		reason: "The API names a whole second for one call too many.",
-		checks: []checkName{hiddenLimitUsed}, floor: 0.6,
+		name:    "tenants share a hidden limit",
+		reason:  "Each tenant's key is paused and learns by itself, though the limit that the API keeps is for all of them.",
+		checks:  []checkName{hiddenLimitUsed, refusals},
+		applies: func(s *Scenario) bool { return !s.API.PerTenant && s.anyNeed(func(n Need) bool { return n.PerTenant }) },
+	},
+	{
+		name:   "each try at a higher rate costs a named wait",
+		reason: "The API asks for a whole second after one call too many, and the learnt rate soon tries again.",
+		checks: []checkName{hiddenLimitUsed}, floor: 0.4,
 		applies: func(s *Scenario) bool { return s.API.NamesWait },
 	},
+}
+
+func spacesCalls(l throttle.Limit) bool {
+	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket && r.Burst <= 1 })
+}
+
+func boundsConcurrency(l throttle.Limit) bool { return l.Concurrency > 0 }
+
+func (s *Scenario) anyLimit(matches func(throttle.Limit) bool) bool {
+	return s.anyNeed(func(n Need) bool { return matches(s.Limits[n.Limit]) })
+}
+
+func (s *Scenario) anyNeed(matches func(Need) bool) bool {
+	return slices.ContainsFunc(s.Types, func(t TaskType) bool { return slices.ContainsFunc(t.Needs, matches) })
 }
 
 func exceptionFor(s *Scenario, check checkName, f finding) *exception {

@@ -19,6 +19,9 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
+// firstDay is when every run starts. A bubble's own clock starts in 2000, which is so early that the scripts take a time for a turn.
+var firstDay = time.Date(2027, time.January, 4, 0, 0, 0, 0, time.UTC)
+
 // A Fleet is a scenario while it runs.
 type Fleet struct {
 	// Redis and Limiter are the operator's. They are beside the store, and no fault reaches them.
@@ -58,6 +61,7 @@ func Run(t *testing.T, s Scenario, visits ...Visit) (h *History) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(firstDay))
 		store, err := embedded.Start()
 		if err != nil {
 			t.Fatal(err)

@@ -267,7 +267,10 @@ func (g *generator) drawLoads() {
 			load.Every = g.Length * 3 / 4 / time.Duration(count)
 		}
 		if len(taskType.Needs) > 0 && g.oneIn(5) {
-			load.Via = pick(g, Direct, DirectWithCancels)
+			load.Via = Direct
+			if g.oneIn(2) && !taskType.Urgent { // an urgent job that cancels has given its room away
+				load.Via = DirectWithCancels
+			}
 		}
 		load.Each = max(count/load.Tenants.Count, 1)
 		g.Loads = append(g.Loads, load)

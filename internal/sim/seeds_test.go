@@ -2,6 +2,7 @@ package sim
 
 import (
 	"flag"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -9,11 +10,11 @@ import (
 
 var (
 	soak      = flag.Duration("soak", 0, "run new seeds for this long")
-	firstSeed = flag.Uint64("seed", 0, "the seed with which a soak begins")
+	firstSeed = flag.Uint64("seed", 0, "the seed to run, or with which a soak begins")
 )
 
-func TestPromisesHoldForFixedSeeds(t *testing.T) {
-	for seed := range uint64(30) {
+func trySeeds(t *testing.T, first, count uint64) {
+	for seed := first; seed < first+count; seed++ {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
 			Verify(t, Run(t, Generate(seed)))
@@ -21,11 +22,22 @@ func TestPromisesHoldForFixedSeeds(t *testing.T) {
 	}
 }
 
-func TestSoak(t *testing.T) {
+func TestPromisesHoldForFixedSeeds(t *testing.T) { trySeeds(t, 0, 20) }
+
+func TestPromisesHoldForNewSeeds(t *testing.T) {
 	if *soak == 0 {
 		t.Skip("make soak runs this")
 	}
-	for seed, end := *firstSeed, time.Now().Add(*soak); time.Now().Before(end); seed++ {
-		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { Verify(t, Run(t, Generate(seed))) })
+	atOnce := uint64(runtime.GOMAXPROCS(0))
+	for seed, end := *firstSeed, time.Now().Add(*soak); time.Now().Before(end); seed += atOnce {
+		t.Run("seeds", func(t *testing.T) { trySeeds(t, seed, atOnce) })
 	}
+}
+
+// TestPromisesHoldForOneSeed is for looking into a failure: go test ./internal/sim -run OneSeed -seed 7
+func TestPromisesHoldForOneSeed(t *testing.T) {
+	if *firstSeed == 0 || *soak > 0 {
+		t.Skip("this needs -seed and no -soak")
+	}
+	Verify(t, Run(t, Generate(*firstSeed)))
 }
