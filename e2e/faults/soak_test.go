@@ -32,7 +32,7 @@ var soakFaults = []struct {
 
 func soakLength(t *testing.T) time.Duration {
 	if os.Getenv("SLUICE_SOAK") == "" {
-		t.Skip("make soak runs this")
+		t.Skip("make trial runs this")
 	}
 	length, err := time.ParseDuration(os.Getenv("SLUICE_SOAK"))
 	if err != nil {

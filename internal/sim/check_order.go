@@ -29,12 +29,13 @@ func checkOrder(e *evidence) (findings []finding) {
 	return findings
 }
 
-// pickedUpTogether tells whether different workers had the two tasks in hand at about the same time.
+// pickedUpTogether tells whether the two tasks were in hand at about the same time, and in different rounds.
+// One round sees all its tasks at one instant, and must keep their order.
 func (e *evidence) pickedUpTogether(a, b *Job) bool {
 	together := e.roundTrips(3) + e.clockDoubt()
 	for _, ofA := range a.Sightings {
 		for _, ofB := range b.Sightings {
-			if ofA.Worker != ofB.Worker && (ofA.At-ofB.At).Abs() <= together {
+			if ofA != ofB && (ofA.At-ofB.At).Abs() <= together {
 				return true
 			}
 		}
