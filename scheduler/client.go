@@ -131,7 +131,7 @@ func (c *Client) now(ctx context.Context) (time.Time, error) {
 
 	if stale {
 		// Only the first read must succeed. After that the clock drifts too little to matter.
-		if _, err := c.cfg.Limiter.Clock(ctx); err != nil && first {
+		if _, err := admit.Of(c.cfg.Limiter).ReadClock(ctx); err != nil && first {
 			return time.Time{}, fmt.Errorf("read the shared clock: %w", err)
 		}
 		c.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"github.com/robfig/cron/v3"
 	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -19,7 +20,7 @@ func keepClock(ctx context.Context, limiter *throttle.Limiter, log *slog.Logger)
 	var fired atomic.Bool
 	warning := rate.Sometimes{Interval: 30 * time.Second}
 	syncOnce := cron.NewChain(cron.SkipIfStillRunning(cron.DiscardLogger)).Then(cron.FuncJob(func() {
-		if err := limiter.SyncClock(ctx); err != nil && ctx.Err() == nil {
+		if err := admit.Of(limiter).SyncClock(ctx); err != nil && ctx.Err() == nil {
 			warning.Do(func() { log.Warn("cannot sync the shared clock", "error", err) })
 		}
 	}))

@@ -3,6 +3,7 @@ package sluicetest
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 )
 
@@ -23,7 +24,7 @@ func (e *Env) startClock() {
 
 func (e *Env) readClock() {
 	e.t.Helper()
-	_, err := e.Limiter.Clock(e.t.Context())
+	_, err := admit.Of(e.Limiter).ReadClock(e.t.Context())
 	e.check(err)
 }
 

@@ -44,11 +44,11 @@ func (s *snapshot) reading(ctx context.Context, query dashboard.Query) (dashboar
 }
 
 func (s *snapshot) plot(ctx context.Context, limit LimitStatus) (dashboard.Plot, error) {
-	history, err := s.activity.History(ctx, limit.Name, s.clock.Now)
+	history, err := s.activity.History(ctx, limit.Name, s.now)
 	if err != nil || !s.declared(limit.Name) {
 		return dashboard.Plot{History: history, Window: 1}, err
 	}
-	busiest, err := s.activity.Busiest(ctx, limit.Name, s.clock.Now)
+	busiest, err := s.activity.Busiest(ctx, limit.Name, s.now)
 	if err != nil {
 		return dashboard.Plot{}, err
 	}

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/internal/status/activity"
 	"github.com/sluice/sluice/internal/status/forecast"
@@ -72,7 +74,8 @@ func (in *Inspector) Task(ctx context.Context, id string) (TaskStatus, error) {
 type snapshot struct {
 	*Inspector
 	survey *survey.Survey
-	clock  throttle.ClockInfo
+	now    time.Time // on the shared clock
+	lease  clock.Lease
 	pauses []throttle.Pause
 	apis   []throttle.APIState
 	queues []survey.QueueFigures
@@ -103,9 +106,10 @@ func inspect[T any](ctx context.Context, in *Inspector, read func(*snapshot) (T,
 
 func (in *Inspector) takeSnapshot(ctx context.Context) (s *snapshot, err error) {
 	s = &snapshot{Inspector: in}
-	if s.clock, err = in.cfg.Limiter.Clock(ctx); err != nil {
+	if s.lease, err = admit.Of(in.cfg.Limiter).ReadClock(ctx); err != nil {
 		return nil, err
 	}
+	s.now = in.cfg.Limiter.Now()
 	if s.pauses, err = in.cfg.Limiter.Pauses(ctx); err != nil {
 		return nil, err
 	}
@@ -145,7 +149,7 @@ func (s *snapshot) status(ctx context.Context, query StatusQuery) (Status, error
 	}
 	// Lists are never nil, so that JSON has [] for a script to loop over.
 	status := Status{
-		Now: s.clock.Now, ClockHolder: s.clock.Holder, Limits: []LimitStatus{}, Queues: []QueueStatus{},
+		Now: s.now, ClockHolder: s.lease.Holder, Limits: []LimitStatus{}, Queues: []QueueStatus{},
 		Pauses:    append([]throttle.Pause{}, s.pauses...),
 		Batches:   append([]scheduler.BatchInfo{}, batches...),
 		Schedules: append([]scheduler.ScheduleInfo{}, schedules...),

@@ -92,7 +92,7 @@ func (s *snapshot) taskKeptByBatch(ctx context.Context, id string) (TaskStatus, 
 		}
 		if t.State == string(stored.Failed) || t.State == string(stored.Unknown) {
 			return TaskStatus{
-				Now: s.clock.Now, ID: id, Type: t.Type, Queue: t.Queue, QueuePaused: s.queuePaused(t.Queue),
+				Now: s.now, ID: id, Type: t.Type, Queue: t.Queue, QueuePaused: s.queuePaused(t.Queue),
 				State: asynq.TaskStateArchived.String(), LastError: t.LastError, Retried: t.Retried, MaxRetry: t.MaxRetry,
 			}, nil
 		}

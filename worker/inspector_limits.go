@@ -35,7 +35,7 @@ func (s *snapshot) limit(ctx context.Context, name string, waiting int64, query 
 		}
 		limit.Observed = &ObservedStatus{Since: seen.Since, Calls: seen.Calls, WouldHold: seen.WouldHold}
 	}
-	busiest, err := s.activity.Busiest(ctx, name, s.clock.Now)
+	busiest, err := s.activity.Busiest(ctx, name, s.now)
 	if err != nil {
 		return LimitStatus{}, err
 	}

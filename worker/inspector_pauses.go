@@ -13,7 +13,7 @@ import (
 // addPauses counts all pauses, and puts first those of the listed keys that the limiter's short list left out.
 func (s *snapshot) addPauses(ctx context.Context, status *Status) error {
 	index := keys.Space(s.cfg.Limiter.Prefix()).Global("pauses")
-	afterNow := "(" + strconv.FormatInt(s.clock.Now.UnixMicro(), 10)
+	afterNow := "(" + strconv.FormatInt(s.now.UnixMicro(), 10)
 	total, err := admit.Of(s.cfg.Limiter).Redis().ZCount(ctx, index, afterNow, "+inf").Result()
 	if err != nil {
 		return fmt.Errorf("count the pauses: %w", err)

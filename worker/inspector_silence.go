@@ -18,7 +18,7 @@ const asynqReportLasts = 10 * time.Second
 // asynq lists each server by when its report lapses, and takes it off the list when it shuts down.
 func (s *snapshot) silentSince(ctx context.Context) (time.Time, error) {
 	lapsed, err := s.rdb.ZRevRangeByScoreWithScores(ctx, queue.ServersKey,
-		&redis.ZRangeBy{Min: "-inf", Max: strconv.FormatInt(s.clock.Now.Unix(), 10), Count: 1}).Result()
+		&redis.ZRangeBy{Min: "-inf", Max: strconv.FormatInt(s.now.Unix(), 10), Count: 1}).Result()
 	if err != nil {
 		return time.Time{}, fmt.Errorf("list the workers: %w", err)
 	}

@@ -24,7 +24,7 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 		return TaskStatus{}, fmt.Errorf("task %q: %w", id, err)
 	}
 	task := TaskStatus{
-		Now: s.clock.Now, ID: id, Type: info.Type, Queue: info.Queue,
+		Now: s.now, ID: id, Type: info.Type, Queue: info.Queue,
 		QueuePaused: s.queuePaused(info.Queue), State: info.State.String(),
 	}
 	addLastFailure(&task, info)

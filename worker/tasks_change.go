@@ -20,7 +20,7 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	if filter.State == string(stored.Waiting) {
 		return 0, errors.New("waiting tasks are in line already; only failed, unknown and retrying ones can be retried")
 	}
-	if _, err := in.cfg.Limiter.Clock(ctx); err != nil {
+	if _, err := admit.Of(in.cfg.Limiter).ReadClock(ctx); err != nil {
 		return 0, err
 	}
 	limiter := admit.Of(in.cfg.Limiter)

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/e2e/faults/stamp"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
@@ -107,9 +108,9 @@ func (tr *trial) clockHolder() (holder *process) {
 	tr.Helper()
 	limiter := tr.limiter()
 	found := eventually(patience, func() bool {
-		clock, err := limiter.Clock(tr.Context())
+		lease, err := admit.Of(limiter).ReadClock(tr.Context())
 		for _, holder = range tr.workers {
-			if err == nil && strings.Contains(clock.Holder, fmt.Sprintf(":%d:", holder.cmd.Process.Pid)) {
+			if err == nil && strings.Contains(lease.Holder, fmt.Sprintf(":%d:", holder.cmd.Process.Pid)) {
 				return true
 			}
 		}

@@ -60,7 +60,7 @@ type Limiter interface {
 	UseTiers([]limit.Need) (changed []limit.Need)
 	ObservesAll([]limit.Need) bool
 	Now() time.Time
-	ReadClock(context.Context) (clock.Lease, time.Duration, error)
+	ReadClock(context.Context) (clock.Lease, error)
 	Watch(func(limit.Change)) (stop func())
 }
 
@@ -169,7 +169,7 @@ func (d *Dispatcher) Start(policy Policy) {
 	d.stopWatching = d.cfg.Limiter.Watch(d.noteChange)
 	d.goroutines.Go(func() {
 		// Tasks get their places by the shared clock. If it cannot be read, those with no limits must still run.
-		if _, _, err := d.cfg.Limiter.ReadClock(d.stopping); err != nil && d.stopping.Err() == nil {
+		if _, err := d.cfg.Limiter.ReadClock(d.stopping); err != nil && d.stopping.Err() == nil {
 			d.warnOfLimiter("", err)
 		}
 		d.update(func(*planner, time.Time) {

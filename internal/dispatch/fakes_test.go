@@ -369,8 +369,8 @@ func (*fakeLimiter) Check([]limit.Need) error         { return nil }
 func (*fakeLimiter) Pace(...limit.Need) time.Duration { return 0 }
 func (l *fakeLimiter) Now() time.Time                 { return time.Now().Add(time.Duration(l.step.Load())) }
 
-func (*fakeLimiter) ReadClock(context.Context) (lease clock.Lease, _ time.Duration, _ error) {
-	return lease, trip, nil
+func (*fakeLimiter) ReadClock(context.Context) (lease clock.Lease, _ error) {
+	return lease, nil
 }
 
 // start runs a dispatcher until the test ends. Its queues are in order of priority, and that order is strict.

@@ -125,7 +125,7 @@ func (r *rechecker) take() (limit string, changed bool) {
 
 func (r *rechecker) recheck(ctx context.Context, limit string) error {
 	// Before its first reading, the limiter's time is this machine's wall clock.
-	if _, _, err := r.limiter.ReadClock(ctx); err != nil {
+	if _, err := r.limiter.ReadClock(ctx); err != nil {
 		return err
 	}
 	const queuesAtOnce = 8

@@ -9,13 +9,12 @@ import (
 	"github.com/sluice/sluice/internal/limit/clock"
 )
 
-// ReadClock reads the shared clock from Redis. It gives the most by which Now can be wrong.
-func (r *Registry) ReadClock(ctx context.Context) (lease clock.Lease, uncertainty time.Duration, err error) {
+// ReadClock reads the shared clock from Redis. It gives the lease of the worker that keeps it.
+func (r *Registry) ReadClock(ctx context.Context) (clock.Lease, error) {
 	if err := r.syncClock(ctx, false); err != nil {
-		return clock.Lease{}, 0, Unavailable(err)
+		return clock.Lease{}, Unavailable(err)
 	}
-	earliest, latest := r.env.Clock.Bounds(r.env.Local())
-	return r.env.Clock.Lease(), clock.Micros(latest-earliest) / 2, nil
+	return r.env.Clock.Lease(), nil
 }
 
 // SyncClock reads the shared clock and the live changes, and bids for the clock's lease.

@@ -12,6 +12,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/queue/intercept"
 	"github.com/sluice/sluice/scheduler"
@@ -89,7 +90,7 @@ func (f *Fleet) play(visits []Visit) {
 	f.Limiter = f.newLimiter(f.Redis, f.scenario.Limits, slog.New(slog.DiscardHandler))
 	defer f.Limiter.Close()
 	// The first to read the shared clock sets it. From beside the store, it is the history's clock too.
-	_, err := f.Limiter.Clock(f.running)
+	_, err := admit.Of(f.Limiter).ReadClock(f.running)
 	f.must(err)
 	f.client, err = scheduler.NewClient(f.Redis, scheduler.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {})})
 	f.must(err)

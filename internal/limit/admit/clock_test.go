@@ -26,7 +26,7 @@ func TestAStepOfTheSharedClockEndsPrefetchedTokensAndRefusals(t *testing.T) {
 		if err := rdb.IncrBy(t.Context(), clock.RecordKey(l.env.Space), (2 * time.Hour).Microseconds()).Err(); err != nil {
 			t.Fatal(err)
 		}
-		if _, _, err := l.ReadClock(t.Context()); err != nil {
+		if _, err := l.ReadClock(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 	}
