@@ -83,18 +83,3 @@ func (l *Limiter) Prefix() string { return string(l.core().Space()) }
 // Close gives back unspent tokens and stops the limiter's goroutines. Slots
 // that are still held lapse within seconds. Later calls give [ErrUnavailable].
 func (l *Limiter) Close() { l.core().Close() }
-
-// Change says that room may have opened sooner than a [Refusal] told: a slot
-// was freed, tokens came back, or an operator changed a limit.
-type Change struct {
-	Limit, Key string
-	// AllKeys means any key of the limit.
-	AllKeys bool
-}
-
-// Watch calls f for each [Change], in any process, until stop is called, which f itself
-// may do. It is for code that sets refused work aside. After a break in the
-// connection, and when it first connects, it reports every limit. f must not block.
-func (l *Limiter) Watch(f func(Change)) (stop func()) {
-	return l.core().Watch(func(c limit.Change) { f(Change(c)) })
-}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
 )
@@ -123,9 +125,9 @@ func TestWatchHearsOfRoomFromAnotherProcess(t *testing.T) {
 	t.Parallel()
 	rdb, need := redistest.Client(t), throttle.Need{Limit: "api", Key: "a=b {c}", Cost: 5}
 	spender, watcher := newLimiter(t, rdb, hourly(5)), newLimiter(t, rdb, hourly(5))
-	changes := make(chan throttle.Change, 16)
-	defer watcher.Watch(func(c throttle.Change) { changes <- c })()
-	expect := func(want throttle.Change) {
+	changes := make(chan limit.Change, 16)
+	defer admit.Of(watcher).Watch(func(c limit.Change) { changes <- c })()
+	expect := func(want limit.Change) {
 		t.Helper()
 		select {
 		case got := <-changes:
@@ -136,13 +138,13 @@ func TestWatchHearsOfRoomFromAnotherProcess(t *testing.T) {
 			t.Fatalf("heard nothing of %+v", want)
 		}
 	}
-	expect(throttle.Change{Limit: "api", AllKeys: true})
+	expect(limit.Change{Limit: "api", AllKeys: true})
 	p, err := spender.Wait(t.Context(), need)
 	must(t, err)
 	must(t, p.Settle(t.Context(), "api", 1))
-	expect(throttle.Change{Limit: "api", Key: need.Key})
+	expect(limit.Change{Limit: "api", Key: need.Key})
 	must(t, spender.Pause(t.Context(), "api", "", 0))
-	expect(throttle.Change{Limit: "api", AllKeys: true})
+	expect(limit.Change{Limit: "api", AllKeys: true})
 }
 
 func TestASilentRedisGivesATypedErrorByTheDeadline(t *testing.T) {

@@ -38,7 +38,7 @@ type Refusal struct {
 	Reason     Reason
 	// RetryAfter is when to ask again. Where nobody can know, it is a second
 	// for a slot and an hour for a pause with no end. Room may open sooner,
-	// which [Limiter.Wait] and [Limiter.Watch] notice.
+	// which [Limiter.Wait] notices.
 	RetryAfter time.Duration
 }
 

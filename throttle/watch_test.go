@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
 )
@@ -25,7 +27,7 @@ func TestAWatchCallbackMayStopAndStartWatches(t *testing.T) {
 	for name, inCallback := range map[string]func(l *throttle.Limiter, stop func()){
 		"its own":       func(_ *throttle.Limiter, stop func()) { stop() },
 		"its own twice": func(_ *throttle.Limiter, stop func()) { stop(); stop() },
-		"another":       func(l *throttle.Limiter, stop func()) { l.Watch(func(throttle.Change) {})(); stop() },
+		"another":       func(l *throttle.Limiter, stop func()) { admit.Of(l).Watch(func(limit.Change) {})(); stop() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -39,7 +41,7 @@ func TestAWatchCallbackMayStopAndStartWatches(t *testing.T) {
 			var calledAfterStop atomic.Bool
 			watching, stopped := make(chan struct{}), make(chan struct{})
 			stopOnce := sync.OnceFunc(func() { <-watching; inCallback(l, stop); close(stopped) })
-			stop = l.Watch(func(c throttle.Change) {
+			stop = admit.Of(l).Watch(func(c limit.Change) {
 				if c.Key == "later" {
 					calledAfterStop.Store(true)
 				}
@@ -51,7 +53,7 @@ func TestAWatchCallbackMayStopAndStartWatches(t *testing.T) {
 
 			heard := make(chan struct{})
 			hear := sync.OnceFunc(func() { close(heard) })
-			l.Watch(func(c throttle.Change) {
+			admit.Of(l).Watch(func(c limit.Change) {
 				if c.Key == "later" {
 					hear()
 				}
