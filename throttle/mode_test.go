@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 func TestAnObservedLimitAdmitsAllAndTellsWhatItWouldHaveHeld(t *testing.T) {
@@ -26,8 +28,8 @@ func TestAnObservedLimitAdmitsAllAndTellsWhatItWouldHaveHeld(t *testing.T) {
 				tl.offer(other, 6, 6, Need{Limit: "api"})
 				tl.offer(other, 2, 2, Need{Limit: "api", Key: "quiet"})
 				tl.at(time.Second)
-				seen, err := l.Observed(tl.Context(), "api")
-				if want := []ObservedKey{{"a", 5}, {"", 1}}; err != nil || seen.Calls != 18 || seen.WouldHold != 6 || !slices.Equal(seen.Keys, want) {
+				seen, err := l.core().Tally(tl.Context(), "api")
+				if want := []ledger.KeyTally{{Key: "a", WouldHold: 5}, {Key: "", WouldHold: 1}}; err != nil || seen.Calls != 18 || seen.WouldHold != 6 || !slices.Equal(seen.Keys, want) {
 					t.Errorf("got %+v, %v; want 18 calls and %v", seen, err, want)
 				}
 			})
@@ -48,8 +50,8 @@ func TestACancelledCallIsTakenOffWhatWouldHaveBeenHeld(t *testing.T) {
 			tl.at(time.Duration(i+1) * time.Second) // it has reached the fleet's tally by now
 			permit.Cancel()
 		}
-		seen, err := l.Observed(tl.Context(), "api")
-		if want := []ObservedKey{{"a", 1}}; err != nil || seen.Calls != 5 || seen.WouldHold != 1 || !slices.Equal(seen.Keys, want) {
+		seen, err := l.core().Tally(tl.Context(), "api")
+		if want := []ledger.KeyTally{{Key: "a", WouldHold: 1}}; err != nil || seen.Calls != 5 || seen.WouldHold != 1 || !slices.Equal(seen.Keys, want) {
 			t.Errorf("got %+v, %v; want 5 calls and %v", seen, err, want)
 		}
 	})
@@ -66,7 +68,7 @@ func TestWhatWasObservedStillCountsOnceEnforced(t *testing.T) {
 		tl.must(operator.Set(tl.Context(), "api", "", Override{Mode: Observe}))
 		tl.at(4 * time.Second)
 		tl.offer(l, 4, 4, costing(50))
-		if seen, _ := l.Observed(tl.Context(), "api"); seen.Calls != 4 || seen.WouldHold != 4 {
+		if seen, _ := l.core().Tally(tl.Context(), "api"); seen.Calls != 4 || seen.WouldHold != 4 {
 			t.Errorf("the second trial has %+v, want only its own 4 calls", seen)
 		}
 		if err := l.Pause(tl.Context(), "api", "", 0); err == nil {
@@ -98,7 +100,7 @@ func TestAnObservedLimitHoldsNothingAfterAPushback(t *testing.T) {
 		l := tl.limiter(Limit{Rates: rates("100/s"), Mode: Observe})
 		_ = tl.take(l, costing(1)).Pushback(tl.Context(), "", time.Minute)
 		tl.offer(l, 3, 3)
-		if seen, _ := l.Observed(tl.Context(), "api"); seen.WouldHold != 3 {
+		if seen, _ := l.core().Tally(tl.Context(), "api"); seen.WouldHold != 3 {
 			t.Errorf("got %+v, want the 3 calls in the pause", seen)
 		}
 	})

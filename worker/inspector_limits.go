@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/throttle"
 )
@@ -28,12 +31,15 @@ func (s *snapshot) limit(ctx context.Context, name string, waiting int64, query 
 	}
 	bounds := s.cfg.Limiter.InForce(name, "")
 	limit.Mode, limit.Reserve, limit.Tiers = cmp.Or(bounds.Mode, throttle.Enforce), reserveOf(bounds), s.tiers(name)
-	var seen throttle.Observation
+	var seen ledger.Tally
 	if limit.Mode == throttle.Observe {
-		if seen, err = s.cfg.Limiter.Observed(ctx, name); err != nil {
+		if seen, err = admit.Of(s.cfg.Limiter).Tally(ctx, name); err != nil {
 			return LimitStatus{}, err
 		}
-		limit.Observed = &ObservedStatus{Since: seen.Since, Calls: seen.Calls, WouldHold: seen.WouldHold}
+		limit.Observed = &ObservedStatus{Calls: seen.Calls, WouldHold: seen.WouldHold}
+		if seen.Since != 0 {
+			limit.Observed.Since = time.UnixMicro(seen.Since)
+		}
 	}
 	busiest, err := s.activity.Busiest(ctx, name, s.now)
 	if err != nil {
@@ -57,7 +63,7 @@ func (s *snapshot) limit(ctx context.Context, name string, waiting int64, query 
 	return limit, err
 }
 
-func observedKeys(seen throttle.Observation) []string {
+func observedKeys(seen ledger.Tally) []string {
 	keys := make([]string, len(seen.Keys))
 	for i, key := range seen.Keys {
 		keys[i] = key.Key
@@ -65,7 +71,7 @@ func observedKeys(seen throttle.Observation) []string {
 	return keys
 }
 
-func addWouldHold(keys []KeyStatus, seen throttle.Observation) {
+func addWouldHold(keys []KeyStatus, seen ledger.Tally) {
 	wouldHold := make(map[string]int64, len(seen.Keys))
 	for _, key := range seen.Keys {
 		wouldHold[key.Key] = key.WouldHold

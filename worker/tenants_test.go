@@ -12,6 +12,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/testkit/mockapi"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -194,9 +196,9 @@ func TestAnObservedLimitRunsEveryTaskEvenIfItsRuleFails(t *testing.T) {
 	if q := f.idle(9); q.Processed != 9 || q.Failed+q.Scheduled != 0 || f.pickups.Load() != 9 {
 		t.Errorf("after %d pickups the queue is %+v", f.pickups.Load(), q)
 	}
-	seen, err := limiter.Observed(t.Context(), "api")
+	seen, err := admit.Of(limiter).Tally(t.Context(), "api")
 	f.check(err)
-	if want := []throttle.ObservedKey{{Key: "a", WouldHold: 3}, {Key: "(unknown)", WouldHold: 3}, {Key: "b", WouldHold: 1}}; !slices.Equal(seen.Keys, want) {
+	if want := []ledger.KeyTally{{Key: "a", WouldHold: 3}, {Key: "(unknown)", WouldHold: 3}, {Key: "b", WouldHold: 1}}; !slices.Equal(seen.Keys, want) {
 		t.Errorf("it would have held %v, want %v", seen.Keys, want)
 	}
 }
