@@ -10,7 +10,6 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/rules"
@@ -96,7 +95,7 @@ func (c *Client) Enqueue(ctx context.Context, task *asynq.Task, opts ...asynq.Op
 }
 
 func (c *Client) queue(name string) *queue.Queue {
-	return queue.New(c.rdb, keys.Space(c.cfg.Limiter.Prefix()), name)
+	return queue.New(c.rdb, admit.Of(c.cfg.Limiter).Space(), name)
 }
 
 func (c *Client) prepare(task *asynq.Task, opts []asynq.Option) (*queue.Encoded, queue.Route, error) {

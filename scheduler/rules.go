@@ -7,6 +7,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/throttle"
 )
@@ -51,7 +52,7 @@ func (r Rules) Needs(task *asynq.Task) (needs []throttle.Need, err error) {
 
 // Validate refuses rules that name a limit which the limiter does not have, or that give a limit's keys a tier for some types only.
 func (r Rules) Validate(limiter *throttle.Limiter) error {
-	declared := limiter.Limits()
+	declared := admit.Of(limiter).Names()
 	for _, taskType := range slices.Sorted(maps.Keys(r)) {
 		if count := len(r[taskType]); count > throttle.MaxNeeds {
 			return fmt.Errorf("task type %q has %d limits, and at most %d are allowed", taskType, count, throttle.MaxNeeds)

@@ -16,7 +16,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/dispatch"
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
@@ -77,7 +76,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Scheduler, error) {
 	}
 	s := &Scheduler{cfg: cfg}
 	for _, name := range cfg.Queues {
-		s.lanes = append(s.lanes, lanes.Of(queue.New(rdb, keys.Space(cfg.Limiter.Prefix()), name)))
+		s.lanes = append(s.lanes, lanes.Of(queue.New(rdb, admit.Of(cfg.Limiter).Space(), name)))
 	}
 	if s.ticks, err = newTicks(rdb, cfg); err != nil {
 		return nil, err

@@ -25,6 +25,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/throttle"
@@ -137,7 +138,7 @@ func (e *Env) Enqueue(task *asynq.Task, opts ...asynq.Option) *Task {
 // Task follows a task that your own code has enqueued on [Env.Redis].
 func (e *Env) Task(id string) *Task { return &Task{ID: id, env: e} }
 
-func (e *Env) space() keys.Space { return keys.Space(e.Limiter.Prefix()) }
+func (e *Env) space() keys.Space { return admit.Of(e.Limiter).Space() }
 
 func (e *Env) check(err error) {
 	e.t.Helper()

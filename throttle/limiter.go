@@ -74,12 +74,6 @@ func New(rdb redis.UniversalClient, cfg Config) (*Limiter, error) {
 	return (*Limiter)(core.Handle()), nil
 }
 
-// Limits gives the names of the declared limits, sorted.
-func (l *Limiter) Limits() []string { return l.core().Names() }
-
-// Prefix gives the start of every key that the limiter, and a worker that uses it, keeps in Redis.
-func (l *Limiter) Prefix() string { return string(l.core().Space()) }
-
 // Close gives back unspent tokens and stops the limiter's goroutines. Slots
 // that are still held lapse within seconds. Later calls give [ErrUnavailable].
 func (l *Limiter) Close() { l.core().Close() }

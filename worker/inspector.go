@@ -9,7 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue/survey"
@@ -46,7 +45,7 @@ func NewInspector(rdb redis.UniversalClient, cfg Config) (*Inspector, error) {
 		return nil, err
 	}
 	return &Inspector{
-		rdb: rdb, cfg: cfg, client: client, activity: activity.NewReader(rdb, cfg.Limiter.Prefix()),
+		rdb: rdb, cfg: cfg, client: client, activity: activity.NewReader(rdb, admit.Of(cfg.Limiter).Space()),
 		forecasts: forecast.NewReader(rdb, admit.Of(cfg.Limiter), cfg.Tasks),
 	}, nil
 }
@@ -116,14 +115,16 @@ func (in *Inspector) takeSnapshot(ctx context.Context) (s *snapshot, err error) 
 	if s.apis, err = in.cfg.Limiter.APIStates(ctx); err != nil {
 		return nil, err
 	}
-	if s.survey, err = survey.New(ctx, in.rdb, keys.Space(in.cfg.Limiter.Prefix())); err != nil {
+	if s.survey, err = survey.New(ctx, in.rdb, admit.Of(in.cfg.Limiter).Space()); err != nil {
 		return nil, err
 	}
 	s.queues, err = s.survey.Queues(ctx)
 	return s, err
 }
 
-func (s *snapshot) declared(limit string) bool { return slices.Contains(s.cfg.Limiter.Limits(), limit) }
+func (s *snapshot) declared(limit string) bool {
+	return slices.Contains(admit.Of(s.cfg.Limiter).Names(), limit)
+}
 
 func (s *snapshot) anyRule(limit string, match func(Rule) bool) bool {
 	for _, rules := range s.cfg.Tasks {
@@ -155,7 +156,7 @@ func (s *snapshot) status(ctx context.Context, query StatusQuery) (Status, error
 		Schedules: append([]scheduler.ScheduleInfo{}, schedules...),
 	}
 	waiting := map[string]int64{}
-	for _, name := range s.cfg.Limiter.Limits() {
+	for _, name := range admit.Of(s.cfg.Limiter).Names() {
 		waiting[name] = 0
 	}
 	for _, q := range s.queues {

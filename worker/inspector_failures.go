@@ -8,7 +8,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/status/causes"
@@ -20,7 +20,7 @@ const maxCauses = 20
 func (s *snapshot) addFailures(ctx context.Context, status *Status) error {
 	queues := make([]*queue.Queue, len(status.Queues))
 	for i, q := range status.Queues {
-		queues[i] = queue.New(s.rdb, keys.Space(s.cfg.Limiter.Prefix()), q.Name)
+		queues[i] = queue.New(s.rdb, admit.Of(s.cfg.Limiter).Space(), q.Name)
 	}
 	counts, sample, err := stored.SampleFailures(ctx, queues)
 	if err != nil {

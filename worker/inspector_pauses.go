@@ -5,14 +5,13 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/throttle"
 )
 
 // addPauses counts all pauses, and puts first those of the listed keys that the limiter's short list left out.
 func (s *snapshot) addPauses(ctx context.Context, status *Status) error {
-	index := keys.Space(s.cfg.Limiter.Prefix()).Global("pauses")
+	index := admit.Of(s.cfg.Limiter).Space().Global("pauses")
 	afterNow := "(" + strconv.FormatInt(s.now.UnixMicro(), 10)
 	total, err := admit.Of(s.cfg.Limiter).Redis().ZCount(ctx, index, afterNow, "+inf").Result()
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/sluice/sluice/internal/chanlock"
 	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/intercept"
@@ -86,7 +87,7 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 	if s.jobs, err = newTimedJobs(rdb, cfg.forScheduler(s.queueNames)); err != nil {
 		return nil, err
 	}
-	s.activity = activity.NewRecorder(rdb, cfg.Limiter.Prefix(), cfg.Limiter.Now)
+	s.activity = activity.NewRecorder(rdb, admit.Of(cfg.Limiter).Space(), cfg.Limiter.Now)
 	if asynqConfig.Concurrency < 1 {
 		asynqConfig.Concurrency = runtime.NumCPU() // as asynq does
 	}
@@ -232,7 +233,7 @@ func (s *Server) parked(ctx context.Context) ([]telemetry.Parked, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, limit := range s.cfg.Limiter.Limits() {
+		for _, limit := range admit.Of(s.cfg.Limiter).Names() {
 			parked = append(parked, telemetry.Parked{Queue: q.Name, Limit: limit, Count: waiting[limit]})
 		}
 	}

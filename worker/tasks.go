@@ -10,8 +10,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/stored"
 )
@@ -70,7 +70,7 @@ func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func
 	slices.Sort(names)
 	ids, unseen := withoutRepeats(filter.IDs)
 	for _, name := range names {
-		q := queue.New(in.rdb, keys.Space(in.cfg.Limiter.Prefix()), name)
+		q := queue.New(in.rdb, admit.Of(in.cfg.Limiter).Space(), name)
 		pages := stored.InState(ctx, q, cmp.Or(state, stored.Failed))
 		if len(ids) > 0 {
 			pages = stored.Named(ctx, q, ids)

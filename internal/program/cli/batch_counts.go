@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/ledger"
@@ -100,7 +99,7 @@ func memoryOf(spec *ledger.Spec) (period, drain time.Duration) {
 func (s *session) restoreCounts(ctx context.Context, spent []journal.Spend) error {
 	limiter, calls := admit.Of(s.limiter), pipe.New(s.limits)
 	defer calls.Close()
-	space := keys.Space(s.limiter.Prefix())
+	space := admit.Of(s.limiter).Space()
 	buckets := ledger.NewStore(calls, space)
 	for _, spend := range spent {
 		bounds := limiter.InForce(limit.Need{Limit: spend.Limit, Key: spend.Key, Tier: spend.Tier})

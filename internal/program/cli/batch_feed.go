@@ -7,7 +7,6 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/httptask"
@@ -42,7 +41,7 @@ type batchStore interface {
 }
 
 func (r *batchRun) useBatch(id string) {
-	r.batch = batch.Indexed{Queue: queue.New(r.queue, keys.Space(r.limiter.Prefix()), r.in.task.Queue), ID: id}
+	r.batch = batch.Indexed{Queue: queue.New(r.queue, admit.Of(r.limiter).Space(), r.in.task.Queue), ID: id}
 }
 
 // A routedLine is a line on its way into the batch.

@@ -22,7 +22,7 @@ func isUrgent(limits []httptask.Limit) bool {
 // payloadChecker gives a check that refuses a payload which cannot be sent, or
 // whose cost the bounds in force can never admit.
 func payloadChecker(limiter *throttle.Limiter, task *config.Task) func(payload []byte) error {
-	observed := slices.DeleteFunc(limiter.Limits(), func(name string) bool { return !isObserved(limiter, name) })
+	observed := slices.DeleteFunc(admit.Of(limiter).Names(), func(name string) bool { return !isObserved(limiter, name) })
 	urgent := isUrgent(task.Limits)
 	return func(payload []byte) error {
 		needs, err := task.Check(payload, observed...)

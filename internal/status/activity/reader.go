@@ -24,8 +24,8 @@ type Reader struct {
 }
 
 // NewReader makes no Redis call.
-func NewReader(rdb redis.UniversalClient, prefix string) Reader {
-	return Reader{rdb: rdb, space: keys.Space(prefix)}
+func NewReader(rdb redis.UniversalClient, space keys.Space) Reader {
+	return Reader{rdb: rdb, space: space}
 }
 
 // History is a limit's recent past, with one entry for each second.

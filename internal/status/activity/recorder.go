@@ -36,8 +36,8 @@ type unflushed struct {
 }
 
 // NewRecorder writes to the Redis that holds the queues. now is the shared clock.
-func NewRecorder(rdb redis.UniversalClient, prefix string, now func() time.Time) *Recorder {
-	return &Recorder{rdb: rdb, space: keys.Space(prefix), now: now, pending: map[string]*unflushed{}}
+func NewRecorder(rdb redis.UniversalClient, space keys.Space, now func() time.Time) *Recorder {
+	return &Recorder{rdb: rdb, space: space, now: now, pending: map[string]*unflushed{}}
 }
 
 // Add notes an admission, in memory.

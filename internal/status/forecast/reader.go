@@ -30,7 +30,7 @@ type Reader struct {
 
 // NewReader takes the rules that the workers have. It makes no Redis call.
 func NewReader[R ~rules.Rule](rdb redis.UniversalClient, limiter *admit.Limiter, byType map[string][]R) *Reader {
-	r := &Reader{rdb: rdb, limiter: limiter, activity: activity.NewReader(rdb, string(limiter.Space())), costed: map[string]bool{}}
+	r := &Reader{rdb: rdb, limiter: limiter, activity: activity.NewReader(rdb, limiter.Space()), costed: map[string]bool{}}
 	for _, list := range byType {
 		for _, each := range list {
 			if rule := rules.Rule(each); rule.Cost != nil {
