@@ -110,7 +110,7 @@ func (c *Client) prepare(task *asynq.Task, opts []asynq.Option) (*queue.Encoded,
 func (c *Client) route(task *asynq.Task) (queue.Route, error) {
 	limiter := admit.Of(c.cfg.Limiter)
 	needs, err := rules.Needs(rules.Of(c.cfg.Tasks, task.Type()), task, limiter)
-	if errors.Is(err, ErrTemporary) { // a worker will apply the rules again
+	if errors.Is(err, rules.ErrTemporary) { // a worker will apply the rules again
 		return queue.Route{}, nil
 	}
 	if err != nil {

@@ -8,17 +8,12 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit/admit"
-	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/throttle"
 )
 
-// ErrTemporary is for a [Rule]'s function to wrap when it fails for a passing reason, such as a database that
-// is away. The task is then held and tried again, at no cost in retries, for as long as a pushback could hold it.
-var ErrTemporary = rules.ErrTemporary
-
 // Rule puts a type of task under one limit. Its functions must be quick, since they run more than
 // once and on any worker, and Key and Cost must depend on the task alone. If one gives an error,
-// the task fails without running, unless that is [ErrTemporary] or the limit is in [throttle.Observe] mode.
+// the task fails without running, unless that is worker.ErrTemporary or the limit is in [throttle.Observe] mode.
 type Rule struct {
 	Limit string
 	// Key says whose share the task takes from. With none, all tasks share the limit.
@@ -40,15 +35,6 @@ type Rule struct {
 // no rules of its own takes those of the [asynq.ServeMux] pattern that handles it, unless
 // it is listed here with none. Tasks of other types are not limited.
 type Rules map[string][]Rule
-
-// Needs gives what a task asks of its limits, and nothing if it has none.
-func (r Rules) Needs(task *asynq.Task) (needs []throttle.Need, err error) {
-	found, err := rules.Needs(rules.Of(r, task.Type()), task, nil)
-	for _, need := range found {
-		needs = append(needs, throttle.Need(need))
-	}
-	return needs, err
-}
 
 // Validate refuses rules that name a limit which the limiter does not have, or that give a limit's keys a tier for some types only.
 func (r Rules) Validate(limiter *throttle.Limiter) error {

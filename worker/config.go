@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 )
@@ -23,8 +24,9 @@ type (
 	Rules = scheduler.Rules
 )
 
-// ErrTemporary is for a [Rule]'s function to wrap when it fails for a passing reason; see [scheduler.ErrTemporary].
-var ErrTemporary = scheduler.ErrTemporary
+// ErrTemporary is for a [Rule]'s function to wrap when it fails for a passing reason, such as a database that
+// is away. The task is then held and tried again, at no cost in retries, for as long as a pushback could hold it.
+var ErrTemporary = rules.ErrTemporary
 
 // Config is Sluice's part of a worker's settings. Only Limiter is required.
 type Config struct {

@@ -23,7 +23,7 @@ type Rule = struct {
 	Urgent   bool
 }
 
-// ErrTemporary is described in package scheduler.
+// ErrTemporary is described in package worker.
 var ErrTemporary = errors.New("temporary failure")
 
 // Of gives the rules of a type: its own, else those of the longest name ending in * that fits.
