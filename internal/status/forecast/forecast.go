@@ -22,6 +22,8 @@ import (
 
 var never = math.Inf(1)
 
+const notePending = "pending tasks have yet to get in line at their limits"
+
 // An Estimate is when the last of some tasks will start, if no more arrive.
 type Estimate struct {
 	// At is zero if no time can be told.
@@ -123,7 +125,7 @@ func (f *Forecast) Limit(name string) (b Backlog) {
 		b.Waiting += q.Waiting[name]
 	}
 	if b.Waiting > 0 {
-		b.Estimate, _ = f.latest(whole(f.byLimit[name]))
+		b.Estimate = f.drain(f.byLimit[name], b.Waiting)
 	}
 	return b
 }
@@ -134,9 +136,19 @@ func (f *Forecast) Key(gate queue.Gate) (b Backlog) {
 		b.Waiting += q.Depths[gate]
 	}
 	if b.Waiting > 0 {
-		b.Estimate, _ = f.latest(whole(f.byKey[gate]))
+		b.Estimate = f.drain(f.byKey[gate], b.Waiting)
 	}
 	return b
+}
+
+// drain is a lower bound while many tasks are pending, since nothing tells which limits those have.
+func (f *Forecast) drain(lines []*line, waiting int64) Estimate {
+	e, _ := f.latest(whole(lines))
+	manyPending := func(l *line) bool { return l.queue.Pending > max(l.queue.slotCount(), waiting/10) }
+	if !e.At.IsZero() && e.Note == "" && slices.ContainsFunc(lines, manyPending) {
+		e.AtLeast, e.Note = true, notePending
+	}
+	return e
 }
 
 // Task covers a task in one of the query's lanes.

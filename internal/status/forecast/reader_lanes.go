@@ -75,7 +75,7 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 	if q.Pending > 0 {
 		l := q.newLine(q.Pending, 1)
 		if len(q.Waiting) > 0 && q.Pending > q.slotCount() && !q.isFull() {
-			l.doubt.note = cmp.Or(l.doubt.note, "pending tasks have yet to get in line at their limits")
+			l.doubt.note = cmp.Or(l.doubt.note, notePending)
 		}
 		// Pending tasks get half the slots, which is as much as all the lanes.
 		lines, claims = append(lines, l), append(claims, slotClaim{&l.lane, q.meanRunTime(), max(lanes, 1), q.Pending > q.slotCount()})

@@ -31,7 +31,7 @@ func steadyScenario(seed uint64) sim.Scenario {
 	cost := between(1, 3)
 	shared, own := throttle.Limit{Rates: rateOf(cost * between(4, 10))}, throttle.Limit{Rates: rateOf(between(1, 4))}
 	s := sim.Scenario{
-		Length: 150 * time.Second, Workers: between(1, 2), Slots: between(4, 10), RoundTrip: time.Duration(between(0, 20)) * time.Millisecond,
+		Length: 100 * time.Second, Workers: between(1, 2), Slots: between(4, 10), RoundTrip: time.Duration(between(0, 20)) * time.Millisecond,
 		Types: []sim.TaskType{{
 			Name: "send", Takes: time.Duration(between(10, 200)) * time.Millisecond,
 			Needs: []sim.Need{{Limit: "own", PerTenant: true}, {Limit: "shared", Cost: int64(cost)}},
@@ -96,6 +96,10 @@ func answersOf(ctx context.Context, t *testing.T, f *sim.Fleet, query worker.Sta
 				return n.Limit == limit && (!n.PerTenant || hasKey(sim.TenantKey(job.Tenant)))
 			})
 		}
+	}
+	if h := status.Holder; h != nil {
+		backlog := worker.Backlog{Waiting: h.Waiting, ExpectedDrain: h.Until, AtLeast: h.AtLeast, ForecastNote: h.ForecastNote}
+		answers = append(answers, answer{"the headline", f.Now(), backlog, func(*sim.Job) bool { return true }})
 	}
 	for _, limit := range status.Limits {
 		answers = append(answers, answer{"limit " + limit.Name, f.Now(), limit.Backlog, under(limit.Name, func(string) bool { return true })})
