@@ -32,7 +32,7 @@ func TestExpectedFinishFollowsTheLimits(t *testing.T) {
 	expectFinish(t, enqueue("one tenant", "a", 100, 1), 9*time.Hour)
 	expectFinish(t, enqueue("behind it", "a", 50, 1), 14*time.Hour)
 	expectFinish(t, must(client.Batch(t.Context(), "one tenant")), 9*time.Hour)
-	expectFinish(t, enqueue("many tenants", "b", 600, 60), 12*time.Hour)
+	expectFinish(t, enqueue("many tenants", "b", 600, 60), 14*time.Hour)
 
 	limiter := s.limiter(s.connect())
 	s.check(limiter.Pause(t.Context(), "provider", "", 0))

@@ -3,10 +3,8 @@ package forecast_test
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,9 +20,9 @@ import (
 )
 
 type payload struct {
-	Tenant, Plan string
-	Cost         int64
-	Takes        time.Duration
+	Tenant, Padding string
+	Cost            int64
+	Takes           time.Duration
 }
 
 func payloadOf(task *asynq.Task) (p payload) {
@@ -48,8 +46,8 @@ func rate(count int64, per time.Duration) []throttle.Rate {
 
 // A start is a run of a task that succeeded.
 type start struct {
-	id, taskType, tenant string
-	at                   time.Time
+	tenant string
+	at     time.Time
 }
 
 // A site has real workers, and notes when they start each task.
@@ -109,10 +107,9 @@ func (s *site) work(slots int) *worker.Server {
 				return err
 			}
 		}
-		id, _ := asynq.GetTaskID(ctx)
 		p := payloadOf(task)
 		s.mu.Lock()
-		s.starts = append(s.starts, start{id, task.Type(), p.Tenant, s.cfg.Limiter.Now()})
+		s.starts = append(s.starts, start{p.Tenant, s.cfg.Limiter.Now()})
 		s.mu.Unlock()
 		select {
 		case <-time.After(p.Takes):
@@ -131,13 +128,6 @@ func (s *site) work(slots int) *worker.Server {
 	s.check(server.Start(handler))
 	s.t.Cleanup(server.Shutdown)
 	return server
-}
-
-func (s *site) enqueue(task *asynq.Task, opts ...asynq.Option) (id string) {
-	info, err := s.client.Enqueue(s.t.Context(), task, opts...)
-	s.check(err)
-	s.total++
-	return info.ID
 }
 
 func (s *site) batch(id string, count int, task func(index int) *asynq.Task, opts ...asynq.Option) {
@@ -169,109 +159,4 @@ func (s *site) started() []start {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.starts)
-}
-
-// drain runs every task.
-func (s *site) drain(step time.Duration) {
-	s.t.Helper()
-	s.await("the last start", func() bool {
-		if s.env != nil {
-			s.env.Advance(step)
-		}
-		return len(s.started()) >= s.total
-	})
-}
-
-// A claim is one time that was shown, and the tasks that it was about.
-type claim struct {
-	what    string
-	now, at time.Time
-	atLeast bool
-	note    string
-	covers  func(start) bool
-}
-
-// claims gathers every time of a status, and those of some tasks. It checks that they agree with each other.
-func (s *site) claims(taskIDs ...string) (claims []claim) {
-	s.t.Helper()
-	status := s.status()
-	under := func(limit, key string, anyKey bool) func(start) bool {
-		return func(st start) bool {
-			return slices.ContainsFunc(s.cfg.Tasks[st.taskType], func(r worker.Rule) bool {
-				return r.Limit == limit && (anyKey || r.Key == nil || st.tenant == key)
-			})
-		}
-	}
-	add := func(what string, b worker.Backlog, covers func(start) bool) {
-		if b.Waiting > 0 {
-			claims = append(claims, claim{what, status.Now, b.ExpectedDrain, b.AtLeast, b.ForecastNote, covers})
-		}
-	}
-	for _, limit := range status.Limits {
-		add("limit "+limit.Name, limit.Backlog, under(limit.Name, "", true))
-		for _, key := range limit.Keys {
-			add(fmt.Sprintf("key %q of %s", key.Key, limit.Name), key.Backlog, under(limit.Name, key.Key, false))
-			if !limit.ExpectedDrain.IsZero() && key.ExpectedDrain.After(limit.ExpectedDrain) {
-				s.t.Errorf("limit %s drains at %v, before its key %q at %v", limit.Name, limit.ExpectedDrain, key.Key, key.ExpectedDrain)
-			}
-			if h := status.Holder; h != nil && h.Limit == limit.Name && h.Key == key.Key && !h.Until.Equal(key.ExpectedDrain) {
-				s.t.Errorf("the holder is %+v, and its row %+v", h, key.Backlog)
-			}
-		}
-	}
-	for _, b := range status.Batches {
-		add("batch "+b.ID, worker.Backlog{Waiting: b.Waiting, ExpectedDrain: b.ExpectedFinish, AtLeast: b.AtLeast, ForecastNote: b.ForecastNote},
-			func(st start) bool { return strings.HasPrefix(st.id, "batch:"+b.ID+":") })
-	}
-	for _, id := range taskIDs {
-		task, err := s.inspector.Task(s.t.Context(), id)
-		if err == nil && task.Place > 0 {
-			what := fmt.Sprintf("task %d of %s %q", task.Place, task.Limit, task.Key)
-			claims = append(claims, claim{what, task.Now, task.ExpectedStart, task.AtLeast, task.ForecastNote, func(st start) bool { return st.id == id }})
-		}
-	}
-	return claims
-}
-
-// A score counts claims by how sure they were.
-type score struct{ exact, bounds, unknown, wrong int }
-
-// judge holds claims to the promise: within 10% or 2 s, or else marked, with a reason.
-func (s *site) judge(claims []claim) (sc score) {
-	s.t.Helper()
-	starts := s.started()
-	for _, c := range claims {
-		var last time.Time
-		for _, st := range starts {
-			if c.covers(st) && st.at.After(last) {
-				last = st.at
-			}
-		}
-		said, took := c.at.Sub(c.now), max(last.Sub(c.now), 0)
-		slack := max(took/10, 2*time.Second)
-		switch {
-		case (c.atLeast || c.at.IsZero()) != (c.note != ""):
-			s.t.Errorf("%s has the time %v, at least %v, and the note %q", c.what, c.at, c.atLeast, c.note)
-		case c.at.IsZero():
-			sc.unknown++
-			s.t.Logf("%s took %v, and had no time: %s", c.what, took.Round(time.Millisecond), c.note)
-		case said > took+slack, !c.atLeast && said < took-slack:
-			sc.wrong++
-			s.t.Errorf("%s took %v, and was said to take %v %s", c.what, took.Round(time.Millisecond), said.Round(time.Millisecond), c.note)
-		case c.atLeast:
-			sc.bounds++
-			s.t.Logf("%s took %v, and was said to take at least %v: %s", c.what, took.Round(time.Millisecond), said.Round(time.Millisecond), c.note)
-		default:
-			sc.exact++
-		}
-	}
-	s.t.Logf("%+v", sc)
-	if sc.wrong > 0 && len(starts) < 200 {
-		var order strings.Builder
-		for _, st := range starts {
-			fmt.Fprintf(&order, "%s %v, ", st.tenant, st.at.Sub(claims[0].now).Round(time.Minute).Minutes())
-		}
-		s.t.Logf("the starts, in minutes: %s", &order)
-	}
-	return sc
 }

@@ -10,9 +10,12 @@ import (
 type lane struct {
 	tasks float64
 	// copies is how many lanes this one stands for, where there are too many to read.
-	copies float64
-	urgent bool
-	uses   []*use
+	copies    float64
+	urgent    bool
+	queueName string
+	// weighted means that its limits have weights.
+	weighted bool
+	uses     []*use
 	// from is in how many seconds a pause lets its first task start, and pausedBy is that pause.
 	from     float64
 	pausedBy cause
@@ -150,6 +153,9 @@ func solve(lanes []*lane) {
 			resources[u.resource] = true
 		}
 	}
+	for r := range resources {
+		r.evenOutQueues()
+	}
 	pass := func(secondsAt func(*use) float64) {
 		for _, l := range lanes {
 			l.noteElsewhere(secondsAt)
@@ -164,6 +170,20 @@ func solve(lanes []*lane) {
 		if l.end = l.startOf(l.tasks, 0); l.untimed > l.end {
 			l.doubt.note = cmp.Or(l.doubt.note, noteUntimed)
 		}
+	}
+}
+
+// evenOutQueues gives each queue the same share, however many lanes it has. Workers do so unless tenants have weights.
+func (r *resource) evenOutQueues() {
+	lanes := map[string]float64{}
+	for _, u := range r.uses {
+		if u.lane.weighted {
+			return
+		}
+		lanes[u.lane.queueName] += u.copies
+	}
+	for _, u := range r.uses {
+		u.turn *= max(lanes[u.lane.queueName], 1)
 	}
 }
 

@@ -65,7 +65,9 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 			if !recorded && r.costed[need.Limit] {
 				l.doubt.note = cmp.Or(l.doubt.note, doubtOf(figures), "an earlier release parked the tasks, and kept no costs")
 			}
-			demands = append(demands, demand{keys.byGate[gate], max(ask.Cost, 1), cmp.Or(r.limiter.WeightAt(needs, need.Limit, need.Key), 1), l.copiesAt[gate]})
+			weight := r.limiter.WeightAt(needs, need.Limit, need.Key)
+			l.weighted = l.weighted || weight > 0
+			demands = append(demands, demand{keys.byGate[gate], max(ask.Cost, 1), cmp.Or(weight, 1), l.copiesAt[gate]})
 		}
 		l.doubt.note = cmp.Or(l.doubt.note, doubtOf(figures))
 		l.pass(demands, run)
@@ -85,7 +87,7 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 }
 
 func (q *queueState) newLine(tasks int64, copies float64) *line {
-	return &line{lane: lane{tasks: float64(tasks), copies: copies, stop: q.stop, doubt: q.doubt}, queue: q, copiesAt: map[queue.Gate]float64{}}
+	return &line{lane: lane{tasks: float64(tasks), copies: copies, queueName: q.name, stop: q.stop, doubt: q.doubt}, queue: q, copiesAt: map[queue.Gate]float64{}}
 }
 
 // doubtOf says what a lane's counts leave out.

@@ -73,6 +73,13 @@ func steadyScenario(seed uint64) sim.Scenario {
 		}
 		s.Loads, tenants = append(s.Loads, load), tenants+load.Tenants.Count
 	}
+	if seed%12 == 6 { // more lanes than are read
+		shared.Rates = rateOf(cost * 30)
+		s.Slots, s.Limits["shared"] = 10, shared
+		s.Loads = append(s.Loads,
+			sim.Load{Type: "send", Tenants: sim.Tenants{First: tenants, Count: 300}, Each: 3},
+			sim.Load{Type: "send", Tenants: sim.Tenants{First: tenants, Count: 30}, Each: 5})
+	}
 	return s
 }
 

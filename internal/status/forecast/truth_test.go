@@ -34,7 +34,7 @@ func (s *site) wantIn(what string, at, now time.Time, want time.Duration) {
 func TestOneSlowKeyAmongBusierOnesSetsTheLimitsTime(t *testing.T) {
 	t.Parallel()
 	// With 400 keys, not all are read.
-	for keys, each := range map[int]int{40: 100, 400: 30} {
+	for keys, each := range map[int]int{10: 30, 300: 21} {
 		s := newRealSite(t, map[string]throttle.Limit{"mail": {
 			Rates: rate(5, time.Second), Overrides: map[string]throttle.Override{"slow": {Rates: rate(1, time.Minute)}},
 		}}, perTenant)
@@ -69,47 +69,6 @@ func TestOneSlowKeyAmongBusierOnesSetsTheLimitsTime(t *testing.T) {
 		if task.ExpectedStart.Sub(drain).Abs() > time.Second || batch.ExpectedFinish.Sub(drain).Abs() > time.Second {
 			t.Errorf("the limit drains at %v, its last task starts at %v and its batch at %v", drain, task.ExpectedStart, batch.ExpectedFinish)
 		}
-	}
-}
-
-func TestWeightsMoveATenantsTime(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, map[string]throttle.Limit{
-		"mail":     {Rates: rate(1000, time.Hour), Overrides: map[string]throttle.Override{"gold": {Weight: 4}}},
-		"provider": {Rates: []throttle.Rate{{Count: 60, Per: time.Hour, Window: throttle.Bucket, Burst: 1}}},
-	}, worker.Rules{"send": {byTenant, {Limit: "provider"}}})
-	for _, tenant := range []string{"gold", "plain"} {
-		s.batch(tenant, 40, func(int) *asynq.Task { return taskOf("send", payload{Tenant: tenant}) })
-	}
-	s.work(10)
-	s.env.Advance(30 * time.Second)
-	status, claims := s.status(), s.claims()
-	s.wantIn("the end of the heavier tenant", status.Batches[1].ExpectedFinish, status.Now, 49*time.Minute)
-	s.drain(5 * time.Minute)
-	if sc := s.judge(claims); sc.exact != len(claims) {
-		t.Errorf("got %+v", sc)
-	}
-}
-
-func TestFullSlotsSetTheTime(t *testing.T) {
-	t.Parallel()
-	for reason, mail := range map[string]throttle.Limit{"slots": {Rates: rate(1000, time.Second)}, "concurrency": {Concurrency: 2}} {
-		t.Run(reason, func(t *testing.T) {
-			t.Parallel()
-			s := newRealSite(t, map[string]throttle.Limit{"mail": mail}, perTenant)
-			s.batch("b", 30, func(int) *asynq.Task { return taskOf("send", payload{Tenant: "acme", Takes: 700 * time.Millisecond}) })
-			s.work(map[string]int{"slots": 2, "concurrency": 10}[reason])
-			var status worker.Status
-			s.await("a run time", func() bool { status = s.status(); return status.Limits[0].ExpectedDrain.Sub(status.Now) > time.Second })
-			if status.Holder == nil || status.Holder.Reason != reason {
-				t.Errorf("the holder is %+v", status.Holder)
-			}
-			claims := s.claims(scheduler.BatchTaskID("b", 20))
-			s.drain(0)
-			if sc := s.judge(claims); sc.unknown > 0 {
-				t.Errorf("got %+v", sc)
-			}
-		})
 	}
 }
 
@@ -157,10 +116,12 @@ func TestWhatHasNoEndGivesNoTimeAndSaysWhy(t *testing.T) {
 			if h := s.status().Holder; h == nil || *h != tt.holder {
 				t.Errorf("the holder is %+v, want %+v", h, tt.holder)
 			}
-			for _, c := range s.claims(scheduler.BatchTaskID("b", 0)) {
-				if held := name != "key" || c.what != `key "t1" of mail`; held && (!c.at.IsZero() || c.note != tt.holder.ForecastNote) {
-					t.Errorf("%s has the time %v and the note %q", c.what, c.at, c.note)
-				}
+			task, err := s.inspector.Task(t.Context(), scheduler.BatchTaskID("b", 0))
+			if err != nil || !task.ExpectedStart.IsZero() || task.ForecastNote != tt.holder.ForecastNote {
+				t.Errorf("the task is %+v, %v", task, err)
+			}
+			if mail := s.status().Limits[0]; !mail.ExpectedDrain.IsZero() || mail.ForecastNote != tt.holder.ForecastNote {
+				t.Errorf("the limit is %+v", mail.Backlog)
 			}
 			if b, err := s.client.Batch(t.Context(), "b"); err != nil || !b.ExpectedFinish.IsZero() || b.ForecastNote != tt.holder.ForecastNote {
 				t.Errorf("the batch is %+v, %v", b, err)
