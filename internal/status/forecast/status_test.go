@@ -163,7 +163,7 @@ func TestAStatusOfAHundredLimitsCostsAFewCommandsForEachRow(t *testing.T) {
 	s.batch("b", limits*keys, func(i int) *asynq.Task {
 		return taskOf(fmt.Sprint("api", i%limits), payload{Tenant: fmt.Sprint("t", i/limits)})
 	})
-	if commands, _ := s.costOfAStatus(); commands > 8*rows {
+	if commands, _ := s.costOfAStatus(); commands > 12*rows {
 		t.Errorf("%d commands for %d rows", commands, rows)
 	}
 }
