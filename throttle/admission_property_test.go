@@ -223,7 +223,7 @@ func (r *round) admitBatch(l *Limiter, d dice) {
 	for range 1 + d.IntN(3) {
 		task := admit.TaskNeeds{Needs: r.needs(d, slots, quota, pace)}
 		if d.oneIn(2) {
-			task.Advance = r.needs(d, []string{quota, slots, extra}[d.IntN(3)])[0]
+			task.Allowance = r.needs(d, []string{quota, slots, extra}[d.IntN(3)])[0]
 		}
 		batch.Tasks = append(batch.Tasks, task)
 	}
@@ -234,7 +234,7 @@ func (r *round) admitBatch(l *Limiter, d dice) {
 		}
 		u, own := r.newUse(l, verdict.Admission, batch.Tasks[i].Needs), d.fork()
 		r.count("batch")
-		if reserve := batch.Tasks[i].Advance; reserve.Cost > 0 {
+		if reserve := batch.Tasks[i].Allowance; reserve.Cost > 0 {
 			r.count("reserve")
 			u.hasSlot = u.hasSlot || reserve.Limit == slots
 		}

@@ -289,7 +289,7 @@ func TestStartExchangesAnExpiredToken(t *testing.T) {
 func TestAReservedTokenCountsFromItsRequest(t *testing.T) {
 	onTimeline(t, func(tl timeline) {
 		l, needs := tl.limiter(Limit{Rates: rates("2/10s")}), []limit.Need{{Limit: "api", Cost: 1}}
-		task := l.core().AdmitBatch(tl.Context(), admit.Batch{Tasks: []admit.TaskNeeds{{Needs: needs, Advance: needs[0]}}})[0].Admission
+		task := l.core().AdmitBatch(tl.Context(), admit.Batch{Tasks: []admit.TaskNeeds{{Needs: needs, Allowance: needs[0]}}})[0].Admission
 		for _, at := range []time.Duration{0, 8 * time.Second} {
 			tl.at(at)
 			request, _, err := l.core().AdmitRequest(admit.NewContext(tl.Context(), task), needs, time.Now())

@@ -218,7 +218,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
-			asked, batch.Tasks = append(asked, c), append(batch.Tasks, admit.TaskNeeds{Needs: c.needs, Advance: c.allowance, Place: c.Place})
+			asked, batch.Tasks = append(asked, c), append(batch.Tasks, admit.TaskNeeds{Needs: c.needs, Allowance: c.allowance, Place: c.Place})
 		}
 	}
 	if asked == nil {

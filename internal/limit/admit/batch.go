@@ -13,9 +13,9 @@ import (
 // TaskNeeds is what one task asks of its limits.
 type TaskNeeds struct {
 	Needs []limit.Need
-	// Advance is taken as well, for requests that an earlier run of the task could not make.
+	// Allowance is taken as well, for requests that an earlier run of the task could not make.
 	// Its key may be one of the needs'. What the task's requests leave of it goes back.
-	Advance limit.Need
+	Allowance limit.Need
 	// Place is when the task was first seen, on the shared clock. Urgent tasks go in that order.
 	Place int64
 }
@@ -48,9 +48,9 @@ type Verdict struct {
 // AdmitBatch takes from each key once for all the tasks. No task is admitted ahead of an earlier one
 // on the same key that was refused by it. Each admission must be started, or else cancelled.
 func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
-	calls, advances := make([]call, len(b.Tasks)), make([]advancePart, len(b.Tasks))
+	calls, allowances := make([]call, len(b.Tasks)), make([]allowancePart, len(b.Tasks))
 	for i, task := range b.Tasks {
-		calls[i].needs, advances[i] = l.withAdvance(task, b.Urgent)
+		calls[i].needs, allowances[i] = l.withAllowance(task, b.Urgent)
 		calls[i].since = task.Place
 	}
 	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, waits: true, batch: &b}
@@ -68,41 +68,41 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 		}
 		a := c.admission // a copy, so that a long task does not keep the whole batch in memory
 		a.paused = uint8(limit.PausedByDefault(b.Tasks[i].Needs))
-		a.shares[advances[i].need].Cost -= advances[i].tokens
-		a.shares[advances[i].need].Advance = advances[i].tokens
+		a.shares[allowances[i].need].Cost -= allowances[i].tokens
+		a.shares[allowances[i].need].Allowance = allowances[i].tokens
 		a.ForTask(b.Tasks[i].Needs)
 		verdicts[i].Admission, verdicts[i].Room = &a, c.room()
 	}
 	return verdicts
 }
 
-// advancePart is the part of one need that is a task's advance.
-type advancePart struct {
+// allowancePart is the part of one need that is a task's allowance.
+type allowancePart struct {
 	need   int
 	tokens int64
 }
 
-// withAdvance adds the advance to the needs, as far as its limit could ever admit it.
-func (l *Limiter) withAdvance(task TaskNeeds, urgent bool) ([]limit.Need, advancePart) {
-	advance := task.Advance
-	if advance.Cost < 1 || !l.Declares(advance.Limit) || l.Observes(advance.Limit) {
-		return task.Needs, advancePart{}
+// withAllowance adds the allowance to the needs, as far as its limit could ever admit it.
+func (l *Limiter) withAllowance(task TaskNeeds, urgent bool) ([]limit.Need, allowancePart) {
+	allowance := task.Allowance
+	if allowance.Cost < 1 || !l.Declares(allowance.Limit) || l.Observes(allowance.Limit) {
+		return task.Needs, allowancePart{}
 	}
 	most := func(need limit.Need) int64 { return min(l.InForce(need).Spec.MaxCost(urgent), limit.MaxCost) }
 	needs := slices.Clone(task.Needs)
-	i := slices.IndexFunc(needs, func(n limit.Need) bool { return n.KeyName() == advance.KeyName() })
+	i := slices.IndexFunc(needs, func(n limit.Need) bool { return n.KeyName() == allowance.KeyName() })
 	switch {
 	case i >= 0:
-		tokens := max(0, min(advance.Cost, most(needs[i])-needs[i].Tokens()))
+		tokens := max(0, min(allowance.Cost, most(needs[i])-needs[i].Tokens()))
 		needs[i].Cost = needs[i].Tokens() + tokens
-		return needs, advancePart{i, tokens}
+		return needs, allowancePart{i, tokens}
 	case len(needs) < limit.MaxNeeds:
-		needs, i = append(needs, advance), len(needs)
+		needs, i = append(needs, allowance), len(needs)
 		l.WithLatestTiers(needs[i:]) // only the task's requests name the tier
-		needs[i].Cost = min(advance.Cost, most(needs[i]))
-		return needs, advancePart{i, needs[i].Cost}
+		needs[i].Cost = min(allowance.Cost, most(needs[i]))
+		return needs, allowancePart{i, needs[i].Cost}
 	}
-	return needs, advancePart{}
+	return needs, allowancePart{}
 }
 
 func (c *call) room() int64 {

@@ -28,7 +28,7 @@ type receiptLine struct {
 	// prepaid came from the task's own cost, which is its share at taskIndex.
 	prepaid   int64
 	taskIndex int
-	// shares came from the task's advance and from the limiter.
+	// shares came from the task's allowance and from the limiter.
 	shares []counter.Share
 }
 
@@ -41,8 +41,8 @@ func newReceipt(request, task *Admission, payments []payment) *Receipt {
 		if task != nil {
 			p := payments[i]
 			line.prepaid, line.taskIndex = p.prepaid, p.index
-			if p.fromAdvance > 0 {
-				line.shares = append(line.shares, p.share.Part(p.fromAdvance))
+			if p.fromAllowance > 0 {
+				line.shares = append(line.shares, p.share.Part(p.fromAllowance))
 			}
 		}
 		if !s.IsStandIn() {

@@ -29,7 +29,7 @@ func (l *Limiter) AdmitRequest(ctx context.Context, needs []limit.Need, giveUp t
 	askedAt, payments := time.Now(), make([]payment, len(needs))
 	for i, need := range needs {
 		payments[i] = task.pay(l.Limit(need.Limit), need)
-		l.renewAdvance(ctx, &payments[i])
+		l.renewAllowance(ctx, &payments[i])
 	}
 	a, refusal, err := l.admitRest(ctx, needs, payments, giveUp)
 	if a.active() {
@@ -78,17 +78,17 @@ func (a *Admission) noteNoRoom(needs []limit.Need, refusal limit.Refusal, giveUp
 	}
 }
 
-// renewAdvance makes the tokens drawn from an advance count from now, since that is when
+// renewAllowance makes the tokens drawn from an allowance count from now, since that is when
 // the request is made. If it cannot, the request has to pay for itself after all.
-func (l *Limiter) renewAdvance(ctx context.Context, p *payment) {
-	if p.fromAdvance == 0 {
+func (l *Limiter) renewAllowance(ctx context.Context, p *payment) {
+	if p.fromAllowance == 0 {
 		return
 	}
 	// The exchange is for started work, so it leaves no room for the tasks that wait to start.
-	if drawn := p.share.Part(p.fromAdvance); drawn.RenewPart(ctx, ledger.StartedWork(l.process, 0, 0)) {
+	if drawn := p.share.Part(p.fromAllowance); drawn.RenewPart(ctx, ledger.StartedWork(l.process, 0, 0)) {
 		p.share = drawn.StandIn(p.share.Cost)
 	} else {
-		p.fromAdvance = 0
+		p.fromAllowance = 0
 	}
 }
 
@@ -97,7 +97,7 @@ func (l *Limiter) admitRest(ctx context.Context, needs []limit.Need, payments []
 	var covered counter.Shares
 	var open []limit.Need
 	for i, need := range needs {
-		if need.Cost = need.Tokens() - payments[i].prepaid - payments[i].fromAdvance; need.Cost > 0 {
+		if need.Cost = need.Tokens() - payments[i].prepaid - payments[i].fromAllowance; need.Cost > 0 {
 			open = append(open, need)
 		} else {
 			covered = append(covered, payments[i].share)

@@ -14,7 +14,7 @@ const maxLogEntries = 512
 // requestLog is what one run of a task has asked of one key.
 type requestLog struct {
 	firstAt time.Time
-	// span is how long tokens that were taken in advance at firstAt would count.
+	// span is how long tokens that were taken for an allowance at firstAt would count.
 	span time.Duration
 	// asked sums the costs of requests, made or refused. askedEarly sums those within span of the first.
 	asked, askedEarly int64
@@ -77,7 +77,7 @@ func (l *requestLog) overflows(w ledger.Window) bool {
 	return over
 }
 
-// tightestSpan gives the time in which the smallest window, which bounds an advance, opens again in full.
+// tightestSpan gives the time in which the smallest window, which bounds an allowance, opens again in full.
 func tightestSpan(spec *ledger.Spec) (span time.Duration) {
 	size := int64(math.MaxInt64)
 	for _, w := range spec.Windows {

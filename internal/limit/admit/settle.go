@@ -26,7 +26,7 @@ func (a *Admission) Settle(ctx context.Context, name string, cost int64) error {
 	a.callMade = true
 	s := &a.shares[i]
 	if t := a.task; t != nil {
-		if t.declared[i] == 0 { // the share is only an advance, and the requests that drew on it are spent
+		if t.declared[i] == 0 { // the share is only an allowance, and the requests that drew on it are spent
 			return limit.NotAdmittedUnder(name)
 		}
 		t.noteSettled(s.Key(), cost-(s.Cost-t.prepaid[i]))

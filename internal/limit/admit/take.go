@@ -30,7 +30,7 @@ func (l *Limiter) Take(ctx context.Context, needs []limit.Need) (Admission, limi
 // take is told when an urgent call began to wait.
 func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since int64) (Admission, limit.Refusal, error) {
 	t.lender = FromContext(ctx)
-	t.lender.releaseAdvance(needs)
+	t.lender.releaseAllowance(needs)
 	calls := []call{{needs: slices.Clone(needs), since: since}}
 	l.admit(ctx, calls, t)
 	c := &calls[0]

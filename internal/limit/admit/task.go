@@ -108,9 +108,9 @@ func (a *Admission) indexOf(lim *counter.Limit, key string) int {
 
 // payment is what a task's admission puts toward one need of a request.
 type payment struct {
-	share                counter.Share // the task's, as a stand-in
-	index                int
-	prepaid, fromAdvance int64
+	share                  counter.Share // the task's, as a stand-in
+	index                  int
+	prepaid, fromAllowance int64
 }
 
 // pay covers as much of a request's need as the task has left.
@@ -124,9 +124,9 @@ func (a *Admission) pay(lim *counter.Limit, need limit.Need) (p payment) {
 	}
 	s := &a.shares[p.index]
 	p.prepaid = min(need.Tokens(), a.task.prepaid[p.index])
-	p.fromAdvance = min(need.Tokens()-p.prepaid, s.Advance)
+	p.fromAllowance = min(need.Tokens()-p.prepaid, s.Allowance)
 	a.task.prepaid[p.index] -= p.prepaid
-	s.Advance -= p.fromAdvance
+	s.Allowance -= p.fromAllowance
 	p.share = s.StandIn(need.Tokens())
 	return p
 }
@@ -136,7 +136,7 @@ func (a *Admission) undoPayment(p payment) {
 	a.lock()
 	defer a.unlock()
 	if a.active() {
-		a.shares[p.index].Advance += p.fromAdvance
+		a.shares[p.index].Allowance += p.fromAllowance
 		if !a.task.settled[p.index] {
 			a.task.prepaid[p.index] += p.prepaid
 		}
@@ -147,13 +147,13 @@ func (a *Admission) undoPayment(p payment) {
 type Requests struct {
 	// Shortfall is how much more they asked than the task declared.
 	Shortfall int64
-	// Early is the part of Shortfall that was asked before an advance would have expired.
+	// Early is the part of Shortfall that was asked before an allowance would have expired.
 	Early int64
 	// Tried is all that they asked, if some were made and the key's window is short. Else it is 0.
 	Tried int64
 }
 
-// shortWindow is the longest window in which it is cheap to take too much in advance.
+// shortWindow is the longest window in which it is cheap to allow too much.
 const shortWindow = time.Minute
 
 // Requests gives the sums for one key.
@@ -211,9 +211,9 @@ func (t *task) logOf(name limit.KeyName) *requestLog {
 	return t.requested[name]
 }
 
-// releaseAdvance gives the task's advance back at the keys that its handler asks the
-// limiter for by itself, since the advance was made for just that. a may be nil.
-func (a *Admission) releaseAdvance(needs []limit.Need) {
+// releaseAllowance gives the task's allowance back at the keys that its handler asks the
+// limiter for by itself, since the allowance was made for just that. a may be nil.
+func (a *Admission) releaseAllowance(needs []limit.Need) {
 	if a == nil {
 		return
 	}
@@ -221,8 +221,8 @@ func (a *Admission) releaseAdvance(needs []limit.Need) {
 	defer a.unlock()
 	for i := range a.ownShares() {
 		s := &a.shares[i]
-		if s.Advance > 0 && slices.ContainsFunc(needs, func(n limit.Need) bool { return n.KeyName() == s.Key().KeyName() }) {
-			s.ReturnAdvance()
+		if s.Allowance > 0 && slices.ContainsFunc(needs, func(n limit.Need) bool { return n.KeyName() == s.Key().KeyName() }) {
+			s.ReturnAllowance()
 		}
 	}
 }

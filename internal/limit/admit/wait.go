@@ -64,7 +64,7 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 // firstWithWaiters gives the first key at which the call has others to wait behind.
 func (l *Limiter) firstWithWaiters(needs []limit.Need) *counter.Key {
 	for i := range needs {
-		if k := l.Cached(needs[i].KeyName()); k != nil && k.HasWaiters() && (!limit.AnyUrgent(needs) || k.Line(counter.RankUrgent).Size() > 0) {
+		if k := l.Cached(needs[i].KeyName()); k != nil && k.HasWaiters() && (!limit.AnyUrgent(needs) || k.Line(ledger.RankUrgent).Size() > 0) {
 			return k
 		}
 	}
@@ -79,7 +79,7 @@ type waiter struct {
 	task    *Admission
 	needs   []limit.Need
 	giveUp  <-chan time.Time
-	rank    counter.Rank
+	rank    ledger.Rank
 	since   int64 // on the shared clock, if it is urgent
 
 	key    *counter.Key
@@ -90,9 +90,9 @@ type waiter struct {
 func (l *Limiter) newWaiter(ctx context.Context, task *Admission, needs []limit.Need) waiter {
 	w := waiter{limiter: l, ctx: ctx, task: task, needs: slices.Clone(needs)}
 	if limit.AnyUrgent(needs) {
-		w.rank, w.since = counter.RankUrgent, l.Now().UnixMicro()
+		w.rank, w.since = ledger.RankUrgent, l.Now().UnixMicro()
 	} else if task != nil {
-		w.rank = counter.RankStarted
+		w.rank = ledger.RankStarted
 	}
 	l.UseTiers(needs) // so that those who wait already follow them
 	return w
@@ -114,14 +114,14 @@ func (w *waiter) ask(giveUp time.Time) (a Admission, refusal limit.Refusal, err 
 func (w *waiter) party(giveUp time.Time) ledger.Party {
 	// A waiter asks again at least once in RefusalMemory.
 	process, absence := w.limiter.process, 2*counter.RefusalMemory
-	if w.rank == counter.RankOrdinary {
+	if w.rank == ledger.RankOrdinary {
 		return ledger.Party{Name: process, Grace: ledger.MinGrace, LongestAbsence: absence}
 	}
 	if !giveUp.IsZero() {
 		absence = min(absence, max(time.Until(giveUp), 0))
 	}
 	switch {
-	case w.rank == counter.RankUrgent:
+	case w.rank == ledger.RankUrgent:
 		return ledger.Urgent(process, absence)
 	case w.key == nil: // it does not wait yet, so no room is to be held for it
 		return ledger.StartedWork(process, 0, 0)
@@ -137,7 +137,7 @@ func (w *waiter) joinLine(k *counter.Key) bool {
 	w.key = k
 	var tenant limit.KeyName
 	var weight float64
-	if w.rank == counter.RankOrdinary {
+	if w.rank == ledger.RankOrdinary {
 		tenant, weight = w.limiter.TenantAt(w.needs, k.Limit.Name, k.Name)
 	}
 	since := w.since

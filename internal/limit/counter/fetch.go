@@ -87,11 +87,7 @@ func (k *Key) complete(r *ledger.Request, o Order, at ledger.At) (changes uint32
 		r.Holders = []string{o.Slot.holder}
 	} else if at.Spec.Slots > 0 {
 		for len(r.Holders) < len(o.Costs) {
-			holder := k.Limit.counter.ledgers.NewID()
-			if o.Party.IsUrgent() {
-				holder = ledger.UrgentMark + holder
-			}
-			r.Holders = append(r.Holders, holder)
+			r.Holders = append(r.Holders, k.Limit.counter.ledgers.NewHolder(o.Party))
 		}
 		newHolders = r.Holders
 	}
@@ -182,7 +178,6 @@ func (k *Key) keepPrefetched(g *grant, left, asked int64) {
 var reasons = map[ledger.Outcome]limit.Reason{
 	ledger.Granted:          limit.ReasonRate, // what the next caller hears, if the grant left no room
 	ledger.NoRoom:           limit.ReasonRate,
-	ledger.Observed:         limit.ReasonRate,
 	ledger.NoRoomUntilReset: limit.ReasonRate,
 	ledger.NoSlot:           limit.ReasonConcurrency,
 	ledger.Down:             limit.ReasonOutage,
@@ -208,7 +203,7 @@ func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, 
 	if changesBefore == k.changes {
 		k.refused = rememberedRefusal{}
 		if result.ComeBack != 0 {
-			k.rememberLocked(next, o.Party.Name)
+			k.rememberLocked(next, o.Party)
 		}
 	}
 	if served == len(o.Costs) {

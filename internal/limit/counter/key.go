@@ -43,7 +43,7 @@ type Key struct {
 
 	changes uint32        // how often refused has been overruled
 	changed chan struct{} // closed at the next such time
-	lines   *[rankCount]Line
+	lines   *lines
 
 	seen      ledger.Snapshot
 	seenUnder *limit.Bounds
@@ -68,7 +68,7 @@ type rememberedRefusal struct {
 	// It holds for any cost of at least this. A pause has the cost 0.
 	cost int64
 	// It holds only for this party, unless it is a pause. Others must reach Redis to get their turn.
-	party            string
+	party            ledger.Party
 	retryAt, expires time.Duration
 }
 
@@ -145,7 +145,7 @@ func (k *Key) KnownRefusal(cost int64, party ledger.Party, hasSlot bool) limit.R
 	case now >= r.expires || cost < r.cost:
 		return limit.Refusal{}
 	case r.reason == limit.ReasonPushback || r.reason == limit.ReasonOutage:
-	case party.Name != r.party || k.prefetched.Load().holds(cost) || r.reason == limit.ReasonConcurrency && hasSlot:
+	case !party.AsksLike(r.party) || k.prefetched.Load().holds(cost) || r.reason == limit.ReasonConcurrency && hasSlot:
 		return limit.Refusal{}
 	}
 	refusal := k.Refusal(r.reason, cost, r.retryAt-now)
@@ -154,7 +154,7 @@ func (k *Key) KnownRefusal(cost int64, party ledger.Party, hasSlot bool) limit.R
 }
 
 // rememberLocked needs k.mu.
-func (k *Key) rememberLocked(refusal limit.Refusal, party string) {
+func (k *Key) rememberLocked(refusal limit.Refusal, party ledger.Party) {
 	now := k.env.Local()
 	k.refused = rememberedRefusal{
 		reason: refusal.Reason, lighterFits: refusal.LighterFits, cost: refusal.Cost, party: party,
@@ -172,7 +172,7 @@ func (k *Key) HoldLocally(refusal limit.Refusal) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.changes++ // so that the reply to a take in flight does not overrule this
-	k.rememberLocked(refusal, "")
+	k.rememberLocked(refusal, ledger.Party{})
 }
 
 // Report counts a refusal that reaches a caller.

@@ -8,19 +8,12 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/turns"
 )
 
-// Rank says which of a key's lines a caller stands in. The first of each line asks Redis, which decides between them.
-type Rank int
-
-// The ranks.
-const (
-	RankOrdinary Rank = iota
-	RankStarted       // a call of a running task
-	RankUrgent
-	rankCount
-)
+// A key has a line for each rank. The first of each line asks Redis, which decides between them.
+type lines [ledger.RankUrgent + 1]Line
 
 // Line orders the callers of one process that wait for a key. Tenants take turns by tokens
 // and weights, and each one's callers are first in, first out.
@@ -55,11 +48,11 @@ type Place struct {
 func (k *Key) HasWaiters() bool { return k.waiters.Load() > 0 }
 
 // Line gives the key's line for a rank.
-func (k *Key) Line(r Rank) *Line {
+func (k *Key) Line(r ledger.Rank) *Line {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.lines == nil {
-		k.lines = new([rankCount]Line)
+		k.lines = new(lines)
 	}
 	return &k.lines[r]
 }
@@ -79,7 +72,7 @@ func (l *Line) Weight() float64 {
 }
 
 // Join puts a caller behind those of its tenant that have waited since no later.
-func (k *Key) Join(r Rank, tenant limit.KeyName, weight float64, since int64) *Place {
+func (k *Key) Join(r ledger.Rank, tenant limit.KeyName, weight float64, since int64) *Place {
 	k.waiters.Add(1)
 	l := k.Line(r)
 	l.mu.Lock()

@@ -10,8 +10,8 @@ import (
 
 // Share is one admission's part of a grant. It is for one goroutine at a time.
 type Share struct {
-	// Cost is what Redis surely counts for the call itself, and Advance what it counts for a task's later requests.
-	Cost, Advance int64
+	// Cost is what Redis surely counts for the call itself, and Allowance what it counts for a task's later requests.
+	Cost, Allowance int64
 
 	grant     *grant
 	leftAfter int64 // in the grant, just after this share
@@ -85,10 +85,10 @@ func (s *Share) release(tokens int64) {
 	}
 }
 
-// ReturnAdvance gives back what is left of the advance, and waits for Redis to have it.
-func (s *Share) ReturnAdvance() {
-	s.grant.key.returnNow(s.grant.tokens(s.Advance), "")
-	s.Advance = 0
+// ReturnAllowance gives back what is left of the allowance, and waits for Redis to have it.
+func (s *Share) ReturnAllowance() {
+	s.grant.key.returnNow(s.grant.tokens(s.Allowance), "")
+	s.Allowance = 0
 }
 
 // RenewPart makes the tokens of a Part count from now, as those of a party. If it cannot, they go back and it tells false.
@@ -111,14 +111,14 @@ func (s *Share) RenewPart(ctx context.Context, party ledger.Party) bool {
 // exchange swaps an expired share's tokens for new ones. That is one
 // script, so nobody else can take the tokens in between.
 func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Refusal, error) {
-	old, k, tokens := *s, s.grant.key, s.Cost+s.Advance
+	old, k, tokens := *s, s.grant.key, s.Cost+s.Allowance
 	if err := k.Limit.counter.registry.Refresh(ctx); err != nil {
 		return limit.Refusal{}, err
 	}
 	refusal, err := k.operatorRefusal(tokens, old.grant.party.IsUrgent()), error(nil)
 	if !refusal.Refused() {
 		// From here on the call may have given the tokens back, so the share must not.
-		s.Cost, s.Advance = 0, 0
+		s.Cost, s.Allowance = 0, 0
 		party := old.grant.party
 		if party.IsUrgent() { // under its own name it would take the place of the party's calls that still wait
 			party = ledger.Urgent("", 0)
@@ -130,7 +130,7 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 		})
 		if len(shares) > 0 {
 			*s = shares[0]
-			s.Cost, s.Advance = old.Cost, old.Advance
+			s.Cost, s.Allowance = old.Cost, old.Allowance
 			s.grant.inheritTurn(old.grant)
 		}
 	}

@@ -68,18 +68,18 @@ func (shares Shares) Cancel() {
 func (shares Shares) PutBack() {
 	for i := range shares {
 		if s := &shares[i]; s.grant != nil {
-			s.release(s.Cost + s.Advance)
+			s.release(s.Cost + s.Allowance)
 			*s = Share{}
 		}
 	}
 }
 
-// End frees the slots and gives back what is left of an advance. The costs stay spent.
+// End frees the slots and gives back what is left of an allowance. The costs stay spent.
 func (shares Shares) End() {
 	for i := range shares {
-		if s := &shares[i]; s.grant.slot != nil || s.grant.turn != nil || s.Advance > 0 {
-			s.release(s.Advance)
-			s.Advance = 0
+		if s := &shares[i]; s.grant.slot != nil || s.grant.turn != nil || s.Allowance > 0 {
+			s.release(s.Allowance)
+			s.Allowance = 0
 		}
 	}
 }

@@ -26,7 +26,7 @@ type APIState struct {
 	KeepUntil int64
 }
 
-// BreakerState has the numbers of apiState in lua/ledger.lua.
+// BreakerState has the numbers of withAPIState in lua/ledger.lua.
 type BreakerState int
 
 // The states; see lua/breaker.lua.
@@ -68,24 +68,24 @@ const (
 	Recovered
 )
 
-const apiStateLength = 6
-
-func readAPIState(reply []int64) (APIState, Event) {
-	if len(reply) < apiStateLength {
-		return APIState{}, NoEvent
-	}
+// apiState reads what withAPIState in lua/ledger.lua has added.
+func (r reply) apiState() APIState {
 	return APIState{
-		LearntRate: float64(reply[1]) / 1e6, Breaker: BreakerState(reply[2]), DownSince: reply[3], NextProbe: reply[4], KeepUntil: reply[5],
-	}, Event(reply[0])
+		LearntRate: float64(r.number("learntRate")) / 1e6,
+		Breaker:    BreakerState(r.number("breaker")),
+		DownSince:  r.number("downSince"),
+		NextProbe:  r.number("nextProbe"),
+		KeepUntil:  r.number("troubleKeptUntil"),
+	}
 }
+
+func (r reply) event() Event { return Event(r.number("event")) }
 
 // Words are what an API last said of its trouble.
 type Words struct {
 	Status  int // 0 if there was no reply
 	Message string
 }
-
-func (w Words) text() string { return strconv.Itoa(w.Status) + " " + w.Message }
 
 // readWords reads the field "words": "<time> <status> <message>".
 func readWords(text string) (w Words, at int64) {
@@ -133,10 +133,18 @@ type Verdict struct {
 
 // ReportHealth tells a ledger's breaker how a call went.
 func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, error) {
-	reply, err := s.pipe.Run(ctx, at.call(healthScript, nil,
-		int(r.Health), r.Stamp, r.Took.Microseconds(), r.IsRetry, r.KeyDigest, r.Words.text(), r.TaskDigest, r.FirstDenied)).Int64Slice()
-	state, event := readAPIState(reply)
-	return Verdict{APIState: state, Event: event, TaskAtFault: len(reply) > apiStateLength && reply[apiStateLength] == 1}, err
+	reply, err := s.run(ctx, at.call(healthScript, nil, args{
+		{"health", int(r.Health)},
+		{"callStamp", r.Stamp},
+		{"took", r.Took.Microseconds()},
+		{"isRetry", r.IsRetry},
+		{"keyDigest", r.KeyDigest},
+		{"status", r.Words.Status},
+		{"message", r.Words.Message},
+		{"taskDigest", r.TaskDigest},
+		{"firstDenied", r.FirstDenied},
+	}))
+	return Verdict{APIState: reply.apiState(), Event: reply.event(), TaskAtFault: reply.number("taskAtFault") == 1}, err
 }
 
 // denialsKept is also in lua/denial.lua.
@@ -150,7 +158,7 @@ func (s *Store) FirstDenial(ctx context.Context, queue, taskID string, stamp int
 
 // Forget drops a ledger's learnt rate, breaker and words.
 func (s *Store) Forget(ctx context.Context, at At) error {
-	return s.pipe.Run(ctx, at.call(forgetScript, nil)).Err()
+	return s.pipe.Run(ctx, at.call(forgetScript, nil, nil)).Err()
 }
 
 // ListTroubled gives up to most of the keys that NoteTroubled was told of, or all if most is 0.
@@ -160,7 +168,7 @@ func (s *Store) ListTroubled(ctx context.Context, now int64, most int) ([]Paused
 
 // NoteTroubled records a key with a learnt rate or an open breaker in the index that status reads.
 func (s *Store) NoteTroubled(ctx context.Context, now int64, limit, key string, until int64) error {
-	return s.pipe.Run(ctx, s.listCall(troubledIndex, now, keys.Pair(limit, key), until)).Err()
+	return s.note(ctx, troubledIndex, now, PausedKey{limit, key, until})
 }
 
 const troubledIndex = "troubled"

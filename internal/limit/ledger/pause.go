@@ -14,6 +14,7 @@ var (
 	resumeScript = step("resume")
 	hintScript   = step("hint")
 	listScript   = script("list")
+	noteScript   = script("note")
 
 	firstRefusalScript = script("first_refusal")
 )
@@ -28,18 +29,24 @@ type Pushback struct {
 
 // Pause stops a ledger after a pushback, and gives the pause's end.
 func (s *Store) Pause(ctx context.Context, at At, p Pushback) (ends int64, state APIState, event Event, err error) {
-	reply, err := s.pipe.Run(ctx, at.call(pauseScript, nil, p.Wait.Microseconds(), p.MaxLength.Microseconds(), p.Stamp,
-		at.Spec.SteadyRate(), p.Adapts, p.Position, p.Cost, p.IsRepeat, p.Words.text())).Int64Slice()
-	if err != nil {
-		return 0, APIState{}, NoEvent, err
-	}
-	state, event = readAPIState(reply[1:])
-	return reply[0], state, event, nil
+	reply, err := s.run(ctx, at.call(pauseScript, nil, args{
+		{"wait", p.Wait.Microseconds()},
+		{"maxLength", p.MaxLength.Microseconds()},
+		{"refusedStamp", p.Stamp},
+		{"steadyRate", at.Spec.SteadyRate()},
+		{"adapts", p.Adapts},
+		{"position", p.Position},
+		{"cost", p.Cost},
+		{"isRepeat", p.IsRepeat},
+		{"status", p.Words.Status},
+		{"message", p.Words.Message},
+	}))
+	return reply.number("pausedUntil"), reply.apiState(), reply.event(), err
 }
 
 // Resume lifts a ledger's pause and caps.
 func (s *Store) Resume(ctx context.Context, at At) error {
-	return s.pipe.Run(ctx, at.call(resumeScript, nil)).Err()
+	return s.pipe.Run(ctx, at.call(resumeScript, nil, nil)).Err()
 }
 
 // Hint is the room that an API reported.
@@ -52,7 +59,8 @@ type Hint struct {
 
 // Cap holds a ledger to a hint, where the hint is tighter than its own count.
 func (s *Store) Cap(ctx context.Context, at At, h Hint) (capped bool, err error) {
-	return s.pipe.Run(ctx, at.call(hintScript, nil, h.Remaining, h.SpentThen, h.Holds.Microseconds(), h.Refill)).Bool()
+	own := args{{"reportedRoom", h.Remaining}, {"spentThen", h.SpentThen}, {"holdsFor", h.Holds.Microseconds()}, {"refill", h.Refill}}
+	return s.pipe.Run(ctx, at.call(hintScript, nil, own)).Bool()
 }
 
 // PausedKey is an entry in the index of pauses.
@@ -63,7 +71,7 @@ type PausedKey struct {
 
 // NotePause records a pause in the index, which only status reads.
 func (s *Store) NotePause(ctx context.Context, now int64, p PausedKey) error {
-	return s.pipe.Run(ctx, s.listCall("pauses", now, keys.Pair(p.Limit, p.Key), p.Ends)).Err()
+	return s.note(ctx, "pauses", now, p)
 }
 
 // ListPauses gives the 100 pauses that end last.
@@ -72,7 +80,7 @@ func (s *Store) ListPauses(ctx context.Context, now int64) ([]PausedKey, error) 
 }
 
 func (s *Store) list(ctx context.Context, index string, now int64, most int) ([]PausedKey, error) {
-	reply, err := s.pipe.Run(ctx, s.listCall(index, now, "", int64(most)-1)).StringSlice()
+	reply, err := s.pipe.Run(ctx, pipe.Call{Script: listScript, Keys: []string{s.space.Global(index)}, Args: []any{now, most - 1}}).StringSlice()
 	var pauses []PausedKey
 	for i := 0; i+1 < len(reply); i += 2 {
 		limit, key, ok := keys.SplitPair(reply[i])
@@ -83,8 +91,9 @@ func (s *Store) list(ctx context.Context, index string, now int64, most int) ([]
 	return pauses, err
 }
 
-func (s *Store) listCall(index string, now int64, pair string, ends int64) pipe.Call {
-	return pipe.Call{Script: listScript, Keys: []string{s.space.Global(index)}, Args: []any{now, pair, ends}}
+func (s *Store) note(ctx context.Context, index string, now int64, p PausedKey) error {
+	call := pipe.Call{Script: noteScript, Keys: []string{s.space.Global(index)}, Args: []any{now, keys.Pair(p.Limit, p.Key), p.Ends}}
+	return s.pipe.Run(ctx, call).Err()
 }
 
 // FirstRefusal notes that an API refused a task, and gives the time of the first such

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"maps"
 	"math/rand/v2"
-	"slices"
+	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -17,12 +17,14 @@ import (
 func TestTheShortCutChangesNothing(t *testing.T) {
 	rdb := redistest.Client(t)
 	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "adapt", "breaker", "take"), script("quick")
-	run := func(s *redis.Script, key string, args []any) ([]int64, map[string]string) {
-		reply, err := s.Run(t.Context(), rdb, []string{key}, args...).Int64Slice()
-		if err != nil && !errors.Is(err, redis.Nil) {
+	run := func(s *redis.Script, key string, args []any) (*Result, map[string]string) {
+		values, err := s.Run(t.Context(), rdb, []string{key}, args...).Slice()
+		if errors.Is(err, redis.Nil) {
+			return nil, nil
+		} else if err != nil {
 			t.Fatal(err)
 		}
-		return reply, rdb.HGetAll(t.Context(), key).Val()
+		return new(reply(values).result(GrantRef{})), rdb.HGetAll(t.Context(), key).Val()
 	}
 	const rounds, takes = 10, 60
 	quick := 0
@@ -40,11 +42,12 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 		for take := range takes {
 			now += random.Int64N([]int64{2000, 20e6}[random.IntN(2)]) - 500
 			cost, id := 1+random.Int64N(5), strconv.Itoa(take-random.IntN(10)/9)
-			args := At{Spec: spec, Now: now, Stamp: now + random.Int64N(5000)}.call(nil, nil,
-				id, cost, cost+random.Int64N(20), seen.CreatedAt, seen.UpdatedAt).Args
+			at := At{Spec: spec, Now: now, Stamp: now + random.Int64N(5000)}
+			request := Request{Costs: []int64{cost}, MostTokens: cost + random.Int64N(20), Seen: seen}
 			if round%2 == 1 && take < takes/2 {
-				args = append(args, "party", 25000, 1000, "")
+				request.Party = []Party{{Name: "party", LongestAbsence: time.Millisecond}, StartedWork("party", 2, time.Millisecond)}[round/2%2]
 			}
+			args := request.call(at, id).Args
 			want, wantStored := run(general, left, args)
 			got, gotStored := run(shortCutAlone, right, args)
 			if got != nil {
@@ -52,10 +55,10 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 			} else {
 				got, gotStored = run(general, right, args)
 			}
-			if !slices.Equal(got, want) || !maps.Equal(gotStored, wantStored) {
+			if !reflect.DeepEqual(got, want) || !maps.Equal(gotStored, wantStored) {
 				t.Fatalf("round %d, take %d:\n got %v %v\nwant %v %v", round, take, got, gotStored, want, wantStored)
 			}
-			seen = Version{want[3], want[4]}
+			seen = want.Snapshot.Version
 		}
 	}
 	if quick < rounds*takes/4 || quick == rounds*takes {

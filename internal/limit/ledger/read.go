@@ -32,27 +32,26 @@ type State struct {
 
 // Read changes nothing.
 func (s *Store) Read(ctx context.Context, at At) (State, error) {
-	call := at.call(readScript, nil)
+	call := at.call(readScript, nil, nil)
 	call.Keys = append(call.Keys, at.slotsKey())
-	reply, err := s.pipe.Run(ctx, call).Slice()
+	reply, err := s.run(ctx, call)
 	if err != nil {
 		return State{}, err
 	}
-	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
-	state := State{Running: int(number(0)), PausedUntil: max(number(1), number(2)), at: at}
-	words, _ := reply[3].(string)
-	state.Words, state.SaidAt = readWords(words)
-	api := make([]int64, apiStateLength)
-	for i := range api {
-		api[i] = number(4 + i)
+	state := State{
+		Running:     int(reply.number("running")),
+		PausedUntil: reply.number("pausedUntil"),
+		Used:        reply.numbers("used"),
+		Tier:        reply.text("tier"),
+		API:         reply.apiState(),
+		ProvenRate:  float64(reply.number("provenRate")) / 1e6,
+		at:          at,
 	}
-	state.API, _ = readAPIState(api)
-	state.Tier, _ = reply[4+apiStateLength].(string)
-	state.ProvenRate = float64(number(5+apiStateLength)) / 1e6
-	for i := 6 + apiStateLength; i+2 < len(reply); i += 3 {
-		log, _ := reply[i+2].(string)
-		state.levels = append(state.levels, float64(number(i))-float64(number(i+1))/1000)
-		state.Used, state.logs = append(state.Used, number(i)), append(state.logs, log)
+	state.Words, state.SaidAt = readWords(reply.text("words"))
+	logs := reply.all("log")
+	for i, roundedUp := range reply.numbers("roundedUp") {
+		log, _ := logs[i].(string)
+		state.logs, state.levels = append(state.logs, log), append(state.levels, float64(state.Used[i])-float64(roundedUp)/1000)
 	}
 	return state, nil
 }

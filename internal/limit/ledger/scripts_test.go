@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -43,5 +44,32 @@ func TestTheLimitersScriptsNameKeysLiterallyAndNeverAskTheTime(t *testing.T) {
 	})
 	if err != nil || scripts < 15 {
 		t.Errorf("read %d scripts: %v", scripts, err)
+	}
+}
+
+// A name that only one side knows would read as zero, and nothing else would say so.
+func TestGoAndLuaUseTheSameNames(t *testing.T) {
+	namesIn := func(files, pattern string) (names []string) {
+		paths, _ := filepath.Glob(files)
+		for _, path := range paths {
+			source, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(luaComment.ReplaceAllString(string(source), ""), -1) {
+				names = append(names, match[1])
+			}
+		}
+		slices.Sort(names)
+		return slices.Compact(names)
+	}
+	sent, read := namesIn("*.go", `(?:\t|, |args\{)\{"(\w+)", `), namesIn("lua/*.lua", `(?:args\.|numberArg\(')(\w+)`)
+	if len(sent) < 40 || !slices.Equal(sent, read) {
+		t.Errorf("Go sends the arguments\n%v, and Lua reads\n%v", sent, read)
+	}
+	set := slices.Concat(namesIn("lua/*.lua", `\breply\.(\w+)`), namesIn("lua/*.lua", `(\w+) = `))
+	wanted := namesIn("*.go", `\.(?:number|numbers|text|all)\("(\w+)"\)`)
+	if missing := slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return slices.Contains(set, name) }); len(wanted) < 20 || len(missing) > 0 {
+		t.Errorf("of the %d names that Go reads from replies, no script sets %v", len(wanted), missing)
 	}
 }

@@ -60,10 +60,11 @@ type At struct {
 }
 
 // call lays out the arguments that every step shares, with a stepArg for each window.
-func (at At) call(s *redis.Script, stepArg func(i int, w Window) int64, own ...any) pipe.Call {
+func (at At) call(s *redis.Script, stepArg func(i int, w Window) int64, own args) pipe.Call {
+	const usualArgs = 9
 	windows := at.Spec.counted()
-	args := make([]any, 0, 3+5*len(windows)+len(own))
-	args = append(args, at.Now, at.Stamp, len(windows))
+	list := make([]any, 0, 3+5*len(windows)+2*min(len(own), usualArgs))
+	list = append(list, at.Now, at.Stamp, len(windows))
 	for i, w := range windows {
 		var value int64
 		if stepArg != nil {
@@ -73,9 +74,9 @@ func (at At) call(s *redis.Script, stepArg func(i int, w Window) int64, own ...a
 		if at.Urgent && i >= len(at.Spec.Windows) {
 			ends = -ends
 		}
-		args = append(args, w.name, w.Count, w.Size, ends, value)
+		list = append(list, w.name, w.Count, w.Size, ends, value)
 	}
-	return pipe.Call{Script: s, Keys: []string{at.Key}, Args: append(args, own...)}
+	return pipe.Call{Script: s, Keys: []string{at.Key}, Args: own.appendTo(list)}
 }
 
 func (at At) slotsKey() string { return at.Key + ":slots" }

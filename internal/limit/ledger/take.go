@@ -1,13 +1,14 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/limit/pipe"
 )
 
 var takeScript = script("quick", "window", "ledger", "turns", "urgent", "adapt", "breaker", "take")
@@ -25,7 +26,6 @@ const (
 	Stale            // the ledger's time is already past the stamp
 	NoRoomUntilReset // of a fixed window
 	Down             // the breaker is open
-	Observed         // every call was admitted, because the limit is not enforced
 )
 
 // Tokens are part of one grant.
@@ -75,7 +75,7 @@ type Result struct {
 	Outcome Outcome
 	// ComeBack is when the next call fits. It is 0 if all were admitted and one more would fit now.
 	ComeBack int64
-	// WouldHold is how many of the calls did not fit, if the outcome is Observed.
+	// WouldHold is how many of the calls did not fit, if the request was Observing.
 	WouldHold int64
 	Room      int64 // tokens that are still free
 	Spent     int64 // all that the ledger has ever granted
@@ -97,53 +97,88 @@ type Snapshot struct {
 func (s *Store) Take(ctx context.Context, at At, r Request) (Result, error) {
 	id := s.NewID()
 	at.Urgent = r.Party.IsUrgent()
-	call := at.call(takeScript, at.endsOf(r.Unspent.Stamp), id, r.Costs[0], r.MostTokens, r.Seen.CreatedAt, r.Seen.UpdatedAt)
-	// Arguments that say nothing are left out, since each costs Redis time.
-	spaced := at.Spec.spacedIndex()
-	special := at.Urgent || at.Spec.Reserve > 0 || r.Tier != "" || r.Party.Weight != 0 || r.Observing
-	general := special || spaced >= 0 || at.Spec.Slots > 0 || r.Unspent.Count > 0
-	if general || r.Party.Name != "" || len(r.Costs) > 1 {
-		call.Args = append(call.Args, r.Party.Name, max(r.Party.Grace, MinGrace).Microseconds(), r.Party.LongestAbsence.Microseconds(), joined(r.Costs[1:]))
-	}
-	if general {
-		call.Args = append(call.Args, r.Unspent.Count, r.Unspent.Stamp,
-			at.Spec.Slots, strings.Join(r.Holders, " "), at.Stamp+SlotLease.Microseconds(),
-			spaced+1, r.Previous.callID, r.Previous.Stamp)
-		call.Keys = at.allKeys(r.RefundID)
-	}
-	if special {
-		call.Args = append(call.Args, r.Tier, cmp.Or(r.Party.Weight, 1), at.Spec.Reserved(int64(at.Spec.Slots)), r.Observing, joined(r.WaitingSince))
-	}
+	call := r.call(at, id)
 	call.Late = func(cmd *redis.Cmd) {
-		if reply, err := cmd.Int64Slice(); err == nil && reply[0] > 0 {
-			r.Late(Tokens{reply[0], at.Stamp, at.Urgent})
+		values, _ := cmd.Slice()
+		if tokens := reply(values).number("tokens"); tokens > 0 {
+			r.Late(Tokens{tokens, at.Stamp, at.Urgent})
 		}
 	}
-	reply, err := s.pipe.Run(ctx, call).Int64Slice()
+	reply, err := s.run(ctx, call)
 	if err != nil {
 		return Result{}, err
 	}
-	used := reply[9:][:len(at.Spec.counted())]
-	api, event := readAPIState(reply[9+len(used):])
-	result := Result{
-		API: api, Event: event,
-		Tokens: reply[0], Outcome: Outcome(reply[1]), ComeBack: reply[2], Spent: reply[7], Room: reply[8],
-		Grant:    GrantRef{id, at.Stamp},
-		Snapshot: Snapshot{Version{reply[3], reply[4]}, reply[5], reply[6], used},
+	return reply.result(GrantRef{id, at.Stamp}), nil
+}
+
+func (r *Request) call(at At, id string) pipe.Call {
+	var grace time.Duration
+	if r.Party.Grace > MinGrace {
+		grace = r.Party.Grace
 	}
-	if result.Outcome == Observed {
-		result.WouldHold, result.ComeBack = result.ComeBack, 0
+	call := at.call(takeScript, at.endsOf(r.Unspent.Stamp), args{
+		{"callId", id},
+		{"cost", r.Costs[0]},
+		{"laterCosts", joined(r.Costs[1:])},
+		{"moreTokens", r.MostTokens - r.Costs[0]},
+		{"seenCreatedAt", r.Seen.CreatedAt},
+		{"seenUpdatedAt", r.Seen.UpdatedAt},
+		{"tier", r.Tier},
+		{"observing", r.Observing},
+		{"party", r.Party.Name},
+		{"rank", int(r.Party.Rank)},
+		{"waiting", r.Party.Waiting},
+		{"waitingSince", joined(r.WaitingSince)},
+		{"weight", r.Party.Weight},
+		{"grace", grace.Microseconds()},
+		{"longestAbsence", r.Party.LongestAbsence.Microseconds()},
+		{"unspent", r.Unspent.Count},
+		{"unspentStamp", r.Unspent.Stamp},
+	})
+	if slots := at.Spec.Slots; slots > 0 {
+		call.Args = args{
+			{"slotLimit", slots},
+			{"reservedSlots", at.Spec.Reserved(int64(slots))},
+			{"holders", strings.Join(r.Holders, " ")},
+			{"leaseEnd", at.Stamp + SlotLease.Microseconds()},
+		}.appendTo(call.Args)
 	}
-	return result, nil
+	if i := at.Spec.spacedIndex(); i >= 0 {
+		call.Args = args{{"spacedWindow", i + 1}, {"previousCallId", r.Previous.callID}, {"previousStamp", r.Previous.Stamp}}.appendTo(call.Args)
+	}
+	if at.Spec.Slots > 0 || r.Unspent.Count > 0 {
+		call.Keys = at.allKeys(r.RefundID)
+	}
+	return call
+}
+
+func (r reply) result(grant GrantRef) Result {
+	return Result{
+		Tokens:    r.number("tokens"),
+		Outcome:   Outcome(r.number("outcome")),
+		ComeBack:  r.number("comeBack"),
+		WouldHold: r.number("wouldHold"),
+		Room:      r.number("room"),
+		Spent:     r.number("spent"),
+		Grant:     grant,
+		Snapshot: Snapshot{
+			Version:   Version{CreatedAt: r.number("createdAt"), UpdatedAt: r.number("updatedAt")},
+			LastStamp: r.number("lastStamp"),
+			KeepUntil: r.number("keepUntil"),
+			Used:      r.numbers("used"),
+		},
+		API:   r.apiState(),
+		Event: r.event(),
+	}
 }
 
 // MinGrace allows for a caller's timer and scheduling. lua/take.lua has the same default.
 const MinGrace = 25 * time.Millisecond
 
-func joined(numbers []int64) []byte {
-	text := []byte{}
+func joined(numbers []int64) string {
+	var text []byte
 	for _, n := range numbers {
 		text = append(strconv.AppendInt(text, n, 10), ' ')
 	}
-	return text
+	return string(text)
 }

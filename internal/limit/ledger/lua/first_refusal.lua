@@ -5,6 +5,7 @@
 -- ARGV[2]  keepFor: how long to remember it if no further refusal comes, in ms
 --
 -- Reply: the time of the first refusal
-redis.call('SET', KEYS[1], ARGV[1], 'NX')
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
+local now, keepFor = ARGV[1], ARGV[2]
+redis.call('SET', KEYS[1], now, 'NX')
+redis.call('PEXPIRE', KEYS[1], keepFor)
 return redis.call('GET', KEYS[1])

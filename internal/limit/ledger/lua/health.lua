@@ -1,24 +1,25 @@
 -- Tells a breaker how a call went.
 --
--- arg(1)  health: one of the numbers below
--- arg(2)  callStamp: the stamp of the call
--- arg(3)  took: how long the call took, in µs
--- arg(4)  isRetry: 1 if its task had failed before, and so may be at fault itself
--- arg(5)  keyDigest: for the breaker of a whole limit, a number that stands for the call's key; else 0
--- arg(6)  words: "<status> <message>"
--- arg(7)  taskDigest: for a denial, a number that stands for the call's task
--- arg(8)  firstDenied: for a denial, the stamp of the task's first denied call
+-- Arguments:
+--   health         one of the numbers below
+--   callStamp      the stamp of the call
+--   took           how long the call took, in µs
+--   isRetry        set if its task had failed before, and so may be at fault itself
+--   keyDigest      for the breaker of a whole limit, a number that stands for the call's key
+--   status, message   the API's words
+--   taskDigest     for a denial, a number that stands for the call's task
+--   firstDenied    for a denial, the stamp of the task's first denied call
 --
--- Reply: apiState, and then 1 if a denial is the task's own, else 0
+-- Reply: withAPIState's, and taskAtFault if a denial is the task's own
 local ANSWERED, TIMED_OUT, OUT_OF_CREDIT, UNAUTHORIZED, UNPAID = 0, 2, 3, 4, 5
 local FAILURES_TO_OPEN, FAILURES_TO_REOPEN, TIMEOUT_WEIGHT, KEYS_TO_OPEN = 8, 3, 3, 3
 local LONGEST_GAP, LONGEST_GAP_FOR_CREDIT, LONGEST_GAP_FOR_TIMEOUTS = 6e6, 30e6, 120e6
-local health, keyDigest = tonumber(arg(1)), tonumber(arg(5))
+local health, keyDigest = numberArg('health'), numberArg('keyDigest')
 local isDenial, taskAtFault = health == UNAUTHORIZED or health == UNPAID, false
 
 -- A call that was admitted before the breaker opened says nothing about the present.
 -- Its stamp can lie a little past the opening, and a probe's lies a second past it.
-local isStale = breaker and tonumber(arg(2)) < breaker.openedAt + FIRST_GAP / 2
+local isStale = breaker and numberArg('callStamp') < breaker.openedAt + FIRST_GAP / 2
 
 local function open()
   event = OPENED
@@ -51,9 +52,9 @@ end
 
 if health == ANSWERED then
   -- An API may refuse a call for its form or its rate before it looks at the credentials.
-  local passed = denials and tonumber(match(arg(6), '^%d+')) < 400
+  local passed = denials and numberArg('status') < 400
   if passed then
-    local followsDenials = notePassed(tonumber(arg(2)))
+    local followsDenials = notePassed(numberArg('callStamp'))
     if breaker and breaker.denied == 1 then
       isStale = not followsDenials
     end
@@ -62,7 +63,7 @@ if health == ANSWERED then
     if passed then
       save()
     end
-    return apiState()
+    return named(withAPIState({}))
   elseif isOpen() then
     event, breaker.recoveringAt, breaker.outOfCredit, breaker.unauthorized = RECOVERED, now, 0, 0
     announce()
@@ -77,7 +78,7 @@ else
   breaker = breaker or newRecord()
   local explained = false
   if isDenial then
-    explained, taskAtFault = noteDenial(tonumber(arg(7)), tonumber(arg(8)))
+    explained, taskAtFault = noteDenial(numberArg('taskDigest'), numberArg('firstDenied'))
   end
   breaker.denied = isDenial and 1 or 0
   if health == OUT_OF_CREDIT then
@@ -85,7 +86,7 @@ else
       open()
     end
     breaker.outOfCredit, breaker.unauthorized, breaker.longestGap = 1, 0, LONGEST_GAP_FOR_CREDIT
-  elseif not isOpen() and not isStale and not explained and (arg(4) == '0' or breaker.recoveringAt > 0) then
+  elseif not isOpen() and not isStale and not explained and (not args.isRetry or breaker.recoveringAt > 0) then
     countFailure()
   end
   if isOpen() and isDenial and not isStale then
@@ -93,13 +94,11 @@ else
   end
   if isOpen() and health == TIMED_OUT then
     -- Probes that hang must not fill the workers' slots, so they go one after the other.
-    local gap = min(math.floor(1.2 * arg(3)), LONGEST_GAP_FOR_TIMEOUTS)
+    local gap = min(math.floor(1.2 * numberArg('took')), LONGEST_GAP_FOR_TIMEOUTS)
     breaker.probeGap, breaker.longestGap = max(breaker.probeGap, gap), max(LONGEST_GAP, gap)
   end
   breaker.keepUntil = now + ((isOpen() or isDenial) and 3600e6 or 300e6)
-  noteWords(arg(6))
+  noteWords(numberArg('status'), args.message)
 end
 save()
-local reply = apiState()
-reply[#reply + 1] = taskAtFault and 1 or 0
-return reply
+return named(withAPIState({taskAtFault = taskAtFault and 1}))

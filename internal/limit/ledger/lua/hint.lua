@@ -1,17 +1,18 @@
 -- Caps a key at the room that the API reports, where that is less than we counted.
 --
--- arg(1)  reportedRoom: the tokens that the API says are left
--- arg(2)  spentThen: the ledger's spent just after the tokens of the call that got the report
--- arg(3)  holdsFor: how long the report holds, in µs
--- arg(4)  refill: the tokens that open each µs meanwhile
+-- Arguments:
+--   reportedRoom   the tokens that the API says are left
+--   spentThen      the ledger's spent just after the tokens of the call that got the report
+--   holdsFor       how long the report holds, in µs
+--   refill         the tokens that open each µs meanwhile
 --
 -- Reply: 1 if the key is now capped, else 0
-local spentThen, holdsFor, old = tonumber(arg(2)), tonumber(arg(3)), caps.hint
+local spentThen, holdsFor, old = numberArg('spentThen'), numberArg('holdsFor'), caps.hint
 if old and old.spentThen > spentThen then -- a later call's report came first
   return 1
 end
 -- The report cannot know of calls that were admitted after its own.
-local left, longestPeriod = tonumber(arg(1)) - max(0, spent - spentThen), 0
+local left, longestPeriod = numberArg('reportedRoom') - max(0, spent - spentThen), 0
 for i = 1, declared do
   longestPeriod = max(longestPeriod, windows[i].period)
 end
@@ -20,7 +21,7 @@ end
 if left >= room() and holdsFor <= longestPeriod + 1e6 then
   caps.hint = nil
 else
-  caps.hint = {from = now, ends = now + holdsFor, left = left, refill = tonumber(arg(4)), spentThen = spentThen}
+  caps.hint = {from = now, ends = now + holdsFor, left = left, refill = numberArg('refill'), spentThen = spentThen}
 end
 if old and (not caps.hint or left > old.left) then
   announce()

@@ -32,7 +32,8 @@
 --            ends     when tokens with this stamp stop counting, or start to drain. It is
 --                     negated for an ordinary window and an urgent call, which is exempt from it
 --            stepArg  a value whose meaning the step gives
--- The step's own arguments follow, as arg(1) and on.
+-- The step's own arguments follow, each as a name and a value. A step that has more to say
+-- than one number replies in the same form. Both sides leave out what is 0, empty or false.
 local stored, fields = {}, redis.call('HGETALL', KEYS[1])
 for i = 1, #fields, 2 do
   stored[fields[i]] = fields[i + 1]
@@ -74,9 +75,9 @@ end
 -- come from another version of the limit. They are charged too, so that versions share one count.
 local windows, declared = {}, tonumber(ARGV[3])
 for i = 1, declared do
-  local at = 5 * i - 1
-  local w = loadWindow(ARGV[at])
-  w.count, w.size, w.ends, w.stepArg = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3]), ARGV[at + 4]
+  local name, count, size, ends, stepArg = unpack(ARGV, 5 * i - 1, 5 * i + 3)
+  local w = loadWindow(name)
+  w.count, w.size, w.ends, w.stepArg = tonumber(count), tonumber(size), tonumber(ends), stepArg
   w.declaredAt, windows[i] = now, w
   if w.ends < 0 then
     w.exempt, w.ends = true, -w.ends
@@ -103,8 +104,30 @@ for i = 1, declared do
   end
 end
 
-local function arg(n)
-  return ARGV[3 + 5 * declared + n]
+local args = {}
+for i = 4 + 5 * declared, #ARGV, 2 do
+  args[ARGV[i]] = ARGV[i + 1]
+end
+
+local function numberArg(name)
+  return tonumber(args[name] or 0)
+end
+
+-- named makes a reply of a table's fields. A field that is a list is repeated for each of its values.
+local function named(reply)
+  local list = {}
+  for name, value in pairs(reply) do
+    if type(value) == 'table' then
+      for _, item in ipairs(value) do
+        list[#list + 1] = name
+        list[#list + 1] = item
+      end
+    elseif value and value ~= 0 and value ~= '' then
+      list[#list + 1] = name
+      list[#list + 1] = value
+    end
+  end
+  return list
 end
 
 local function numbersIn(text)
@@ -149,20 +172,24 @@ local adapt, breaker = loadRecord('adapt'), loadRecord('breaker')
 local LEARNING, FORGOTTEN, OPENED, RECOVERED = 1, 2, 3, 4
 local event = 0
 
--- apiState gives {event, the learnt rate in millionths of a token a second, the breaker's state,
--- since when it is open, its next probe, until when these are kept}. What does not apply is 0.
-local function apiState()
+-- withAPIState adds to a reply what is known of the API:
+--   event, breaker        a change that this call made, and the breaker's state
+--   learntRate            in millionths of a token a second
+--   downSince, nextProbe  while the breaker is open
+--   troubleKeptUntil      when all this is forgotten
+local function withAPIState(reply)
   local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING, OPEN_UNAUTHORIZED = 1, 2, 3, 4, 5
-  local state = {event, adapt and math.ceil(adapt.rate * 1e12) or 0, 0, 0, 0, max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0)}
+  reply.event, reply.learntRate = event, adapt and math.ceil(adapt.rate * 1e12)
+  reply.troubleKeptUntil = max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0)
   if breaker and breaker.recoveringAt > 0 then
-    state[3] = RECOVERING
+    reply.breaker = RECOVERING
   elseif breaker and breaker.downSince > 0 then
-    state[3] = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or breaker.unauthorized == 1 and OPEN_UNAUTHORIZED or OPEN
-    state[4], state[5] = breaker.downSince, breaker.probeAt
+    reply.breaker = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or breaker.unauthorized == 1 and OPEN_UNAUTHORIZED or OPEN
+    reply.downSince, reply.nextProbe = breaker.downSince, breaker.probeAt
   elseif breaker then
-    state[3] = COUNTING
+    reply.breaker = COUNTING
   end
-  return state
+  return reply
 end
 
 -- room gives the tokens that the caller's windows have free, any reserve included.
@@ -260,9 +287,9 @@ end
 
 local WORDS_KEPT = 30e6 -- and for as long as there is a learnt rate or a breaker
 
-local function noteWords(words)
+local function noteWords(status, message)
   stored.words = nil
-  put('words', format('%d ', now) .. words, now + WORDS_KEPT)
+  put('words', format('%d %d ', now, status) .. (message or ''), now + WORDS_KEPT)
 end
 
 -- save never shortens the ledger's life, because a caller takes a ledger that is gone early for lost.

@@ -1,24 +1,25 @@
 -- Pauses a key because the API refused a call. The longer of two pauses stands.
 --
--- arg(1)  wait: what the API asked for in µs, or 0 to back off. A backoff is one second, and doubles
---         while the first calls after each pause are refused too. A learnt rate takes its place
--- arg(2)  maxLength: the longest pause allowed, in µs
--- arg(3)  refusedStamp: the stamp of the call that the API refused
--- arg(4)  steadyRate: the tokens each µs at which the key restarts
--- arg(5)  adapts: 1 to learn the API's rate; see adapt.lua
--- arg(6)  position: the ledger's spent just after the refused call
--- arg(7)  cost: that call's tokens
--- arg(8)  isRepeat: 1 if the same task was refused before
--- arg(9)  words: "<status> <message>"
+-- Arguments:
+--   wait           what the API asked for in µs, or 0 to back off. A backoff is one second, and doubles
+--                  while the first calls after each pause are refused too. A learnt rate takes its place
+--   maxLength      the longest pause allowed, in µs
+--   refusedStamp   the stamp of the call that the API refused
+--   steadyRate     the tokens each µs at which the key restarts
+--   adapts         set to learn the API's rate; see adapt.lua
+--   position       the ledger's spent just after the refused call
+--   cost           that call's tokens
+--   isRepeat       set if the same task was refused before
+--   status, message   the API's words
 --
--- Reply: {when the pause ends, then apiState's}
-local maxLength, refusedStamp, steadyRate = tonumber(arg(2)), tonumber(arg(3)), tonumber(arg(4))
-local length = min(tonumber(arg(1)), maxLength)
+-- Reply: pausedUntil, and withAPIState's
+local maxLength, refusedStamp, steadyRate = numberArg('maxLength'), numberArg('refusedStamp'), numberArg('steadyRate')
+local length = min(numberArg('wait'), maxLength)
 local ends, backoffs = pause and pause.ends or 0, pause and pause.backoffs or 0
 
 -- A slow call's position may come from an earlier ledger, which has expired since.
-local position = refusedStamp < createdAt and 0 or min(tonumber(arg(6)), spent)
-local learntPause = arg(5) == '1' and adaptToRefusal(position, tonumber(arg(7)), length, arg(8) == '1', steadyRate)
+local position = refusedStamp < createdAt and 0 or min(numberArg('position'), spent)
+local learntPause = args.adapts and adaptToRefusal(position, numberArg('cost'), length, args.isRepeat, steadyRate)
 if learntPause then
   ends = max(ends, now + min(learntPause, maxLength))
 elseif length > 0 or ends <= now then -- calls that were out together count as one backoff
@@ -32,6 +33,6 @@ end
 if not learntPause or ends > now then
   pause = {ends = ends, backoffs = backoffs}
 end
-noteWords(arg(9))
+noteWords(numberArg('status'), args.message)
 save()
-return {ends, unpack(apiState())}
+return named(withAPIState({pausedUntil = ends}))

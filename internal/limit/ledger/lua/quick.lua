@@ -6,9 +6,30 @@
 -- so here they stay text, are compared as text, and are found by their positions.
 repeat
   local argv, sub = ARGV, string.sub
-  local now, stamp, windowName, ends = argv[1], argv[2], argv[4], argv[7]
-  local callId, seenCreatedAt, party, unspent = argv[9], argv[12], argv[14], argv[18]
-  if argv[3] ~= '1' or unspent or #now ~= 16 or sub(windowName, 1, 1) == 'b' then
+  local now, stamp, windowCount, windowName, count, size, ends = argv[1], argv[2], argv[3], argv[4], argv[5], argv[6], argv[7]
+  if windowCount ~= '1' or #now ~= 16 or sub(windowName, 1, 1) == 'b' then
+    break
+  end
+  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, mayHaveToWait, asksForMore = nil, nil, 0, nil, nil, false, false
+  for i = 9, #argv, 2 do
+    local name, value = argv[i], argv[i + 1]
+    if name == 'callId' then
+      callId = value
+    elseif name == 'cost' then
+      cost = value + 0
+    elseif name == 'seenCreatedAt' then
+      seenCreatedAt = value
+    elseif name == 'seenUpdatedAt' then
+      seenUpdatedAt = value
+    elseif name == 'moreTokens' then
+      moreTokens = value
+    elseif name == 'party' or name == 'laterCosts' then
+      mayHaveToWait = true
+    elseif name ~= 'grace' and name ~= 'longestAbsence' and name ~= 'rank' and name ~= 'waiting' then
+      asksForMore = true
+    end
+  end
+  if asksForMore then
     break
   end
   local fields = redis.call('HGETALL', KEYS[1])
@@ -22,46 +43,48 @@ repeat
     createdAt, lastStamp, keepUntil = sub(m, 1, 16), sub(m, 35, 50), sub(m, 52, 67)
     spent, anyRefused, lastCallId = string.match(m, '^ (%d+) (%d) ([^:]+)', 68)
     total, from = string.match(window, '^%d+ %d+ (%d+) 0 ()')
-    local lost = seenCreatedAt ~= '0' and (seenCreatedAt ~= createdAt or updatedAt < argv[13])
+    local lost = seenCreatedAt and (seenCreatedAt ~= createdAt or updatedAt < seenUpdatedAt)
     if not lastCallId or lastCallId == callId or not from or lost then
       break
     end
     now, lastStamp = updatedAt > now and updatedAt or now, stamp > lastStamp and stamp or lastStamp
     while from < #window and sub(window, from, from + 15) <= now do -- drop the epochs that have ended
-      total, from = total - tonumber(sub(window, from + 16, from + 27)), from + 28
+      total, from = total - sub(window, from + 16, from + 27), from + 28
     end
     log = sub(window, from)
-  elseif #fields > 0 or seenCreatedAt ~= '0' then
+  elseif #fields > 0 or seenCreatedAt then
     break
   end
 
-  local cost, mostTokens, size, lastEnds = argv[10] + 0, argv[11] + 0, argv[6] + 0, sub(log, -28, -13)
-  local tokens = math.min(mostTokens, size - total)
-  -- Only take.lua can note a party as waiting or serve part of a batch. So with those arguments
-  -- present (party may be '', which is true in Lua), go on only if plenty of room is left.
-  if tokens < cost or stamp < now or lastEnds > ends or party and total + 2 * mostTokens > size then
+  local mostTokens, room, lastEnds = cost + moreTokens, size - total, sub(log, -28, -13)
+  local tokens = mostTokens < room and mostTokens or room
+  -- Only take.lua can note a party as waiting or serve part of a batch, so for those go on only if plenty of room is left.
+  if tokens < cost or stamp < now or lastEnds > ends or mayHaveToWait and 2 * mostTokens > room then
     break
   end
-  local inEpoch, comeBack = tokens, 0
+  local inEpoch, comeBack = tokens, nil
   if lastEnds == ends then
-    inEpoch = tokens + tonumber(sub(log, -12))
+    inEpoch = tokens + sub(log, -12)
     log = sub(log, 1, -29)
   end
   log, total, spent = log .. ends .. string.format('%012d', inEpoch), total + tokens, spent + tokens
-  local missing, from = total + cost - size, 1
+  local missing, from = tokens + cost - room, 1
   while missing > 0 and from < #log do -- find when the same cost fits again
     comeBack, anyRefused = sub(log, from, from + 15), '1'
-    missing, from = missing - tonumber(sub(log, from + 16, from + 27)), from + 28
+    missing, from = missing - sub(log, from + 16, from + 27), from + 28
   end
 
   local keepLonger = ends > keepUntil
   keepUntil = keepLonger and sub(ends, 1, 10) .. '999999' or keepUntil
   redis.call('HSET', KEYS[1],
     'm', createdAt .. ' ' .. now .. ' ' .. lastStamp .. ' ' .. keepUntil .. string.format(' %d %s %s:%d', spent, anyRefused, callId, tokens),
-    windowName, argv[5] .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
+    windowName, count .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
   if keepLonger then
     redis.call('PEXPIRE', KEYS[1], string.format('%d', math.ceil((keepUntil - now) / 1000) + 2000))
   end
-  do return {tokens, 0, comeBack, createdAt, now, lastStamp, keepUntil, spent, size - total, total} end
+  do
+    return {'tokens', tokens, 'room', room - tokens, 'used', total, 'spent', spent,
+      'createdAt', createdAt, 'updatedAt', now, 'lastStamp', lastStamp, 'keepUntil', keepUntil, comeBack and 'comeBack', comeBack}
+  end
 until true
 

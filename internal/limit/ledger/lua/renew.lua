@@ -7,6 +7,7 @@
 -- ARGV[3]  keepFor: how long to keep the key, in ms
 --
 -- Reply: 1 if the slot had to be put back, else 0
-local lapsed = redis.call('ZADD', KEYS[1], 'GT', ARGV[2], ARGV[1])
-redis.call('PEXPIRE', KEYS[1], ARGV[3])
+local holder, leaseEnd, keepFor = ARGV[1], ARGV[2], ARGV[3]
+local lapsed = redis.call('ZADD', KEYS[1], 'GT', leaseEnd, holder)
+redis.call('PEXPIRE', KEYS[1], keepFor)
 return lapsed

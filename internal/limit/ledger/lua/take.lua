@@ -2,82 +2,80 @@
 -- all of the ledger's windows, and a concurrency slot if the limit has slots. The tokens
 -- of the admitted calls, with any prefetched beyond them, are one grant.
 --
--- arg(1)   callId: names this script call, which go-redis may send twice
--- arg(2)   firstCost: the tokens of the first call
--- arg(3)   mostTokens: the sum of all the costs, plus the tokens that the caller would prefetch
--- arg(4)   seenCreatedAt: the ledger's createdAt as the caller last saw it, or 0
--- arg(5)   seenUpdatedAt: likewise its updatedAt
--- Arguments from here on may be left out, from the end.
--- arg(6)   party: whose turn this is (see turns.lua and urgent.lua), or '' for callers who do not wait
--- arg(7)   grace: how late the party may come back and still have its turn, in µs
--- arg(8)   longestAbsence: how long the party may stay away and still count as waiting, in µs
--- arg(9)   laterCosts: the costs of the calls after the first, with spaces between
--- arg(10)  unspent: tokens of an earlier grant, to give back first
--- arg(11)  unspentStamp: the stamp of that grant
--- arg(12)  slotLimit: the limit's concurrency, or 0
--- arg(13)  holders: a name for each call's slot, with spaces between
--- arg(14)  leaseEnd: when those slots lapse unless they are renewed
--- arg(15)  spacedIndex: which window the caller spaces calls for by itself, or 0; see callerMaySpace
--- arg(16)  previousCallId: the call that gave the caller its previous grant
--- arg(17)  previousStamp: the stamp of that grant
--- arg(18)  tier: the key's, or ''
--- arg(19)  weight: of the calls, in the turns
--- arg(20)  reservedSlots: how many of the slots are for urgent calls alone
--- arg(21)  observing: 1 to admit every call, because the limit is not enforced
--- arg(22)  waitingSince: when each urgent call began to wait, and one more time if others wait behind them
+-- Arguments:
+--   callId           names this script call, which go-redis may send twice
+--   cost             the tokens of the first call
+--   laterCosts       those of the calls after it, with spaces between
+--   moreTokens       the sum of those, plus the tokens that the caller would prefetch
+--   seenCreatedAt, seenUpdatedAt   the ledger's createdAt and updatedAt as the caller last saw them
+--   tier             the key's
+--   observing        admit every call, because the limit is not enforced
+-- Of the caller's party; see turns.lua and urgent.lua:
+--   party, rank      its name and rank. Callers who do not wait have no name
+--   waiting          how many calls wait, if its rank is STARTED
+--   waitingSince     when each urgent call began to wait, and one more time if others wait behind them
+--   weight           of the calls, if it is not 1
+--   grace            how late it may come back and still have its turn, in µs, if that is more than MIN_GRACE
+--   longestAbsence   how long it may stay away and still count as waiting, in µs
+-- To give back tokens of an earlier grant first:
+--   unspent, unspentStamp   how many, and the stamp of that grant
+-- Under a concurrency limit:
+--   slotLimit, reservedSlots   the concurrency, and how much of it is for urgent calls alone
+--   holders, leaseEnd          a name for each call's slot, with spaces between, and when those lapse
+-- Where the caller spaces calls by itself; see callerMaySpace:
+--   spacedWindow                    the number of that window
+--   previousCallId, previousStamp   of the caller's previous grant
 --
--- Reply: {tokens granted, outcome, comeBack, createdAt, updatedAt, lastStamp, keepUntil, spent,
---         tokens still free for this caller, then the tokens used in each declared window,
---         then apiState's if the API has given trouble}
--- The outcome says why the next call was not admitted, and comeBack is when to ask for it again.
--- If all were admitted the outcome is GRANTED, and comeBack is 0 unless that used up the room.
--- While observing the outcome is OBSERVED, and in place of comeBack stands how many calls did not fit.
-local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN, OBSERVED = 0, 1, 2, 3, 4, 5, 6, 7, 8
-local NO_BOUND = 1e15
-local NON_WAITERS = '-' -- the party of all callers who do not wait
+-- Reply, with withAPIState's if the API has given trouble:
+--   tokens      how many were granted
+--   outcome     why the next call was not admitted, or GRANTED if all were
+--   comeBack    when to ask for that call again. After GRANTED it is set only if the room is used up
+--   wouldHold   while observing, how many calls did not fit
+--   room        the tokens that are still free for this caller
+--   used        the tokens in each declared window
+--   createdAt, updatedAt, lastStamp, keepUntil, spent   as in the ledger's field m
+local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN = 0, 1, 2, 3, 4, 5, 6, 7
+local NO_BOUND, MIN_GRACE = 1e15, 25e3
 
-local callId, mostTokens = arg(1), tonumber(arg(3))
-local costs = numbersIn(arg(2) .. ' ' .. (arg(9) or ''))
+local callId, costs = args.callId, numbersIn(args.cost .. ' ' .. (args.laterCosts or ''))
 
-local function reply(tokens, outcome, comeBack, free)
-  local list = {tokens, outcome, comeBack, createdAt, now, lastStamp, keepUntil, spent, min(max(free, 0), NO_BOUND)}
+local function answer(reply)
+  reply.createdAt, reply.updatedAt, reply.lastStamp, reply.keepUntil, reply.spent = createdAt, now, lastStamp, keepUntil, spent
+  reply.used = {}
   for i = 1, declared do
-    list[9 + i] = used(windows[i])
+    reply.used[i] = used(windows[i])
   end
-  for _, number in ipairs((adapt or breaker or event > 0) and apiState() or {}) do
-    list[#list + 1] = number
-  end
-  return list
+  return named((adapt or breaker or event > 0) and withAPIState(reply) or reply)
 end
 
 -- 1. Turn away a call that was already answered, or whose view of the ledger is wrong.
 
 local lastCallId, lastTokens = match(lastGrant, '^(.*):(%d+)$')
-local seenCreatedAt = tonumber(arg(4))
+local seenCreatedAt = numberArg('seenCreatedAt')
 if lastCallId == callId then
   now = updatedAt -- nothing is saved, so the caller must not see a later time than the ledger has
-  return reply(tonumber(lastTokens), GRANTED, 0, 0)
-elseif seenCreatedAt > 0 and (seenCreatedAt ~= createdAt or updatedAt < tonumber(arg(5))) then
-  return reply(0, LOST, 0, 0) -- Redis has less than the caller saw, as after a restart or a failover
+  return answer({tokens = tonumber(lastTokens)})
+elseif seenCreatedAt > 0 and (seenCreatedAt ~= createdAt or updatedAt < numberArg('seenUpdatedAt')) then
+  return answer({outcome = LOST}) -- Redis has less than the caller saw, as after a restart or a failover
 elseif stamp < now then
-  return reply(0, STALE, now, 0) -- the tokens would have expired already
+  return answer({outcome = STALE, comeBack = now}) -- the tokens would have expired already
 end
 
 -- 2. Take back unspent tokens, and work out how many tokens and slots are free.
 
-local party, weight, observing = arg(6) or '', tonumber(arg(19) or 1), arg(21) == '1'
-local waits, isUrgent, waitingSince = party ~= '', sub(party, 1, 1) == '!', numbersIn(arg(22) or '')
-local own, rivals = loadTurns(waits and party or NON_WAITERS)
+local party = {name = args.party or '', rank = numberArg('rank')}
+local weight, observing = tonumber(args.weight or 1), args.observing
+local waits, isUrgent, waitingSince = party.name ~= '', party.rank == URGENT, numbersIn(args.waitingSince or '')
+local own, rivals = loadTurns(party)
 loadUrgent(party, waitingSince)
 
-local tier = arg(18) ~= '' and arg(18) or nil
-if tier ~= stored.tier then
-  put('tier', tier, now)
+if args.tier ~= stored.tier then
+  put('tier', args.tier, now)
 end
 
-local unspent = tonumber(arg(10) or 0)
+local unspent = numberArg('unspent')
 if unspent > 0 and firstDelivery() then
-  giveBack(unspent, tonumber(arg(11)), false)
+  giveBack(unspent, numberArg('unspentStamp'), false)
   own.served = own.served - (own.returnsAt and unspent / weight or 0) -- a newcomer was never counted as having them
 end
 
@@ -86,9 +84,9 @@ end
 -- spaces the calls on its own clock. It keeps the others out by holding the window's single
 -- token until its last call is made. callerMaySpace tells whether the caller may be that process:
 -- no rival waits, and the window is empty or holds only the caller's previous grant.
-local spacedWindow = windows[tonumber(arg(15) or 0)]
+local spacedWindow = windows[numberArg('spacedWindow')]
 local function callerMaySpace()
-  local stillOurs = lastCallId == arg(16) and lastStamp == tonumber(arg(17))
+  local stillOurs = lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp')
   return spacedWindow and #rivals + #urgentRivals == 0 and used(spacedWindow) <= (stillOurs and 1 or 0)
 end
 local callerSpaces = callerMaySpace()
@@ -97,7 +95,7 @@ local function capRoom(cap)
   return math.floor(cap.left + cap.refill * max(0, now - cap.from) + 1e-9)
 end
 
-local grace = tonumber(arg(7) or 25e3)
+local grace = tonumber(args.grace or MIN_GRACE)
 local callsAllowed, breakerOpensAt = breakerRoom()
 local free = learntRoom(costs[1], grace)
 for _, cap in pairs(caps) do
@@ -110,15 +108,15 @@ for i = 1, declared do
   end
 end
 
-local slotLimit, holders, freeSlots, slotIsFree = tonumber(arg(12) or 0), {}, math.huge, true
+local slotLimit, holders, freeSlots, slotIsFree = numberArg('slotLimit'), {}, math.huge, true
 if slotLimit > 0 then
-  for holder in string.gmatch(arg(13), '%S+') do
+  for holder in string.gmatch(args.holders, '%S+') do
     holders[#holders + 1] = holder
   end
   redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', format('%d', now))
   freeSlots = slotLimit - redis.call('ZCARD', KEYS[2])
   slotIsFree = freeSlots > 0
-  local reservedSlots = isUrgent and 0 or tonumber(arg(20) or 0)
+  local reservedSlots = isUrgent and 0 or numberArg('reservedSlots')
   if reservedSlots > 0 and slotIsFree then
     -- Urgent calls hold reserved slots first. Counting them matters only when the rest run short.
     freeSlots = freeSlots - max(0, reservedSlots - (freeSlots - reservedSlots < #costs and countUrgentSlots() or 0))
@@ -135,7 +133,7 @@ local function takeSlot(holder)
     end
     freeSlots = freeSlots - 1
   end
-  redis.call('ZADD', KEYS[2], 'GT', arg(14), holder)
+  redis.call('ZADD', KEYS[2], 'GT', args.leaseEnd, holder)
   return true
 end
 
@@ -180,7 +178,7 @@ for i, cost in ipairs(costs) do
   elseif outcome ~= GRANTED then
     outcome, comeBack, wouldHold = GRANTED, 0, wouldHold + 1
     if slotLimit > 0 then
-      redis.call('ZADD', KEYS[2], arg(14), holders[i])
+      redis.call('ZADD', KEYS[2], args.leaseEnd, holders[i])
     end
   end
   calls, tokens = i, tokens + cost
@@ -189,7 +187,7 @@ end
 
 -- Prefetch only room that nobody else waits for and that the API has given no reason to doubt.
 if outcome == GRANTED and #rivals + #urgentRivals == 0 and not next(caps) and not isLearnt() and not breaker then
-  tokens = max(tokens, min(mostTokens, free - heldForHeavy(nextCost)))
+  tokens = max(tokens, min(costs[1] + numberArg('moreTokens'), free - heldForHeavy(nextCost)))
 end
 
 if tokens > 0 then
@@ -203,7 +201,7 @@ if tokens > 0 then
   notePassedBreaker(calls, tokens)
   free, lastGrant = free - tokens, format('%s:%d', callId, tokens)
   if slotLimit > 0 then
-    redis.call('PEXPIRE', KEYS[2], format('%d', math.ceil((tonumber(arg(14)) - now) / 1000) + 2000))
+    redis.call('PEXPIRE', KEYS[2], format('%d', math.ceil((numberArg('leaseEnd') - now) / 1000) + 2000))
   end
 end
 
@@ -222,7 +220,7 @@ if observing then
     adapt.credit = max(adapt.credit, -nextCost)
   end
   save()
-  return reply(tokens, OBSERVED, wouldHold, 0)
+  return answer({tokens = tokens, wouldHold = wouldHold})
 end
 
 -- 4. Work out when the next call fits, and note that its party waits.
@@ -260,13 +258,13 @@ if comeBack > 0 then
   anyRefused = '1'
 end
 
-local longestAbsence = tonumber(arg(8) or 0)
+local longestAbsence = numberArg('longestAbsence')
 own.served, own.weight, own.returnsAt = own.served + tokens / weight, weight, max(comeBack, now)
 own.leavesAt = min(own.returnsAt, now + longestAbsence) + grace
 -- A fixed window opens all at once, so holding its room back would help nobody.
 own.refusedCost = needsReset and 0 or nextCost
 local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and (#rivals > 0 or waits and comeBack > 0)
-saveTurns(rivals, takesTurns and own)
+saveTurns(rivals, takesTurns and own, costs[1], numberArg('waiting'))
 
 local LONGEST_SAVING = 60e6
 local urgentWaits = isUrgent and longestAbsence > 0 and outcome ~= DOWN and waitingSince[calls + 1]
@@ -274,4 +272,5 @@ saveUrgent(urgentWaits and {party = party, since = waitingSince[calls + 1], cost
   savesUp = not needsReset and comeBack <= now + LONGEST_SAVING, leavesAt = own.leavesAt + URGENT_GRACE})
 saveHeavy()
 save()
-return reply(tokens, outcome, comeBack, min(free, max(freeSlots, 0) * nextCost, max(callsAllowed - calls, 0) * nextCost))
+free = min(free, freeSlots * nextCost, (callsAllowed - calls) * nextCost, NO_BOUND)
+return answer({tokens = tokens, outcome = outcome, comeBack = comeBack, room = max(free, 0)})

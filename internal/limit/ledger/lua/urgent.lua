@@ -18,8 +18,9 @@ local function loadUrgent(ownParty, waitingSince)
   for _, since in ipairs(waitingSince) do
     isOwn[since] = true
   end
-  for party, since, cost, savesUp, returnsAt, leavesAt in string.gmatch(stored.urgent or '', '(%S+) (%S+) (%S+) (%d) (%S+) (%S+)') do
-    if party ~= ownParty and not isOwn[tonumber(since)] and tonumber(leavesAt) > now then
+  for text, since, cost, savesUp, returnsAt, leavesAt in string.gmatch(stored.urgent or '', '(%S+) (%S+) (%S+) (%d) (%S+) (%S+)') do
+    local party = readParty(text)
+    if not isSameParty(party, ownParty) and not isOwn[tonumber(since)] and tonumber(leavesAt) > now then
       urgentRivals[#urgentRivals + 1] = {party = party, since = tonumber(since), cost = tonumber(cost), savesUp = savesUp == '1',
         returnsAt = tonumber(returnsAt), leavesAt = tonumber(leavesAt)}
     end
@@ -52,7 +53,8 @@ local function saveUrgent(own)
   end
   local entries, lastLeavesAt = {}, 0
   for i, entry in ipairs(urgentRivals) do
-    entries[i] = format('%s %d %d %d %d %d', entry.party, entry.since, entry.cost, entry.savesUp and 1 or 0, entry.returnsAt, entry.leavesAt)
+    entries[i] = format('%s %d %d %d %d %d',
+      partyText(entry.party), entry.since, entry.cost, entry.savesUp and 1 or 0, entry.returnsAt, entry.leavesAt)
     lastLeavesAt = max(lastLeavesAt, entry.leavesAt)
   end
   if #entries > 0 or stored.urgent then

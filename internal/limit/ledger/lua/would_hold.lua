@@ -8,8 +8,9 @@
 -- Then pairs: a key, and how many of its calls would have been held. Cancelled calls can make a count negative
 --
 -- Reply: when reading, each member followed by its score, highest first
+local now, calls = ARGV[1], ARGV[2]
 local MOST_KEYS, TOTALS, KEPT_MS = 1000, 3, '604800000'
-if ARGV[2] == '0' and #ARGV == 2 then
+if calls == '0' and #ARGV == 2 then
   return redis.call('ZREVRANGE', KEYS[1], '0', '-1', 'WITHSCORES')
 end
 if redis.call('SET', KEYS[2], '1', 'NX', 'PX', '30000') then
@@ -20,8 +21,8 @@ if redis.call('SET', KEYS[2], '1', 'NX', 'PX', '30000') then
       redis.call('ZREM', KEYS[1], '=' .. ARGV[i])
     end
   end
-  redis.call('ZADD', KEYS[1], 'NX', ARGV[1], 'since')
-  redis.call('ZINCRBY', KEYS[1], ARGV[2], 'calls')
+  redis.call('ZADD', KEYS[1], 'NX', now, 'since')
+  redis.call('ZINCRBY', KEYS[1], calls, 'calls')
   redis.call('ZINCRBY', KEYS[1], string.format('%d', held), 'held')
   redis.call('ZREMRANGEBYRANK', KEYS[1], '0', string.format('%d', -MOST_KEYS - TOTALS - 1))
   redis.call('PEXPIRE', KEYS[1], KEPT_MS)
