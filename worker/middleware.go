@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/limit/admit"
 )
 
 // shortWait is spent in the handler, because asynq's retries are coarser than that.
@@ -90,7 +89,7 @@ func (m *middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 			m.cfg.Logger.Warn("a limited task waits in its slot, where it can time out, because asynq would charge it a retry or archive it: " +
 				"use worker.NewServer, or worker.Adapt and a MaxRetry above 0")
 		})
-		if !why.Alone { // the next try waits for the limit
+		if !why.Alone { // room may open sooner than the refusal said
 			wait = shortWait / 10
 		}
 		select {
@@ -121,7 +120,7 @@ func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handl
 		_, err := m.runner.run(ctx, run{task: task, handler: next})
 		return why, err
 	}
-	admission, refusal, err := m.admit(ctx, needs)
+	admission, refusal, err := m.runner.limiter.AdmitTask(ctx, needs, time.Now().Add(patience(ctx)))
 	switch {
 	case limit.IsFinal(err):
 		return why, neverAdmitted(err)
@@ -140,23 +139,12 @@ func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handl
 	return why, err
 }
 
-// admit waits a moment for room, since asynq's retries are too coarse for short waits.
-func (m *middleware) admit(ctx context.Context, needs []limit.Need) (*admit.Admission, limit.Refusal, error) {
-	admission, refusal, err := m.runner.limiter.Take(ctx, needs)
-	if err == nil && refusal.Refused() && (refusal.RetryAfter <= shortWait || !canDefer(ctx)) {
-		patience := shortWait
-		if deadline, bounded := ctx.Deadline(); bounded {
-			patience = min(patience, time.Until(deadline)/2)
-		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		admission, refusal, err = m.runner.limiter.Wait(waiting, needs, time.Time{})
+// patience is how long a task waits for room in its slot, at one try.
+func patience(ctx context.Context) time.Duration {
+	if deadline, bounded := ctx.Deadline(); bounded {
+		return min(shortWait, time.Until(deadline)/2)
 	}
-	if err == nil && !refusal.Refused() {
-		admission.ForTask(needs)
-		refusal, err = admission.Start(ctx)
-	}
-	return &admission, refusal, err
+	return shortWait
 }
 
 // refusedTooLong keeps the time of a task's first pushback in the limiter's Redis, since asynq's retry queue keeps nothing of ours.

@@ -70,7 +70,7 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 		a.paused = uint8(limit.PausedByDefault(b.Tasks[i].Needs))
 		a.shares[allowances[i].need].Cost -= allowances[i].tokens
 		a.shares[allowances[i].need].Allowance = allowances[i].tokens
-		a.ForTask(b.Tasks[i].Needs)
+		a.forTask(b.Tasks[i].Needs)
 		verdicts[i].Admission, verdicts[i].Room = &a, c.room()
 	}
 	return verdicts

@@ -28,8 +28,22 @@ type task struct {
 	trouble *follow.Task
 }
 
-// ForTask makes the admission that of a task, which its handler's goroutines may share.
-func (a *Admission) ForTask(declared []limit.Need) {
+// AdmitTask is for one task that has been picked up already. It waits as Wait does, and gives the task's
+// admission, started. It gives nil with a refusal or an error.
+func (l *Limiter) AdmitTask(ctx context.Context, needs []limit.Need, giveUp time.Time) (*Admission, limit.Refusal, error) {
+	a, refusal, err := l.Wait(ctx, needs, giveUp)
+	if a.active() {
+		a.forTask(needs)
+		refusal, err = a.Start(ctx)
+	}
+	if !a.active() {
+		return nil, refusal, err
+	}
+	return &a, limit.Refusal{}, nil
+}
+
+// forTask makes the admission that of a task, which its handler's goroutines may share.
+func (a *Admission) forTask(declared []limit.Need) {
 	a.task = &task{trouble: a.limiter.NewTask(declared)}
 	for i, s := range a.ownShares() {
 		a.task.declared[i], a.task.prepaid[i] = s.Cost, s.Cost

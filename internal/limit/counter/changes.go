@@ -28,7 +28,7 @@ type watcher struct {
 	stopped atomic.Bool
 }
 
-// Watch calls notify for each [Change] until stop is called, which notify itself may do.
+// Watch calls notify for each [limit.Change] until stop is called, which notify itself may do.
 func (c *Counter) Watch(notify func(limit.Change)) (stop func()) {
 	w := &watcher{notify: notify}
 	c.feed.mu.Lock()

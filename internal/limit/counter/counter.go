@@ -2,7 +2,7 @@
 // its concurrency slots and spacing, its last refusal, and the lines of callers who wait for it.
 //
 // It deals with one key at a time, and knows nothing of tasks or of replies. The counts themselves are
-// in Redis, and this is the only package that takes tokens from them or gives tokens back.
+// in Redis, and no other part of the limiter takes tokens from them or gives tokens back.
 package counter
 
 import (

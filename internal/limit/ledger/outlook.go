@@ -49,6 +49,3 @@ func (s State) Outlooks() []Outlook {
 	}
 	return outlooks
 }
-
-// BoundaryAfter gives the end of the fixed window that a time lies in.
-func (o Outlook) BoundaryAfter(at int64) int64 { return o.boundaryAfter(at) }

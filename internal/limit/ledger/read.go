@@ -77,7 +77,7 @@ func (o Outlook) LastOf(tokens, now, from int64) int64 {
 		debt := max(0, o.Level-float64(from-now)*float64(o.Count)/float64(o.Period.Microseconds()))
 		return after(from, (debt+float64(tokens-o.Size))*o.Cycle)
 	}
-	rounds, within := (tokens-1)/o.Count, (tokens-1)%o.Count+1
+	periods, within := (tokens-1)/o.Count, (tokens-1)%o.Count+1
 	opens, used := from, o.Used
 	for _, epoch := range o.Epochs {
 		if used+within > o.Count {
@@ -85,10 +85,10 @@ func (o Outlook) LastOf(tokens, now, from int64) int64 {
 		}
 	}
 	// Calendar windows differ in length, so the first are walked one by one.
-	for walked := 0; o.Kind == Fixed && rounds > 0 && walked < 60; walked, rounds = walked+1, rounds-1 {
+	for walked := 0; o.Kind == Fixed && periods > 0 && walked < 60; walked, periods = walked+1, periods-1 {
 		opens = o.boundaryAfter(opens)
 	}
-	return after(opens, float64(rounds)*o.Cycle)
+	return after(opens, float64(periods)*o.Cycle)
 }
 
 // after adds up to a century, so that an absurd backlog cannot overflow.

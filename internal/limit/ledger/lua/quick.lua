@@ -10,7 +10,7 @@ repeat
   if windowCount ~= '1' or #now ~= 16 or sub(windowName, 1, 1) == 'b' then
     break
   end
-  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, mayHaveToWait, asksForMore = nil, nil, 0, nil, nil, false, false
+  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, mayHaveToWait, asksForMore = nil, 0, 0, nil, nil, false, false
   for i = 9, #argv, 2 do
     local name, value = argv[i], argv[i + 1]
     if name == 'callId' then

@@ -37,7 +37,7 @@
 local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN = 0, 1, 2, 3, 4, 5, 6, 7
 local NO_BOUND, MIN_GRACE = 1e15, 25e3
 
-local callId, costs = args.callId, numbersIn(args.cost .. ' ' .. (args.laterCosts or ''))
+local callId, costs = args.callId, numbersIn((args.cost or '0') .. ' ' .. (args.laterCosts or ''))
 
 local function answer(reply)
   reply.createdAt, reply.updatedAt, reply.lastStamp, reply.keepUntil, reply.spent = createdAt, now, lastStamp, keepUntil, spent
