@@ -75,6 +75,7 @@ const troubledRows = 12
 func troubled() worker.Status {
 	status := idle()
 	status.ClockHolder, status.PauseCount = longName, troubledRows
+	status.WaitingForLimits, status.WaitingForSlots = 4500, 120
 	status.Holder = &worker.Holder{Reason: "rate", Limit: "mail", Key: longName, Waiting: 4500, Until: noon.Add(3 * day)}
 	rates := []worker.RateStatus{{Rate: "5/1s", Capacity: 5, Used: 4, Reserved: 1}}
 	slow := worker.Backlog{Waiting: 4500, Urgent: 2, WaitingSince: noon.Add(-2 * day), ExpectedDrain: noon.Add(3 * day)}

@@ -35,7 +35,7 @@ func TestHeadlineSaysWhatHoldsTheWorkForWhomAndUntilWhen(t *testing.T) {
 		{queue: worker.QueueStatus{Retrying: 3}, want: "3 tasks wait for a retry"},
 	} {
 		status := idle()
-		status.Holder, status.Queues[0] = tt.holder, tt.queue
+		status.Holder, status.Queues[0], status.WaitingForSlots = tt.holder, tt.queue, tt.queue.Pending
 		page.status.Store(&status)
 		page.awaitText(".headline > *", tt.want)
 	}

@@ -54,6 +54,9 @@ func TestAnAPIThatHoldsTasksIsCalledWhatItIs(t *testing.T) {
 		page.awaitPart(".headline h2", "wait for the API behind limit mail, key "+tt.tenant+", which is "+tt.condition)
 		page.awaitPart("td.key", tt.tenant+"API "+tt.condition)
 		page.await(".api.down .words", tt.said, func(text string) bool { return strings.HasPrefix(text, tt.said) })
+		if text := page.text("main"); tt.condition != "down" && strings.Contains(strings.ToLower(text), "down") {
+			t.Errorf("an API that is %s is called down: %s", tt.condition, text)
+		}
 		page.snapshot(tt.tenant)
 		_, err := f.inspector.DropTasks(t.Context(), worker.TaskFilter{State: "waiting", Key: tt.tenant})
 		must(t, err)
@@ -97,6 +100,9 @@ func TestWorkersThatCannotWriteToAFullRedisAreNotCalledAbsent(t *testing.T) {
 
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	page.awaitPart(".headline", "Redis is full or was away")
+	if text := page.text("header, main"); strings.Contains(strings.ToLower(text), "no worker") {
+		t.Errorf("the page denies the worker: %s", text)
+	}
 	page.snapshot("full")
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "0").Err())
 	page.awaitText(".headline h2", held)

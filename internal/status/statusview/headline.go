@@ -82,12 +82,8 @@ func outageAt(h report.Holder, apis []throttle.APIState) string {
 
 // otherWaits words the first kind of waiting task that there is, when nothing is named as the holder.
 func otherWaits(status report.Status) string {
-	var limited, pending, unknown, failingRule, retrying int64
-	for _, limit := range status.Limits {
-		limited = max(limited, limit.Waiting)
-	}
+	var unknown, failingRule, retrying int64
 	for _, queue := range status.Queues {
-		pending += queue.Pending
 		retrying += queue.Retrying
 	}
 	for _, held := range status.UnknownTypes {
@@ -97,10 +93,10 @@ func otherWaits(status report.Status) string {
 		failingRule += held.Waiting
 	}
 	switch {
-	case limited > 0:
-		return tasksWait(limited) + " for a limit"
-	case pending > 0:
-		return tasksWait(pending) + " for a worker slot"
+	case status.WaitingForLimits > 0:
+		return tasksWait(status.WaitingForLimits) + " for a limit"
+	case status.WaitingForSlots > 0:
+		return tasksWait(status.WaitingForSlots) + " for a worker slot"
 	case unknown > 0:
 		return tasksWait(unknown) + " for a worker that knows the type"
 	case failingRule > 0:
@@ -140,5 +136,8 @@ func (p *page) headline(status report.Status) {
 	}
 	for _, note := range headline.Notes {
 		p.row(note)
+	}
+	if h := status.Holder; h != nil && h.Waiting < status.WaitingForLimits+status.WaitingForSlots {
+		p.row("In all, " + tasksWait(status.WaitingForLimits) + " for limits and " + count(status.WaitingForSlots) + " for slots.")
 	}
 }

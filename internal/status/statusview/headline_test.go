@@ -31,7 +31,10 @@ func TestStatusSaysWhatIsSoAndWhatToDoNext(t *testing.T) {
 			report.Status{Holder: outage, APIs: []throttle.APIState{{Limit: "llm", AllKeys: true, DownSince: now, Unauthorized: true}}},
 			"which is refusing the credentials.", "down",
 		},
-		"a pushback by a handler":     {report.Status{APIs: []throttle.APIState{{SaidAt: now}}}, "no details were given", "no reply"},
+		"a pushback by a handler": {report.Status{APIs: []throttle.APIState{{SaidAt: now}}}, "no details were given", "no reply"},
+		"more waiting than the holder's": {
+			report.Status{Holder: noWorkers, WaitingForLimits: 20, WaitingForSlots: 3}, "In all, 20 tasks wait for limits and 3 for slots.", "+",
+		},
 		"more pauses than are listed": {report.Status{Pauses: make([]throttle.Pause, 100), PauseCount: 300}, "100 of 300 pauses", "unknown"},
 		"calls that may have been made": {
 			report.Status{Failures: []report.Failure{{Failed: 3, Unknown: 2}}}, "The outcome of 2 of these is unknown", "recent failures",

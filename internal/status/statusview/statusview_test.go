@@ -19,7 +19,7 @@ func ExamplePrint() {
 	pause := throttle.Pause{Limit: "mail", Key: "globex", Cause: "pushback", Until: now.Add(30 * time.Second)}
 	backlog := report.Backlog{Waiting: 900, WaitingSince: now.Add(-95 * time.Second), ExpectedDrain: now.Add(45 * time.Minute)}
 	_ = statusview.Print(os.Stdout, report.Status{
-		Now: now, ClockHolder: "host-1",
+		Now: now, ClockHolder: "host-1", WaitingForLimits: 900,
 		Limits: []report.LimitStatus{
 			{Name: "mail", Backlog: backlog, KeyCount: 40, Keys: []report.KeyStatus{
 				{Key: "acme", Rates: []report.RateStatus{{Rate: "20/1m", Used: 20}}, Backlog: backlog},
@@ -99,7 +99,7 @@ func ExamplePrint_apis() {
 func ExamplePrint_tenants() {
 	backlog := report.Backlog{Waiting: 90, Urgent: 2, WaitingSince: now.Add(-time.Minute), ExpectedDrain: now.Add(time.Minute)}
 	_ = statusview.Print(os.Stdout, report.Status{
-		Now: now, ClockHolder: "host-1",
+		Now: now, ClockHolder: "host-1", WaitingForLimits: 90,
 		Limits: []report.LimitStatus{
 			{
 				Name: "crm", Mode: throttle.Observe, Observed: &report.ObservedStatus{Since: now.Add(-time.Hour), Calls: 500, WouldHold: 120},

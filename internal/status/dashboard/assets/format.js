@@ -45,9 +45,12 @@ function forecast(stamp, { at_least }, now, phrase = String) {
   return stamp ? until(stamp, now, (time) => phrase(at_least ? `at least ${time}` : time)) : "unknown";
 }
 
-// forecastNote says why a time is a lower bound, or is missing.
-function forecastNote(stamp, { forecast_note }) {
-  return forecast_note && el("p.note.why", `${stamp ? "May take longer" : "No forecast"}: ${visible(forecast_note)}`);
+const capitalised = (text) => text.replace(/^./, (first) => first.toUpperCase());
+
+// forecastNote says why a time is missing or a lower bound, or which tasks it leaves out.
+function forecastNote(stamp, { at_least, forecast_note }) {
+  const lead = !stamp ? "No forecast: " : at_least ? "May take longer: " : "";
+  return forecast_note && el("p.note.why", capitalised(lead + visible(forecast_note)));
 }
 
 const per = (seconds) => (seconds === 1 ? "/s" : seconds === 60 ? "/min" : `/${seconds}s`);

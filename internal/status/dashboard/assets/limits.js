@@ -42,7 +42,7 @@ function apiBadge(api, apis) {
 
 function apiNotice(api, now) {
   const probe = unix(api.next_probe) > now ? ["next probe in ", until(api.next_probe, now)] : "a probe is due";
-  const state = api.condition && [api.condition.replace(/^./, (first) => first.toUpperCase()),
+  const state = api.condition && [capitalised(api.condition),
     api.down_since && [" for ", since(api.down_since, now), ", ", probe], "."];
   return el(`p.notice.api.${api.down_since ? "down" : state ? "slowed" : "quiet"}`,
     api.all_keys ? el("span.name", "All keys") : api.key !== "" && named(api.key),

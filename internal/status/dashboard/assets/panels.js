@@ -71,7 +71,7 @@ function scheduleItem(schedule, now) {
 function queueItem(queue) {
   return [
     row(named(queue.name), queue.paused && badge("bad", "paused")),
-    el("p.note", [`${number(queue.active)} running`, ...counts(queue, { pending: "waiting for slots", retrying: "retrying", failed: "failed" })].join(" · ")),
+    el("p.note", [`${number(queue.active)} running`, ...counts(queue, { pending: "pending", retrying: "retrying", failed: "failed" })].join(" · ")),
   ];
 }
 

@@ -12,23 +12,19 @@ function headline({ tone, text, notes = [] }, holder, now) {
   return el(`div.headline.${tone}`, el("h2", text), holder && lastStart(holder, now), notes.map((note) => el("p.advice", sentence(note))));
 }
 
-// A task counts under each of its limits, so with several backlogs only the least that can be waiting is known.
-function limitsFigure(limits, now) {
-  const backlogs = limits.filter((limit) => limit.waiting > 0);
-  const oldest = backlogs.map((limit) => limit.waiting_since).filter(Boolean).sort((a, b) => unix(a) - unix(b))[0];
-  const largest = Math.max(0, ...backlogs.map((limit) => limit.waiting));
-  return figure("limited", "Waiting for limits", `${number(largest)}${backlogs.length > 1 ? "+" : ""}`, oldest && ["oldest ", since(oldest, now)]);
+function limitsFigure({ limits, waiting_for_limits }, now) {
+  const oldest = limits.map((limit) => limit.waiting_since).filter(Boolean).sort((a, b) => unix(a) - unix(b))[0];
+  return figure("limited", "Waiting for limits", number(waiting_for_limits), waiting_for_limits > 0 && oldest && ["oldest ", since(oldest, now)]);
 }
 
 function summary(status, words, now) {
   const { limits, queues, failures } = status;
-  const [pending, active, retrying, failed] = ["pending", "active", "retrying", "failed"].map((field) => sumOf(queues, field));
-  const paused = sumOf(queues.filter((queue) => queue.paused), "pending");
+  const [active, retrying, failed] = ["active", "retrying", "failed"].map((field) => sumOf(queues, field));
   const latest = failures.map((failure) => failure.latest).filter(Boolean).sort((a, b) => unix(b) - unix(a))[0];
   const observed = limits.filter(isObserved);
   return el("section.summary", headline(words.headline, status.holder, now), el("div.figures",
-    limitsFigure(limits, now),
-    figure("pending", "Waiting for slots", number(pending), paused > 0 && `${number(paused)} in paused queues`),
+    limitsFigure(status, now),
+    figure("pending", "Waiting for slots", number(status.waiting_for_slots), queues.some((queue) => queue.paused) && "or in a paused queue"),
     figure("running", "Running", number(active)),
     figure(retrying > 0 ? "retrying.some" : "retrying", "Retrying", number(retrying)),
     figure(failed > 0 ? "failed.some" : "failed", "Failed", number(failed), latest && ["latest error ", ago(latest, now)]),
