@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,19 +10,29 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-// asynqReportLasts is how long asynq keeps what a server reports of itself: two heartbeats.
-const asynqReportLasts = 10 * time.Second
+const (
+	// asynqReportLasts is how long asynq keeps the state that a server reports: two heartbeats.
+	asynqReportLasts = 10 * time.Second
+	// serversChecked bounds the look for a silent server. Those that were killed stay listed.
+	serversChecked = 256
+)
 
-// silentSince gives the last report of the server that most recently fell silent, or zero if none has.
-// asynq lists each server by when its report lapses, and takes it off the list when it shuts down.
+// silentSince gives when the latest server with no state was last heard from, or zero if all have one.
+// asynq lists each server by when its state lapses, and takes it off the list when it shuts down.
 func (s *snapshot) silentSince(ctx context.Context) (time.Time, error) {
-	lapsed, err := s.rdb.ZRevRangeByScoreWithScores(ctx, queue.ServersKey,
-		&redis.ZRangeBy{Min: "-inf", Max: strconv.FormatInt(s.now.Unix(), 10), Count: 1}).Result()
+	listed, err := s.rdb.ZRevRangeWithScores(ctx, queue.ServersKey, 0, serversChecked-1).Result()
 	if err != nil {
 		return time.Time{}, fmt.Errorf("list the workers: %w", err)
 	}
-	if len(lapsed) == 0 {
-		return time.Time{}, nil
+	pipe, states := s.rdb.Pipeline(), make([]*redis.IntCmd, len(listed))
+	for i, server := range listed {
+		states[i] = pipe.Exists(ctx, fmt.Sprint(server.Member))
 	}
-	return time.Unix(int64(lapsed[0].Score), 0).Add(-asynqReportLasts), nil
+	_, _ = pipe.Exec(ctx) // a state on a node that is away counts as missing
+	for i, server := range listed {
+		if states[i].Val() == 0 {
+			return time.Unix(int64(server.Score), 0).Add(-asynqReportLasts), nil
+		}
+	}
+	return time.Time{}, nil
 }

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/testkit/redistest"
@@ -100,7 +102,7 @@ func TestWorkersThatCannotWriteToAFullRedisAreNotCalledAbsent(t *testing.T) {
 
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	page.awaitPart(".headline", "Redis is full or was away")
-	if text := page.text("header, main"); strings.Contains(strings.ToLower(text), "no worker") {
+	if text := page.text("header, main"); regexp.MustCompile(`(?i)no worker (serves|is running)|to be started`).MatchString(text) {
 		t.Errorf("the page denies the worker: %s", text)
 	}
 	page.snapshot("full")
@@ -108,6 +110,11 @@ func TestWorkersThatCannotWriteToAFullRedisAreNotCalledAbsent(t *testing.T) {
 	page.awaitText(".headline h2", held)
 	server.Shutdown()
 	page.awaitText(".headline h2", "3 tasks wait for a worker to be started")
+
+	// When Redis comes back, a worker may list itself a heartbeat before it writes its state.
+	listing := redis.Z{Member: "asynq:servers:{host:1:id}", Score: float64(time.Now().Add(time.Minute).Unix())}
+	must(t, rdb.ZAdd(t.Context(), "asynq:servers", listing).Err())
+	page.awaitText(".headline h2", "3 tasks wait for a worker to report")
 }
 
 func TestCausesKeepErrorCodesApartAndPointToUnknownCalls(t *testing.T) {

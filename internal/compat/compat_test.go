@@ -123,7 +123,7 @@ func TestABatchAndAScheduleReadBack(t *testing.T) {
 			info.Created, info.ExpectedFinish = info.Created.Round(time.Minute).UTC(), info.ExpectedFinish.Round(5*time.Minute).UTC()
 			expect(t, "the batch", info, scheduler.BatchInfo{
 				ID: "invoices", Queue: "default", Total: 6, Waiting: 3, Done: 2, Failed: 1, Sealed: true,
-				Created: recordedTick, ExpectedFinish: recordedTick.Add(time.Hour), AtLeast: true, ForecastNote: `no worker serves queue "default"`,
+				Created: recordedTick, ExpectedFinish: recordedTick.Add(time.Hour), AtLeast: true, ForecastNote: `no worker has lately reported for queue "default"`,
 			})
 		}
 		var failures []scheduler.Failure

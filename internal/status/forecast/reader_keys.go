@@ -98,7 +98,7 @@ func (r *Reader) keyOf(state *limit.Reading, now time.Time) *keyState {
 	pause := because(Pause, r.limiter.RulesOf(state.Limit).LimitPause() == ends)
 	switch outage := because(Outage, state.AllKeys); {
 	case state.API.IsDown():
-		k.stop = obstacle{outage, "the API behind " + outage.subject() + " is down"}
+		k.stop = obstacle{outage, "the API behind " + outage.subject() + " is " + state.API.Breaker.Condition()}
 	case ends == limit.UntilResumed:
 		k.stop = obstacle{pause, pause.subject() + " is paused until resumed"}
 	case ends > now.UnixMicro():

@@ -77,7 +77,7 @@ func (r *Reader) readWorkers(ctx context.Context, queues []*queueState) {
 		if err != nil {
 			q.doubt = obstacle{note: "the workers' state cannot be read"}
 		} else if len(staff[i]) == 0 {
-			q.doubt = obstacle{cause{reason: NoWorkers}, fmt.Sprintf("no worker serves queue %q", q.name)}
+			q.doubt = obstacle{cause{reason: NoWorkers}, fmt.Sprintf("no worker has lately reported for queue %q", q.name)}
 		}
 	}
 	for i, members := range staff {
