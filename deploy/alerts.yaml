@@ -37,12 +37,23 @@ groups:
           description: Tasks arrive faster than they start. More workers help only if all slots are busy.
 
       - alert: SluiceBreakerOpen
-        expr: max by (sluice_limit) (sluice_breaker_open) > 0
+        expr: max by (sluice_limit) (sluice_breaker_open{sluice_scope="limit"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The API behind limit {{ $labels.sluice_limit }} is down, out of credit or refusing the credentials
           description: Its tasks wait and use no retries. `worker status` shows the API's last reply.
+
+      - alert: SluiceKeyBreakerOpen
+        expr: max by (sluice_limit, sluice_key) (sluice_breaker_open{sluice_scope="key"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          # Metrics name keys only with key_labels.
+          summary: >-
+            Calls keep failing for {{ with $labels.sluice_key }}key {{ . }}{{ else }}{{ $value }} of the keys{{ end }}
+            of limit {{ $labels.sluice_limit }}
+          description: Other keys are not held. `worker status` names the key and shows the API's last reply.
 
       - alert: SluiceTasksFailing
         # A counter may be above 0 when it is first scraped, and increase() sees no rise in that.

@@ -67,8 +67,8 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - {series: 'sluice_breaker_open{sluice_limit="down"}', values: 1x20}
-      - {series: 'sluice_breaker_open{sluice_limit="blip"}', values: 0x12 1x7}
+      - {series: 'sluice_breaker_open{sluice_limit="down", sluice_scope="limit"}', values: 1x20}
+      - {series: 'sluice_breaker_open{sluice_limit="blip", sluice_scope="limit"}', values: 0x12 1x7}
       - {series: 'sluice_api_replies_total{sluice_limit="failing", sluice_status_class="2xx"}', values: 0+84x20}
       - {series: 'sluice_api_replies_total{sluice_limit="failing", sluice_status_class="5xx"}', values: 0+8x20}
       - {series: 'sluice_api_replies_total{sluice_limit="failing", sluice_status_class="none"}', values: 0+8x20}
@@ -83,6 +83,28 @@ tests:
           - {labels: '{alertname="SluiceBreakerOpen", sluice_limit="down"}', value: 1}
           - {labels: '{alertname="SluiceAPIErrors", sluice_limit="failing"}', value: 1}
           - {labels: '{alertname="SluicePushedBack", sluice_limit="refusing"}', value: 1}
+
+  - name: a tenant's calls fail, and the API is not called down
+    interval: 1m
+    input_series:
+      - {series: 'sluice_breaker_open{sluice_limit="named", sluice_scope="limit"}', values: 0x10}
+      - {series: 'sluice_breaker_open{sluice_limit="named", sluice_scope="key", sluice_key="acme"}', values: 1x10}
+      - {series: 'sluice_breaker_open{sluice_limit="unnamed", sluice_scope="key"}', values: 2x10}
+      - {series: 'sluice_breaker_open{sluice_limit="well", sluice_scope="key"}', values: 0x10}
+    alert_rule_test:
+      - alertname: SluiceBreakerOpen
+        eval_time: 6m
+      - alertname: SluiceKeyBreakerOpen
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, sluice_limit: named, sluice_key: acme}
+            exp_annotations:
+              summary: Calls keep failing for key acme of limit named
+              description: &othersGoOn Other keys are not held. `worker status` names the key and shows the API's last reply.
+          - exp_labels: {severity: warning, sluice_limit: unnamed}
+            exp_annotations:
+              summary: Calls keep failing for 2 of the keys of limit unnamed
+              description: *othersGoOn
 
   - name: one failure is enough, also the first, and its alert ends
     interval: 1m

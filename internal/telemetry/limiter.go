@@ -16,8 +16,9 @@ type LimitStats struct {
 	// Use is the share, from 0 to 1, of the fullest window among the keys last seen.
 	Use float64
 	// LearntRate is the lowest among those keys, or 0.
-	LearntRate   float64
-	OpenBreakers int64
+	LearntRate float64
+	// OpenBreakers has the keys that one holds. The empty key stands for the whole limit.
+	OpenBreakers []string
 	// LastStatus is that of the API's latest refusal or failure, or nil.
 	LastStatus *int
 }
@@ -64,7 +65,7 @@ func NewLimiter(provider metric.MeterProvider, keyLabels bool, read func() Limit
 		failures = in.total("sluice.redis.errors", "{call}", "Redis calls of the limiter that failed.")
 		use      = in.gauge("sluice.limit.use", "1", "Share used of the fullest window among recently seen keys.")
 		learnt   = in.gauge("sluice.learnt.rate", "{token}/s", "Lowest learnt rate among recently seen keys.")
-		open     = in.gauge("sluice.breaker.open", "{breaker}", "Recently seen keys that an open breaker holds.")
+		open     = in.gauge("sluice.breaker.open", "{breaker}", "Open breakers: that of the whole limit, or else those of recently seen keys.")
 		status   = in.gauge("sluice.api.last_status", "{status}", "HTTP status of the API's latest refusal or failure; 0 for no reply.")
 		offset   = in.gauge("sluice.clock.offset", "s", "Distance between the shared clock and this process's wall clock.")
 		age      = in.gauge("sluice.clock.age", "s", "Time since the shared clock was last read from Redis.")
@@ -78,7 +79,7 @@ func NewLimiter(provider metric.MeterProvider, keyLabels bool, read func() Limit
 			o.ObserveInt64(refused, stats.Refused, limit)
 			o.ObserveInt64(hits, stats.PrefetchHits, limit)
 			o.ObserveFloat64(use, stats.Use, limit)
-			o.ObserveFloat64(open, float64(stats.OpenBreakers), limit)
+			l.observeBreakers(o, open, stats)
 			if stats.LearntRate > 0 {
 				o.ObserveFloat64(learnt, stats.LearntRate, limit)
 			}

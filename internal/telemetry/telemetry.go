@@ -18,6 +18,7 @@ const scope = "github.com/sluice/sluice"
 const (
 	attrLimit    attribute.Key = "sluice.limit"
 	attrKey      attribute.Key = "sluice.key"
+	attrScope    attribute.Key = "sluice.scope"
 	attrQueue    attribute.Key = "sluice.queue"
 	attrReason   attribute.Key = "sluice.reason"
 	attrCause    attribute.Key = "sluice.cause"

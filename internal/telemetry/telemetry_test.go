@@ -43,8 +43,8 @@ func newRig(t *testing.T) rig {
 	return r
 }
 
-// wantMetrics compares every series, written name{labels}; a histogram stands for its sum.
-func (r rig) wantMetrics(t *testing.T, want map[string]float64) {
+// metrics gives every series, written name{labels}; a histogram stands for its sum.
+func (r rig) metrics(t *testing.T) map[string]float64 {
 	t.Helper()
 	var collected metricdata.ResourceMetrics
 	if err := r.reader.Collect(t.Context(), &collected); err != nil {
@@ -72,7 +72,12 @@ func (r rig) wantMetrics(t *testing.T, want map[string]float64) {
 			}
 		}
 	}
-	if !maps.Equal(got, want) {
+	return got
+}
+
+func (r rig) wantMetrics(t *testing.T, want map[string]float64) {
+	t.Helper()
+	if got := r.metrics(t); !maps.Equal(got, want) {
 		t.Errorf("metrics\n got %v\nwant %v", got, want)
 	}
 }
@@ -170,8 +175,9 @@ func TestKeysAreLabelsOnlyWhenAskedFor(t *testing.T) {
 		limiter.Paused(t.Context(), "mail", "acme", "api")
 		limiter.KeyAdmitted(t.Context(), "mail", "acme", 3)
 		want := map[string]float64{
-			"sluice.admitted{limit=mail}":     9,
-			"sluice.breaker.open{limit=mail}": 0, "sluice.refused{limit=mail}": 2, "sluice.prefetch.hits{limit=mail}": 7,
+			"sluice.admitted{limit=mail}":                      9,
+			"sluice.breaker.open{key=,limit=mail,scope=limit}": 0, "sluice.breaker.open{key=,limit=mail,scope=key}": 0,
+			"sluice.refused{limit=mail}": 2, "sluice.prefetch.hits{limit=mail}": 7,
 			"sluice.limit.use{limit=mail}": 0.5, "sluice.redis.calls{}": 4, "sluice.redis.errors{}": 1,
 			"sluice.clock.offset{}": -2, "sluice.clock.age{}": 0.25,
 		}
@@ -179,6 +185,33 @@ func TestKeysAreLabelsOnlyWhenAskedFor(t *testing.T) {
 		r.wantMetrics(t, want)
 		limiter.Close()
 		r.wantMetrics(t, own)
+	}
+}
+
+func TestOneTenantsBreakerIsToldFromThatOfTheLimit(t *testing.T) {
+	const whole, unnamed = "sluice.breaker.open{key=,limit=mail,scope=limit}", "sluice.breaker.open{key=,limit=mail,scope=key}"
+	for _, tt := range []struct {
+		keyLabels bool
+		open      []string
+		want      map[string]float64
+	}{
+		{false, []string{"acme", "globex"}, map[string]float64{whole: 0, unnamed: 2}},
+		{true, []string{"acme"}, map[string]float64{whole: 0, "sluice.breaker.open{key=acme,limit=mail,scope=key}": 1}},
+		{true, []string{"acme", ""}, map[string]float64{whole: 1, unnamed: 0}},
+	} {
+		r := newRig(t)
+		limiter, err := telemetry.NewLimiter(r.meters, tt.keyLabels, func() telemetry.LimiterSnapshot {
+			return telemetry.LimiterSnapshot{Limits: []telemetry.LimitStats{{Limit: "mail", OpenBreakers: tt.open}}}
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := r.metrics(t)
+		maps.DeleteFunc(got, func(series string, _ float64) bool { return !strings.HasPrefix(series, "sluice.breaker.open") })
+		if !maps.Equal(got, tt.want) {
+			t.Errorf("with %q open: %v, want %v", tt.open, got, tt.want)
+		}
+		limiter.Close()
 	}
 }
 

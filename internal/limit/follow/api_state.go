@@ -177,7 +177,7 @@ func (f *Follower) AddTrouble(stats *telemetry.LimitStats) {
 			stats.LearntRate = api.LearntRate
 		}
 		if api.IsDown() {
-			stats.OpenBreakers++
+			stats.OpenBreakers = append(stats.OpenBreakers, k.Name)
 		}
 	}
 	lim.EachKey(count)

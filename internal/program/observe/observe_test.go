@@ -146,7 +146,7 @@ func work(t *testing.T, prometheus bool) *observe.Telemetry {
 		t.Fatal(err)
 	}
 	limiter, err := telemetry.NewLimiter(tel.MeterProvider, true, func() telemetry.LimiterSnapshot {
-		return telemetry.LimiterSnapshot{Limits: []telemetry.LimitStats{{Limit: "mail", Admitted: 7, LearntRate: 2.5, OpenBreakers: 1, LastStatus: new(int)}}}
+		return telemetry.LimiterSnapshot{Limits: []telemetry.LimitStats{{Limit: "mail", Admitted: 7, LearntRate: 2.5, OpenBreakers: []string{""}, LastStatus: new(int)}}}
 	})
 	if err != nil {
 		t.Fatal(err)
