@@ -40,7 +40,7 @@ var checks = []check{
 	{NeverInTheWay, "stalls", checkStalls},
 	{NeverInTheWay, bystanders, checkBystanders},
 	{NeverInTheWay, shares, checkShares},
-	{InOrder, "order", checkOrder},
+	{InOrder, order, checkOrder},
 	{InOrder, "urgency", checkUrgency},
 	{InOrder, pickups, checkPickups},
 	{FollowsTheAPI, "named waits", checkNamedWaits},
@@ -55,6 +55,7 @@ const (
 	limitsUsed      checkName = "limits used"
 	bystanders      checkName = "bystanders"
 	shares          checkName = "shares"
+	order           checkName = "order"
 	pickups         checkName = "pickups"
 	hiddenLimitUsed checkName = "hidden limit used"
 	refusals        checkName = "refusals"
@@ -96,6 +97,6 @@ func Verify(t *testing.T, h *History) {
 		}
 	}
 	if broken {
-		t.Logf("the scenario was %s", h.Scenario)
+		t.Logf("there were %d calls and %d pickups, and the scenario was %s", len(h.Calls), h.Pickups, h.Scenario)
 	}
 }

@@ -53,8 +53,14 @@ func checkOutages(e *evidence) (findings []finding) {
 }
 
 func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) []finding {
-	// A run of 8 holds a key. Twice that allows for the replies to earlier calls, which end a run.
-	const enough = 16
+	// Each key has a run of failures and probes of its own, until three keys hold the whole limit.
+	keys := map[limitKey]bool{}
+	for _, call := range calls {
+		key, _ := pushbackKey(call.Job)
+		keys[key] = true
+	}
+	breakers := min(len(keys), 3)
+	enough := 8 * breakers
 	failed := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !c.Reply.isFailure() || c.Retried > 0 })
 	slices.SortFunc(failed, func(a, b *Call) int { return cmp.Compare(a.Replied, b.Replied) })
 	failed = slices.DeleteFunc(failed, func(c *Call) bool { return c.Replied < trouble.At+e.s.longestCall() })
@@ -63,7 +69,8 @@ func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) [
 	}
 	held := span{failed[enough-1].Replied + changeTakes, trouble.span().to}
 	probes := slices.DeleteFunc(calls, func(c *Call) bool { return !held.has(c.Start) })
-	if allowed := 2 + int(max(held.to-held.from, 0)/time.Second); len(probes) > allowed {
+	// The gap between probes doubles from 1 s to 6 s.
+	if allowed := breakers * (3 + int(max(held.to-held.from, 0)/(6*time.Second))); len(probes) > allowed {
 		return []finding{found(probes[allowed].Start, "%s made %d calls from %s to %s while the API was down, want at most %d probes",
 			scope, len(probes), seconds(held.from), seconds(held.to), allowed)}
 	}

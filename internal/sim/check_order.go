@@ -18,13 +18,16 @@ func checkOrder(e *evidence) (findings []finding) {
 			}
 			overtaken := min(job.Started(), e.s.Length) - sideBySide
 			for _, later := range l.jobs[i+1:] {
-				if later.Started() < overtaken && !e.pickedUpTogether(job, later) && !e.metAFault(job, later) {
+				if later.Started() < overtaken && !e.pickedUpTogether(job, later) && !e.metAFault(later) {
 					findings = append(findings, found(later.Started(), "%s overtook %s, which started at %s, in %s; workers saw them at %v and %v",
 						later.ID, job.ID, seconds(job.Started()), l.name, later.Sightings, job.Sightings))
 					break
 				}
 			}
 		}
+	}
+	for i := range findings {
+		findings[i].share = 1 - float64(len(findings))/float64(len(e.Calls))
 	}
 	return findings
 }
@@ -43,12 +46,10 @@ func (e *evidence) pickedUpTogether(a, b *Job) bool {
 	return false
 }
 
-// metAFault tells whether a fault may have stalled the worker that had picked up the earlier of two tasks.
-func (e *evidence) metAFault(earlier, later *Job) bool {
-	return slices.ContainsFunc(later.Sightings, func(s Sighting) bool {
-		return anyOverlaps(e.faulty, span{s.At, s.At + 1})
-	}) || slices.ContainsFunc(earlier.Sightings, func(s Sighting) bool {
-		return anyOverlaps(e.faulty, span{s.At, s.At + e.roundTrips(4)})
+// metAFault tells whether a worker picked the job up while a fault may have stalled another, with earlier tasks in hand.
+func (e *evidence) metAFault(job *Job) bool {
+	return slices.ContainsFunc(job.Sightings, func(s Sighting) bool {
+		return anyOverlaps(e.faulty, span{s.At, s.At + e.roundTrips(8)})
 	})
 }
 

@@ -37,6 +37,15 @@ func (s *Scenario) addUrgentTasks(queue string) {
 	s.Loads = append(s.Loads, Load{Type: "alert", Tenants: Tenants{Count: 1}, Each: 50, At: 1100 * ms, Every: 10 * ms})
 }
 
+// withFault strikes just as the second window opens, while workers have tasks in hand.
+func withFault(kind FaultKind) func(*Scenario) {
+	return func(s *Scenario) {
+		s.RoundTrip, s.Length = ms, 14*time.Second
+		s.Loads[0].Each, s.Loads[0].Every = 400, 20*ms
+		s.Faults = []Fault{{Kind: kind, At: time.Second + 30*ms, For: 1500 * ms}}
+	}
+}
+
 // mixes each make one mechanism the only thing that keeps a promise, which a seed does only by luck.
 // Each changes a backlog at 20 a second.
 var mixes = map[string]func(*Scenario){
@@ -88,11 +97,25 @@ var mixes = map[string]func(*Scenario){
 	},
 	"an API that names a wait": func(s *Scenario) {
 		s.Limits["api"] = throttle.Limit{Rates: []throttle.Rate{{Count: 20, Per: time.Second, Window: throttle.Bucket, Burst: 2}}}
+		s.Loads = append(s.Loads, Load{Type: "call", Tenants: Tenants{Count: 1}, Each: 60, Every: 100 * ms, Via: Direct})
 		s.API = API{NamesWait: true, Troubles: []Trouble{{Reply: Refused, At: time.Second, For: 3 * time.Second}}}
 	},
+	"a short period": func(s *Scenario) {
+		s.Limits["api"] = throttle.Limit{Rates: []throttle.Rate{{Count: 1, Per: 200 * ms}}}
+	},
+	"a pushback with Redis a network away": func(s *Scenario) {
+		s.RoundTrip, s.Length, s.Loads[0].Each = 3*ms, 22*time.Second, 450
+		s.API = API{NamesWait: true, Troubles: []Trouble{{Reply: Refused, At: time.Second, For: 500 * ms}}}
+	},
+	"a worker that is killed": withFault(Kill),
+	"a worker that restarts":  withFault(Restart),
+	"a worker that freezes":   withFault(Freeze),
+	"replies that are lost":   withFault(LoseReplies),
+	"a Redis that restarts":   withFault(RestartRedis),
+	"a Redis that loses all":  withFault(EmptyRedis),
 	"an outage": func(s *Scenario) {
-		s.Length, s.Loads[0].Each = 27*time.Second, 400
-		s.API.Troubles = []Trouble{{Reply: Failed, At: 500 * ms, For: 5 * time.Second}}
+		s.Length, s.Loads[0].Each = 33*time.Second, 400
+		s.API.Troubles = []Trouble{{Reply: Failed, At: 500 * ms, For: 12 * time.Second}}
 	},
 	"an API that allows half": func(s *Scenario) {
 		s.Limits["api"] = perSecond(60)
