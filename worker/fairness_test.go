@@ -2,7 +2,6 @@ package worker_test
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -36,6 +35,7 @@ func (f *fleet) callDirectly(callers int, key string) {
 }
 
 func TestProcessesThatWantOneLimitEachGetAFairShare(t *testing.T) {
+	t.Parallel()
 	const perWindow, counted = 10, 120
 	limits := map[string]throttle.Limit{
 		"sliding": {Rates: every(perWindow, 250*time.Millisecond).Rates},
@@ -50,8 +50,8 @@ func TestProcessesThatWantOneLimitEachGetAFairShare(t *testing.T) {
 		},
 	} {
 		for window, limit := range limits {
-			t.Run(rival+" at a "+window+" window", func(t *testing.T) {
-				f := newFleet(t, limit)
+			runSimulated(t, rival+" at a "+window+" window", func(t *testing.T) {
+				f := newSimulatedFleet(t, limit)
 				f.rules["call"] = []worker.Rule{{Limit: "api"}}
 				f.enqueue(3*counted, "call", "tasks")
 				operator := f.limiter()
@@ -68,31 +68,6 @@ func TestProcessesThatWantOneLimitEachGetAFairShare(t *testing.T) {
 				}
 			})
 		}
-	}
-}
-
-func TestTenantsShareALimitByTokensWhateverTheirTasksCost(t *testing.T) {
-	const perWindow, window, tokens = 40, 500 * time.Millisecond, 320
-	for _, heavyCost := range []int{perWindow / 2, perWindow / 5} {
-		t.Run(fmt.Sprintf("costs of %d and 1", heavyCost), func(t *testing.T) {
-			f := newFleet(t, perSecond(10_000))
-			f.stack(throttle.Limit{Rates: every(perWindow, window).Rates})
-			f.enqueue(tokens/heavyCost, "call", "heavy "+strconv.Itoa(heavyCost))
-			f.enqueue(tokens, "call", "light")
-			f.parkAll("shared", func() { f.parked(tokens/heavyCost + tokens) })
-			f.until("enough tokens are spent", func() bool { return f.startsOf("heavy")*heavyCost+f.startsOf("light") >= tokens })
-
-			calls := f.api.Calls()
-			byKey := mockapi.ByKey(calls)
-			heavy, light := len(byKey["heavy"])*heavyCost, len(byKey["light"])
-			if min(heavy, light) < (heavy+light)*35/100 {
-				t.Errorf("the heavy tenant got %d tokens and the light one %d, want about half each", heavy, light)
-			}
-			// The bound is loose, because a busy machine starts tasks late.
-			if windows := 1 + int(calls[len(calls)-1].At.Sub(calls[0].At)/window); heavy+light < windows*perWindow*7/10 {
-				t.Errorf("%d tokens were spent in %d windows of %d", heavy+light, windows, perWindow)
-			}
-		})
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -37,6 +36,8 @@ type fleet struct {
 	inspector *asynq.Inspector
 	api       *mockapi.API
 
+	// simulated means that the fleet runs in a bubble, where nothing may use a socket.
+	simulated bool
 	// workerRedis is the client that limiters and servers use. It starts as rdb.
 	workerRedis *redis.Client
 
@@ -78,12 +79,10 @@ func payloadCost(task *asynq.Task) (int64, error) {
 // newFleet puts tasks of the type "call" under the limit "api", by key and cost.
 func newFleet(t *testing.T, limit throttle.Limit) *fleet {
 	t.Parallel()
-	return newLoneFleet(t, limit)
+	return fleetOn(t, redistest.Client(t), limit)
 }
 
-// newLoneFleet is newFleet for a test that checks how much of a limit is used, and so must not compete with the others.
-func newLoneFleet(t *testing.T, limit throttle.Limit) *fleet {
-	rdb := redistest.Client(t)
+func fleetOn(t *testing.T, rdb *redis.Client, limit throttle.Limit) *fleet {
 	return &fleet{
 		t: t, rdb: rdb, workerRedis: rdb, api: mockapi.New(mockapi.Config{}),
 		client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb),
@@ -102,8 +101,9 @@ func (f *fleet) check(err error) {
 
 // moveRedisAway adds a delay to each round trip of the limiters and servers that are made from now on.
 func (f *fleet) moveRedisAway(delay time.Duration) {
-	rdb := redis.NewClient(&redis.Options{Addr: f.rdb.Options().Addr, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	near := f.rdb.Options()
+	rdb := redis.NewClient(&redis.Options{Addr: near.Addr, PoolSize: near.PoolSize, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := near.Dialer(ctx, network, addr)
 		if err != nil {
 			return nil, err
 		}
@@ -275,24 +275,4 @@ func (c complaintCounter) Handle(_ context.Context, r slog.Record) error {
 	c.f.complaints.Add(1)
 	c.f.t.Log(r.Message)
 	return nil
-}
-
-// gauge follows how many handlers run at once.
-type gauge struct {
-	mu        sync.Mutex
-	now, peak int
-}
-
-func (g *gauge) hold(d time.Duration) {
-	g.add(1)
-	time.Sleep(d)
-	g.add(-1)
-}
-
-func (g *gauge) add(n int) (peak int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.now += n
-	g.peak = max(g.peak, g.now)
-	return g.peak
 }

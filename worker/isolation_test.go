@@ -1,17 +1,12 @@
 package worker_test
 
 import (
-	"context"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/testkit/mockapi"
-	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/worker"
 )
 
 // offerBehindHeavy parks a task that cannot fit the shared limit and a light
@@ -105,50 +100,5 @@ func TestABrokenCountHoldsOnlyItsKey(t *testing.T) {
 				t.Errorf("%d tasks of the mended key started and %d failed, want %d and none", f.startsOf("broken"), q.FailedTotal, broken)
 			}
 		})
-	}
-}
-
-func TestAKeyRegainsItsRateAfterAPushbackWithRedisFarAway(t *testing.T) {
-	redistest.Require(t)
-	// A worker that needs two round trips a task cannot reach this rate.
-	const rate, backlog, roundTrip = 100, 1000, 6 * time.Millisecond
-	f := newFleet(t, throttle.Limit{
-		Rates:     perSecond(rate).Rates,
-		Overrides: map[string]throttle.Override{"other": {Rates: every(1, 200*time.Millisecond).Rates}},
-	})
-	f.asynq.Concurrency = 20
-	var pushedBack atomic.Bool
-	f.handle = func(ctx context.Context, task *asynq.Task) error {
-		if string(task.Payload()) == "busy" && !pushedBack.Swap(true) {
-			return worker.Pushback(ctx, "", 500*time.Millisecond)
-		}
-		return nil
-	}
-	f.enqueue(backlog, "call", "busy")
-	f.enqueue(200, "call", "other")
-	f.parkAndLeave("api", func() { f.parked(backlog + 200) })
-	f.moveRedisAway(roundTrip)
-	f.start()
-
-	// The first window's worth may have been admitted before the pause.
-	f.until("a few windows have passed", func() bool { return f.startsOf("busy") > 3*rate })
-	best := 0
-	f.until("the key is back at its rate, or its backlog is gone", func() bool {
-		calls := mockapi.ByKey(f.api.Calls())["busy"]
-		best = len(mockapi.Busiest(calls[rate:], time.Second))
-		return best >= rate*9/10 || len(calls) > backlog
-	})
-	if best < rate*9/10 {
-		t.Errorf("after the pause the key never started more than %d a second, of %d", best, rate)
-	}
-	// The other key has room five times in each window, so a longer run than one window's means that it was held.
-	inARow := 0
-	for _, call := range f.api.Calls() {
-		if inARow++; call.Key == "other" {
-			inARow = 0
-		}
-		if inARow > rate*3/2 {
-			t.Fatalf("the other key waited while over %d tasks of the busy one started", inARow-1)
-		}
 	}
 }

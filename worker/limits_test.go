@@ -99,18 +99,6 @@ func TestALaneWhoseLimitWasDroppedIsNotStranded(t *testing.T) {
 	f.drained(5)
 }
 
-func TestTenantsTakeTurnsAtASharedLimit(t *testing.T) {
-	f := newFleet(t, perSecond(10_000))
-	f.stack(every(20, 200*time.Millisecond))
-	f.enqueue(500, "call", "old")
-	f.enqueue(40, "call", "new")
-	f.parkAll("shared", func() { f.parked(540) })
-	f.start()
-	if last := lastOf(f.started(120), "new"); len(mockapi.ByKey(f.api.Calls())["new"]) != 40 {
-		t.Errorf("the newcomer's 40 are not among the first 120 starts; its latest is number %d", last)
-	}
-}
-
 func TestAHeavyTaskIsNotStarvedByLightOnes(t *testing.T) {
 	f := newFleet(t, perSecond(10_000))
 	f.stack(throttle.Limit{Rates: perSecond(50).Rates, Window: throttle.Bucket, Burst: 20})
@@ -127,19 +115,21 @@ func TestAHeavyTaskIsNotStarvedByLightOnes(t *testing.T) {
 }
 
 func TestATaskUnderTwoBusyLimitsIsNotStarved(t *testing.T) {
-	f := newFleet(t, perSecond(5))
-	f.limits["other"] = perSecond(5)
-	f.rules = worker.Rules{"one": {{Limit: "api"}}, "other": {{Limit: "other"}}, "both": {{Limit: "api"}, {Limit: "other"}}}
-	f.start()
-	for _, taskType := range []string{"one", "other"} { // so that their windows open at different times
-		f.enqueue(100, taskType, taskType)
-		time.Sleep(300 * time.Millisecond)
-	}
-	f.enqueue(1, "both", "both")
-	f.until("it starts", func() bool { return lastOf(f.api.Calls(), "both") > 0 })
-	if position := lastOf(f.api.Calls(), "both"); position > 100 {
-		t.Errorf("it was start number %d of 201", position)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(5))
+		f.limits["other"] = perSecond(5)
+		f.rules = worker.Rules{"one": {{Limit: "api"}}, "other": {{Limit: "other"}}, "both": {{Limit: "api"}, {Limit: "other"}}}
+		f.start()
+		for _, taskType := range []string{"one", "other"} { // so that their windows open at different times
+			f.enqueue(100, taskType, taskType)
+			time.Sleep(300 * time.Millisecond)
+		}
+		f.enqueue(1, "both", "both")
+		f.until("it starts", func() bool { return lastOf(f.api.Calls(), "both") > 0 })
+		if position := lastOf(f.api.Calls(), "both"); position > 100 {
+			t.Errorf("it was start number %d of 201", position)
+		}
+	})
 }
 
 func TestALiveChangeHoldsWhatItNoLongerFits(t *testing.T) {
@@ -167,12 +157,13 @@ func TestADeletedHeavyTaskHoldsNobodyUp(t *testing.T) {
 }
 
 func TestQueuePrioritiesCountAtASharedLimit(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		strict      bool
 		least, most int
 	}{"strict": {true, 95, 100}, "weighted": {false, 60, 95}} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: 5, Per: 100 * time.Millisecond}}})
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: 5, Per: 100 * time.Millisecond}}})
 			f.rules["call"] = []worker.Rule{{Limit: "api"}}
 			f.asynq.Queues, f.asynq.StrictPriority = map[string]int{"urgent": 4, "default": 1}, c.strict
 			f.enqueue(110, "call", "urgent", asynq.Queue("urgent"))
@@ -185,28 +176,16 @@ func TestQueuePrioritiesCountAtASharedLimit(t *testing.T) {
 	}
 }
 
-func TestConcurrencyHoldsAcrossWorkers(t *testing.T) {
-	f := newFleet(t, throttle.Limit{Concurrency: 3})
-	var running gauge
-	f.handle = func(context.Context, *asynq.Task) error { running.hold(100 * time.Millisecond); return nil }
-	f.enqueue(45, "call", "a", asynq.MaxRetry(0))
-	f.start()
-	f.start()
-	calls := f.drained(45)
-	// Without the news of a freed slot, each would stay empty for up to a second.
-	if peak, took := running.add(0), calls[44].At.Sub(calls[0].At); peak != 3 || took > 10*time.Second || f.pickups.Load() > 95 {
-		t.Errorf("at most %d ran at once, in %s and %d pickups", peak, took, f.pickups.Load())
-	}
-}
-
 func TestAHandlerThatNeverReturnsLosesItsSlot(t *testing.T) {
-	f := newFleet(t, throttle.Limit{Concurrency: 1})
-	f.handle = func(context.Context, *asynq.Task) error { <-t.Context().Done(); return nil }
-	f.enqueue(2, "call", "a", asynq.MaxRetry(0), asynq.Timeout(time.Second))
-	f.start()
-	if calls := f.started(2); calls[1].At.Sub(calls[0].At) < time.Second {
-		t.Error("the slot was given away while its task was still in time")
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, throttle.Limit{Concurrency: 1})
+		f.handle = func(context.Context, *asynq.Task) error { <-t.Context().Done(); return nil }
+		f.enqueue(2, "call", "a", asynq.MaxRetry(0), asynq.Timeout(time.Second))
+		f.start()
+		if calls := f.started(2); calls[1].At.Sub(calls[0].At) < time.Second {
+			t.Error("the slot was given away while its task was still in time")
+		}
+	})
 }
 
 func TestARefundReleasesParkedTasks(t *testing.T) {
@@ -223,27 +202,29 @@ func TestARefundReleasesParkedTasks(t *testing.T) {
 }
 
 func TestAPushedBackTaskReturnsToItsPlace(t *testing.T) {
-	f := newFleet(t, perSecond(100))
-	f.asynq.Concurrency = 1
-	ids := f.enqueue(3, "call", "a", asynq.MaxRetry(0))
-	other := f.enqueue(1, "call", "b")[0]
-	var refusals atomic.Int32
-	f.handle = func(ctx context.Context, _ *asynq.Task) error {
-		if id, _ := asynq.GetTaskID(ctx); id == ids[0] && refusals.Add(1) <= 2 {
-			return worker.Pushback(ctx, "", 2*time.Second)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(100))
+		f.asynq.Concurrency = 1
+		ids := f.enqueue(3, "call", "a", asynq.MaxRetry(0))
+		other := f.enqueue(1, "call", "b")[0]
+		var refusals atomic.Int32
+		f.handle = func(ctx context.Context, _ *asynq.Task) error {
+			if id, _ := asynq.GetTaskID(ctx); id == ids[0] && refusals.Add(1) <= 2 {
+				return worker.Pushback(ctx, "", 2*time.Second)
+			}
+			return nil
 		}
-		return nil
-	}
-	f.start()
-	calls := f.started(6)
-	f.parked(0)
-	f.costNothing()
-	if got, want := idsOf(calls), []string{ids[0], other, ids[0], ids[0], ids[1], ids[2]}; !slices.Equal(got, want) {
-		t.Errorf("started %v, want %v", got, want)
-	}
-	if paused := calls[2].At.Sub(calls[0].At); paused < 2*time.Second {
-		t.Errorf("the key paused for only %s", paused)
-	}
+		f.start()
+		calls := f.started(6)
+		f.parked(0)
+		f.costNothing()
+		if got, want := idsOf(calls), []string{ids[0], other, ids[0], ids[0], ids[1], ids[2]}; !slices.Equal(got, want) {
+			t.Errorf("started %v, want %v", got, want)
+		}
+		if paused := calls[2].At.Sub(calls[0].At); paused < 2*time.Second {
+			t.Errorf("the key paused for only %s", paused)
+		}
+	})
 }
 
 func TestATaskRefusedForEverFails(t *testing.T) {

@@ -3,7 +3,6 @@ package worker_test
 import (
 	"context"
 	"net/http"
-	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,14 +14,13 @@ import (
 
 // callAPI has each limited task send one request, whose failure is the task's.
 func (f *fleet) callAPI(limiter *throttle.Limiter, timeout time.Duration, api http.HandlerFunc) {
-	server := httptest.NewServer(api)
-	f.t.Cleanup(server.Close)
-	client := &http.Client{Transport: &throttle.Transport{Limiter: limiter, Base: server.Client().Transport}, Timeout: timeout}
+	url, base := f.serve(api)
+	client := &http.Client{Transport: &throttle.Transport{Limiter: limiter, Base: base}, Timeout: timeout}
 	f.handle = func(ctx context.Context, task *asynq.Task) error {
 		if task.Type() != "call" {
 			return nil
 		}
-		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL, nil)
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		resp, err := client.Do(req)
 		if err != nil {
 			return err
@@ -45,9 +43,10 @@ func (f *fleet) untilDown(limiter *throttle.Limiter) {
 }
 
 func TestAnOutageDoesNotSpendTheBacklog(t *testing.T) {
+	t.Parallel()
 	for name, keys := range map[string]int{"one key": 1, "many keys": 100} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, perSecond(500))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, perSecond(500))
 			limiter := f.limiter()
 			var back atomic.Bool
 			var failed atomic.Int64

@@ -36,58 +36,62 @@ func (f *fleet) paging(limiter *throttle.Limiter, pages int, maxWait time.Durati
 }
 
 func TestTasksOfManyRequestsFinishWithFewRepeats(t *testing.T) {
-	const tasks, pages = 30, 10
-	f := newFleet(t, every(50, 2*time.Second))
-	f.asynq.Concurrency = tasks
-	limiter := f.limiter()
-	api := f.paging(limiter, pages, 800*time.Millisecond, false)
-	f.enqueue(tasks, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.parked(0)
-	f.costNothing()
-	calls := api.Calls()
-	t.Logf("%d calls in %s", len(calls), calls[len(calls)-1].At.Sub(calls[0].At))
-	if repeats := len(calls) - tasks*pages; repeats < 0 || repeats > len(calls)/4 {
-		t.Errorf("%d of %d calls were repeats, want at most a quarter", repeats, len(calls))
-	}
-	if busiest := len(mockapi.Busiest(calls, 2*time.Second)); busiest > 50 {
-		t.Errorf("%d calls in one window of 50", busiest)
-	}
+	simulate(t, func(t *testing.T) {
+		const tasks, pages = 30, 10
+		f := newSimulatedFleet(t, every(50, 2*time.Second))
+		f.asynq.Concurrency = tasks
+		limiter := f.limiter()
+		api := f.paging(limiter, pages, 800*time.Millisecond, false)
+		f.enqueue(tasks, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.parked(0)
+		f.costNothing()
+		calls := api.Calls()
+		t.Logf("%d calls in %s", len(calls), calls[len(calls)-1].At.Sub(calls[0].At))
+		if repeats := len(calls) - tasks*pages; repeats < 0 || repeats > len(calls)/4 {
+			t.Errorf("%d of %d calls were repeats, want at most a quarter", repeats, len(calls))
+		}
+		if busiest := len(mockapi.Busiest(calls, 2*time.Second)); busiest > 50 {
+			t.Errorf("%d calls in one window of 50", busiest)
+		}
+	})
 }
 
 func TestStartedWorkGetsRoomBeforeNewTasks(t *testing.T) {
-	f := newFleet(t, every(4, 500*time.Millisecond))
-	limiter := f.limiter()
-	client := f.sdk(limiter, mockapi.New(mockapi.Config{}))
-	client.transport.MaxWait = time.Minute
-	var startsMeanwhile atomic.Int64
-	f.handle = func(ctx context.Context, task *asynq.Task) (err error) {
-		if string(task.Payload()) != "a 1" {
-			return nil
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(4, 500*time.Millisecond))
+		limiter := f.limiter()
+		client := f.sdk(limiter, mockapi.New(mockapi.Config{}))
+		client.transport.MaxWait = time.Minute
+		var startsMeanwhile atomic.Int64
+		f.handle = func(ctx context.Context, task *asynq.Task) (err error) {
+			if string(task.Payload()) != "a 1" {
+				return nil
+			}
+			for i := 0; i < 4 && err == nil; i++ {
+				err = client.get(ctx, "/")
+			}
+			// The requests wait side by side, since room that opens while none waits is rightly a new task's.
+			var requests sync.WaitGroup
+			errs := make([]error, 16)
+			for i := range errs {
+				requests.Go(func() { errs[i] = client.get(ctx, "/") })
+			}
+			f.enqueue(20, "call", "a")
+			requests.Wait()
+			startsMeanwhile.Store(int64(f.startsOf("a") - 1))
+			return errors.Join(err, errors.Join(errs...))
 		}
-		for i := 0; i < 4 && err == nil; i++ {
-			err = client.get(ctx, "/")
+		f.enqueue(1, "call", "a 1", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.drained(21)
+		// With equal turns it would be 16. A new task may still take room that a busy machine makes a request late for.
+		starts := startsMeanwhile.Load()
+		t.Logf("%d new tasks started meanwhile", starts)
+		if starts > 8 {
+			t.Errorf("%d new tasks started while a running one waited for 16 tokens", starts)
 		}
-		// The requests wait side by side, since room that opens while none waits is rightly a new task's.
-		var requests sync.WaitGroup
-		errs := make([]error, 16)
-		for i := range errs {
-			requests.Go(func() { errs[i] = client.get(ctx, "/") })
-		}
-		f.enqueue(20, "call", "a")
-		requests.Wait()
-		startsMeanwhile.Store(int64(f.startsOf("a") - 1))
-		return errors.Join(err, errors.Join(errs...))
-	}
-	f.enqueue(1, "call", "a 1", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.drained(21)
-	// With equal turns it would be 16. A new task may still take room that a busy machine makes a request late for.
-	starts := startsMeanwhile.Load()
-	t.Logf("%d new tasks started meanwhile", starts)
-	if starts > 8 {
-		t.Errorf("%d new tasks started while a running one waited for 16 tokens", starts)
-	}
+	})
 }
 
 func TestTasksLargerThanAWindowFinishFromCheckpointsWithNoRepeats(t *testing.T) {

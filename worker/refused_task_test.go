@@ -16,37 +16,39 @@ import (
 )
 
 func TestATaskThatIsAlwaysRefusedStepsAside(t *testing.T) {
-	const rate, hundreds = 50, 5
-	f := newLoneFleet(t, perSecond(rate))
-	var refused []string
-	for range hundreds {
-		f.enqueue(49, "call", "a", asynq.MaxRetry(0))
-		refused = append(refused, f.enqueue(1, "call", "a", asynq.MaxRetry(0))...)
-		f.enqueue(50, "call", "a", asynq.MaxRetry(0))
-	}
-	accepted := mockapi.New(mockapi.Config{})
-	f.handle = func(ctx context.Context, _ *asynq.Task) error {
-		id, _ := asynq.GetTaskID(ctx)
-		if slices.Contains(refused, id) {
-			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusTooManyRequests})
+	simulate(t, func(t *testing.T) {
+		const rate, hundreds = 50, 5
+		f := newSimulatedFleet(t, perSecond(rate))
+		var refused []string
+		for range hundreds {
+			f.enqueue(49, "call", "a", asynq.MaxRetry(0))
+			refused = append(refused, f.enqueue(1, "call", "a", asynq.MaxRetry(0))...)
+			f.enqueue(50, "call", "a", asynq.MaxRetry(0))
 		}
-		accepted.Record("a", id)
-		return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
-	}
-	f.start()
-	f.until("the others have run", func() bool { return len(accepted.Calls()) == 99*hundreds })
-	calls := accepted.Calls()
-	took := calls[len(calls)-1].At.Sub(calls[0].At)
-	t.Logf("%d calls in %s, and %d refused", len(calls), took, len(f.api.Calls())-len(calls))
-	if offered := rate * took.Seconds() / (time.Second + jitter).Seconds(); float64(len(calls)) < 0.8*offered {
-		t.Errorf("%d tasks ran in %s, want 80%% of %.0f", len(calls), took, offered)
-	}
-	if tries := len(f.api.Calls()) - len(calls); tries > 6*hundreds {
-		t.Errorf("%d refused tasks were tried %d times", hundreds, tries)
-	}
-	if q := f.queue(); q.FailedTotal != 0 {
-		t.Errorf("%d tasks failed", q.FailedTotal)
-	}
+		accepted := mockapi.New(mockapi.Config{})
+		f.handle = func(ctx context.Context, _ *asynq.Task) error {
+			id, _ := asynq.GetTaskID(ctx)
+			if slices.Contains(refused, id) {
+				return worker.Observe(ctx, &http.Response{StatusCode: http.StatusTooManyRequests})
+			}
+			accepted.Record("a", id)
+			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
+		}
+		f.start()
+		f.until("the others have run", func() bool { return len(accepted.Calls()) == 99*hundreds })
+		calls := accepted.Calls()
+		took := calls[len(calls)-1].At.Sub(calls[0].At)
+		t.Logf("%d calls in %s, and %d refused", len(calls), took, len(f.api.Calls())-len(calls))
+		if offered := rate * took.Seconds() / (time.Second + jitter).Seconds(); float64(len(calls)) < 0.8*offered {
+			t.Errorf("%d tasks ran in %s, want 80%% of %.0f", len(calls), took, offered)
+		}
+		if tries := len(f.api.Calls()) - len(calls); tries > 6*hundreds {
+			t.Errorf("%d refused tasks were tried %d times", hundreds, tries)
+		}
+		if q := f.queue(); q.FailedTotal != 0 {
+			t.Errorf("%d tasks failed", q.FailedTotal)
+		}
+	})
 }
 
 func TestAPlainClientsNetworkErrorsHoldTheBacklog(t *testing.T) {

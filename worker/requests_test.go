@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -23,13 +22,12 @@ type sdk struct {
 }
 
 func (f *fleet) sdk(limiter *throttle.Limiter, api http.Handler) sdk {
-	server := httptest.NewServer(api)
-	f.t.Cleanup(server.Close)
-	transport := &throttle.Transport{Limiter: limiter, Base: server.Client().Transport}
+	url, base := f.serve(api)
+	transport := &throttle.Transport{Limiter: limiter, Base: base}
 	if f.requestNeeds != nil {
 		transport.Needs = func(*http.Request) ([]throttle.Need, error) { return f.requestNeeds, nil }
 	}
-	return sdk{server.URL, transport}
+	return sdk{url, transport}
 }
 
 func (s sdk) get(ctx context.Context, path string) error {
@@ -87,23 +85,25 @@ func TestALaterRequestDefersItsTask(t *testing.T) {
 }
 
 func TestTasksWaitQuietlyForALimitThatOnlyTheirRequestsUse(t *testing.T) {
-	f := newFleet(t, perSecond(200))
-	f.limits["search"], f.timeout = every(1, time.Hour), time.Second
-	limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
-	f.requestNeeds = []throttle.Need{{Limit: "search"}}
-	f.requesting(1, limiter, api)
-	f.enqueue(20, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.parked(19)
-	f.check(limiter.Set(t.Context(), "search", "", throttle.Override{Rates: every(2, time.Hour).Rates}))
-	f.parked(18)
-	time.Sleep(4 * time.Second)
-	if starts := len(f.api.Calls()); starts > 60 {
-		t.Errorf("20 tasks started %d times for two requests", starts)
-	}
-	f.check(limiter.Set(t.Context(), "search", "", throttle.Override{Rates: every(99, time.Hour).Rates}))
-	f.parked(0)
-	f.costNothing()
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(200))
+		f.limits["search"], f.timeout = every(1, time.Hour), time.Second
+		limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
+		f.requestNeeds = []throttle.Need{{Limit: "search"}}
+		f.requesting(1, limiter, api)
+		f.enqueue(20, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.parked(19)
+		f.check(limiter.Set(t.Context(), "search", "", throttle.Override{Rates: every(2, time.Hour).Rates}))
+		f.parked(18)
+		time.Sleep(4 * time.Second)
+		if starts := len(f.api.Calls()); starts > 60 {
+			t.Errorf("20 tasks started %d times for two requests", starts)
+		}
+		f.check(limiter.Set(t.Context(), "search", "", throttle.Override{Rates: every(99, time.Hour).Rates}))
+		f.parked(0)
+		f.costNothing()
+	})
 }
 
 func TestRequestsDrawOnTheCostThatTheirTaskDeclared(t *testing.T) {

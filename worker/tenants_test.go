@@ -150,13 +150,14 @@ func TestARuleThatKeepsFailingFailsItsTaskInTheEnd(t *testing.T) {
 }
 
 func TestTenantsShareALimitByWeight(t *testing.T) {
+	t.Parallel()
 	for name, queueOf := range map[string]map[string]string{
 		"in one queue":            {"six": "default", "three": "default", "one": "default"},
 		"one apart from the rest": {"six": "a", "three": "a", "one": "default"},
 		"in a queue each":         {"six": "a", "three": "b", "one": "default"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: 10, Per: 100 * time.Millisecond}}})
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: 10, Per: 100 * time.Millisecond}}})
 			f.limits["own"] = throttle.Limit{
 				Rates: []throttle.Rate{{Count: 10_000, Per: time.Hour}},
 				Tiers: map[string]throttle.Override{"pro": {Weight: 3}}, Overrides: map[string]throttle.Override{"six": {Weight: 6}},

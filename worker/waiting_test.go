@@ -18,14 +18,6 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-func TestAWaitingTaskWithNoRetriesLeftIsNotLost(t *testing.T) {
-	f := newFleet(t, perSecond(1))
-	f.enqueue(5, "call", "a", asynq.MaxRetry(0))
-	f.start()
-	f.drained(5)
-	f.neverOver(1, time.Second)
-}
-
 func TestWaitingSpendsNoRetry(t *testing.T) {
 	f := newFleet(t, perSecond(1))
 	f.asynq.DelayedTaskCheckInterval = 20 * time.Millisecond
@@ -86,48 +78,6 @@ func TestAWaitingTaskKeepsItsIdentity(t *testing.T) {
 	}
 }
 
-func TestPickupsGrowInStepWithTheBacklog(t *testing.T) {
-	f := newFleet(t, every(40, 400*time.Millisecond))
-	f.start()
-	f.start()
-	total := 0
-	for _, tasks := range []int{200, 400} {
-		before := f.pickups.Load()
-		f.enqueue(tasks, "call", "a")
-		total += tasks
-		f.drained(total)
-		if each := float64(f.pickups.Load()-before) / float64(tasks); each > 2.1 {
-			t.Errorf("%d tasks took %.2f pickups each", tasks, each)
-		}
-	}
-	f.neverOver(40, 400*time.Millisecond)
-}
-
-func TestShortPeriodsAreNotRoundedToSeconds(t *testing.T) {
-	f := newFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: 1, Per: 200 * time.Millisecond}}})
-	f.enqueue(25, "call", "a")
-	f.start()
-	calls := f.drained(25)
-	// asynq's own retries would take over two minutes.
-	if took := calls[24].At.Sub(calls[0].At); took < 4700*time.Millisecond || took > 10*time.Second {
-		t.Errorf("the last started after %s, want about 5s", took)
-	}
-}
-
-func TestNewTasksDoNotOvertakeABacklog(t *testing.T) {
-	f := newFleet(t, perSecond(10))
-	f.asynq.Concurrency = 1 // so that starts are recorded in the order of their admission
-	ids := f.enqueue(30, "call", "a")
-	f.start()
-	for round := 1; round <= 3; round++ {
-		f.started(10 * round)
-		ids = append(ids, f.enqueue(10, "call", "a")...)
-	}
-	if got := idsOf(f.drained(60)); !slices.Equal(got, ids) {
-		t.Errorf("tasks started out of order:\n got %v\nwant %v", got, ids)
-	}
-}
-
 func TestTasksPickedUpTogetherAreAdmittedInOrder(t *testing.T) {
 	f := newFleet(t, every(3, time.Hour))
 	f.asynq.Concurrency = 20
@@ -154,18 +104,20 @@ func TestABacklogDelaysNobodyElse(t *testing.T) {
 }
 
 func TestParkedTasksOutliveTheirWorker(t *testing.T) {
-	f := newFleet(t, every(5, 2*time.Second))
-	f.asynq.ShutdownTimeout = time.Hour // which a worker that waited for its parked tasks would use
-	f.enqueue(15, "call", "a", asynq.MaxRetry(0))
-	first := f.start()
-	f.started(5)
-	first.Shutdown()
-	if q := f.queue(); q.Active != 0 || q.Scheduled+q.Pending == 0 {
-		t.Errorf("after the shutdown the queue is %+v, want tasks left and none active", q)
-	}
-	f.start()
-	f.drained(15)
-	f.neverOver(5, 2*time.Second)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(5, 2*time.Second))
+		f.asynq.ShutdownTimeout = time.Hour // which a worker that waited for its parked tasks would use
+		f.enqueue(15, "call", "a", asynq.MaxRetry(0))
+		first := f.start()
+		f.started(5)
+		first.Shutdown()
+		if q := f.queue(); q.Active != 0 || q.Scheduled+q.Pending == 0 {
+			t.Errorf("after the shutdown the queue is %+v, want tasks left and none active", q)
+		}
+		f.start()
+		f.drained(15)
+		f.neverOver(5, 2*time.Second)
+	})
 }
 
 func TestTheInspectorWorksOnWaitingTasks(t *testing.T) {

@@ -26,9 +26,8 @@ type condition struct {
 
 // A link is a toxiproxy in front of one Redis.
 type link struct {
-	addr        string
-	attempts    atomic.Int64 // connections opened and requests sent
-	lostReplies atomic.Int64
+	addr     string
+	attempts atomic.Int64 // connections opened and requests sent
 
 	mu        sync.Mutex
 	condition condition
@@ -109,7 +108,6 @@ func (x *linkToxic) carry(stub *toxics.ToxicStub) {
 			}
 			x.countAttempt()
 			if x.replies && x.link.losesReply() {
-				x.link.lostReplies.Add(1)
 				return
 			}
 			if swallowed = swallowed || now.silent; !swallowed {

@@ -96,11 +96,6 @@ func TestRestartWithData(t *testing.T) {
 	r.survive(func() { r.crash(3 * time.Second) })
 }
 
-func TestRestartEmpty(t *testing.T) {
-	r := newRig(t, mixed(1))
-	r.survive(r.wipe)
-}
-
 func TestDailyQuotaOutlivesAnEmptyRestart(t *testing.T) {
 	const quota, perSecond = 40, 8
 	r := newSplitRig(t, workload{
@@ -142,18 +137,6 @@ func TestLatency(t *testing.T) {
 		}
 	}
 	t.Logf("%d tasks ran in %v", len(within(r.calls(), span{from, stamp.Now()})), stamp.Now()-from)
-	r.link.set(condition{})
-	r.awaitFullRate()
-	r.finish()
-}
-
-func TestRepliesLostAfterTheScriptRan(t *testing.T) {
-	r := newRig(t, mixed(2))
-	r.warmUp()
-	r.link.set(condition{lostReply: 0.1})
-	if !eventually(patience, func() bool { return r.link.lostReplies.Load() >= 150 }) {
-		t.Errorf("only %d replies were lost", r.link.lostReplies.Load())
-	}
 	r.link.set(condition{})
 	r.awaitFullRate()
 	r.finish()

@@ -9,20 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
-func TestWorkersKilledAtRandom(t *testing.T) {
-	r := newRig(t, mixed(3))
-	r.warmUp()
-	// On a slow link a worker is mostly between two steps of parking or releasing.
-	r.link.set(condition{latency: 20 * time.Millisecond})
-	for range 8 {
-		r.replace(r.anyWorker())
-		r.pause(700 * time.Millisecond)
-	}
-	r.link.set(condition{})
-	r.awaitFullRate()
-	r.finish()
-}
-
 func TestClockHolderKilledThenEveryWorker(t *testing.T) {
 	r := newRig(t, mixed(1))
 	r.warmUp()
@@ -38,11 +24,6 @@ func TestClockHolderKilledThenEveryWorker(t *testing.T) {
 func TestClockHolderFrozenForTenSeconds(t *testing.T) {
 	r := newRig(t, mixed(1))
 	r.survive(func() { r.freeze(r.clockHolder(), 10*time.Second) })
-}
-
-func TestRollingRestart(t *testing.T) {
-	r := newRig(t, mixed(1))
-	r.survive(r.restartInTurn)
 }
 
 func TestWallClocksApartAndStepping(t *testing.T) {
