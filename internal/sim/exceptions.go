@@ -53,6 +53,12 @@ var exceptions = []exception{
 		applies: func(s *Scenario) bool { return s.RoundTrip >= 4*ms && s.anyLimit(spacesCalls) },
 	},
 	{
+		name:   "a token bucket reorders a round with Redis far away",
+		reason: "Now and then a worker that has just started runs the later tasks of a round, and leaves the first to another worker.",
+		checks: []checkName{order}, floor: 0.95,
+		applies: func(s *Scenario) bool { return s.RoundTrip >= 10*ms && s.anyLimit(hasTokenBucket) },
+	},
+	{
 		name:    "trouble spreads",
 		reason:  "A pause or a breaker holds a whole key or limit, and hung calls hold slots, whatever the calls that fail have in common.",
 		checks:  []checkName{bystanders},
@@ -74,6 +80,10 @@ var exceptions = []exception{
 
 func spacesCalls(l throttle.Limit) bool {
 	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket && r.Burst <= 1 })
+}
+
+func hasTokenBucket(l throttle.Limit) bool {
+	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket })
 }
 
 func boundsConcurrency(l throttle.Limit) bool { return l.Concurrency > 0 }
