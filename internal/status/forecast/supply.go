@@ -24,7 +24,14 @@ func steady(rate, burst, room float64) supply {
 
 // slots is a supply of seconds. Each task holds its slot for about so long.
 func slots(count, busy int64, seconds float64) supply {
-	return steady(float64(count), float64(count)*seconds, float64(max(count-busy, 0))*seconds)
+	s := steady(float64(count), float64(count)*seconds, float64(max(count-busy, 0))*seconds)
+	fromScratch := s.secondsFor
+	// The tasks that run now are taken to be half done.
+	s.secondsFor = func(work, least, from float64) float64 {
+		wait := fromScratch(work, least, from) - from
+		return from + wait - min(wait, seconds)/2
+	}
+	return s
 }
 
 // window is the supply of one rate of a key, of which some is spent now.
