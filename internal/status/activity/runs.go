@@ -160,9 +160,18 @@ func Summarize(sample []float64) Summary {
 type Runs struct {
 	// Seconds holds the run times by [KindOf].
 	Seconds map[string]Summary
-	// Ends has the last few seconds that all workers have reported, latest first. The latest ended at Until.
-	Ends  []Ends
-	Until time.Time
+	// Ends has the last few seconds that all workers have reported, latest first.
+	Ends []Ends
+}
+
+// AllHad tells whether tasks have been timed, and every one of them had a limit.
+func (r Runs) AllHad(limit string) bool {
+	for kind := range r.Seconds {
+		if !slices.Contains(strings.Split(kind, "&"), url.QueryEscape(limit)) {
+			return false
+		}
+	}
+	return len(r.Seconds) > 0
 }
 
 // Runs reads the whole fleet's figures for one queue.
@@ -177,7 +186,7 @@ func (r Reader) Runs(ctx context.Context, queue string, now time.Time) (Runs, er
 	if _, err := pipe.Exec(ctx); err != nil {
 		return Runs{}, fmt.Errorf("read the run times of queue %q: %w", queue, err)
 	}
-	found := Runs{Seconds: map[string]Summary{}, Until: time.Unix(last+1, 0)}
+	found := Runs{Seconds: map[string]Summary{}}
 	for kind, text := range kinds.Val() {
 		var s Summary
 		if _, err := fmt.Sscan(text, &s.Count, &s.Mean, &s.Deviation); err == nil && s.Count > 0 {

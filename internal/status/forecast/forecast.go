@@ -49,6 +49,7 @@ type line struct {
 	name  queue.Lane
 	// copiesAt has the keys that it passes, and how many of its copies pass each.
 	copiesAt map[queue.Gate]float64
+	pending  bool
 	// unruled means that its tasks wait for their rules or for a handler, which status shows apart.
 	unruled bool
 }
@@ -120,12 +121,14 @@ type Backlog struct {
 }
 
 // Limit covers the tasks that wait under any key of a limit.
+// A queue's pending tasks set its time too, if every task that has lately run there had the limit.
 func (f *Forecast) Limit(name string) (b Backlog) {
+	pending := f.linesThat(func(l *line) bool { return l.pending && l.queue.runs.AllHad(name) })
 	for _, q := range f.queues {
 		b.Waiting += q.Waiting[name]
 	}
 	if b.Waiting > 0 {
-		b.Estimate = f.drain(f.byLimit[name], b.Waiting)
+		b.Estimate = f.drain(slices.Concat(f.byLimit[name], pending), b.Waiting)
 	}
 	return b
 }
@@ -141,10 +144,13 @@ func (f *Forecast) Key(gate queue.Gate) (b Backlog) {
 	return b
 }
 
-// drain is a lower bound while many tasks are pending, since nothing tells which limits those have.
+// drain is a lower bound while the lines leave out many pending tasks, since nothing tells which keys those have.
 func (f *Forecast) drain(lines []*line, waiting int64) Estimate {
 	e, _ := f.latest(whole(lines))
-	manyPending := func(l *line) bool { return l.queue.Pending > max(l.queue.slotCount(), waiting/10) }
+	manyPending := func(l *line) bool {
+		counted := func(other *line) bool { return other.pending && other.queue == l.queue }
+		return l.queue.Pending > max(l.queue.slotCount(), waiting/10) && !slices.ContainsFunc(lines, counted)
+	}
 	if !e.At.IsZero() && e.Note == "" && slices.ContainsFunc(lines, manyPending) {
 		e.AtLeast, e.Note = true, notePending
 	}

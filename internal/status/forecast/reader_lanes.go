@@ -76,6 +76,7 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 	}
 	if q.Pending > 0 {
 		l := q.newLine(q.Pending, 1)
+		l.pending = true
 		if len(q.Waiting) > 0 && q.Pending > q.slotCount() && !q.isFull() {
 			l.doubt.note = cmp.Or(l.doubt.note, notePending)
 		}
