@@ -4,6 +4,7 @@
 --
 -- Parsing and printing times is most of that script's cost. They all have 16 digits,
 -- so here they stay text, are compared as text, and are found by their positions.
+-- Digits with leading zeros need tonumber: in arithmetic, the embedded store's Lua reads them as octal.
 repeat
   local argv, sub = ARGV, string.sub
   local now, stamp, windowCount, windowName, count, size, ends = argv[1], argv[2], argv[3], argv[4], argv[5], argv[6], argv[7]
@@ -49,7 +50,7 @@ repeat
     end
     now, lastStamp = updatedAt > now and updatedAt or now, stamp > lastStamp and stamp or lastStamp
     while from < #window and sub(window, from, from + 15) <= now do -- drop the epochs that have ended
-      total, from = total - sub(window, from + 16, from + 27), from + 28
+      total, from = total - tonumber(sub(window, from + 16, from + 27)), from + 28
     end
     log = sub(window, from)
   elseif #fields > 0 or seenCreatedAt then
@@ -64,14 +65,14 @@ repeat
   end
   local inEpoch, comeBack = tokens, nil
   if lastEnds == ends then
-    inEpoch = tokens + sub(log, -12)
+    inEpoch = tokens + tonumber(sub(log, -12))
     log = sub(log, 1, -29)
   end
   log, total, spent = log .. ends .. string.format('%012d', inEpoch), total + tokens, spent + tokens
   local missing, from = tokens + cost - room, 1
   while missing > 0 and from < #log do -- find when the same cost fits again
     comeBack, anyRefused = sub(log, from, from + 15), '1'
-    missing, from = missing - sub(log, from + 16, from + 27), from + 28
+    missing, from = missing - tonumber(sub(log, from + 16, from + 27)), from + 28
   end
 
   local keepLonger = ends > keepUntil
