@@ -67,7 +67,7 @@ func (r reply) numbers(name string) (numbers []int64) {
 	return numbers
 }
 
-// numberOf also reads digits, which is how lua/quick.lua keeps times.
+// numberOf also reads digits, which is how lua/quick.lua may keep a number.
 func numberOf(value any) int64 {
 	n, _ := value.(int64)
 	if digits, ok := value.(string); ok {

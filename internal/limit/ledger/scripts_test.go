@@ -69,7 +69,7 @@ func TestGoAndLuaUseTheSameNames(t *testing.T) {
 	}
 	set := slices.Concat(namesIn("lua/*.lua", `\breply\.(\w+)`), namesIn("lua/*.lua", `(\w+) = `))
 	wanted := namesIn("*.go", `\.(?:number|numbers|text|all)\("(\w+)"\)`)
-	if missing := slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return slices.Contains(set, name) }); len(wanted) < 20 || len(missing) > 0 {
+	if missing := slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return slices.Contains(set, name) }); len(wanted) < 15 || len(missing) > 0 {
 		t.Errorf("of the %d names that Go reads from replies, no script sets %v", len(wanted), missing)
 	}
 }

@@ -152,23 +152,30 @@ func (r *Request) call(at At, id string) pipe.Call {
 	return call
 }
 
+// readHead reads the field "m": "<createdAt> <updatedAt> <lastStamp> <keepUntil> <spent> ...".
+func readHead(text string) (s Snapshot, spent int64) {
+	for _, field := range []*int64{&s.Version.CreatedAt, &s.Version.UpdatedAt, &s.LastStamp, &s.KeepUntil, &spent} {
+		var digits string
+		digits, text, _ = strings.Cut(text, " ")
+		*field, _ = strconv.ParseInt(digits, 10, 64)
+	}
+	return s, spent
+}
+
 func (r reply) result(grant GrantRef) Result {
+	snapshot, spent := readHead(r.text("head"))
+	snapshot.Used = r.numbers("used")
 	return Result{
 		Tokens:    r.number("tokens"),
 		Outcome:   Outcome(r.number("outcome")),
 		ComeBack:  r.number("comeBack"),
 		WouldHold: r.number("wouldHold"),
 		Room:      r.number("room"),
-		Spent:     r.number("spent"),
+		Spent:     spent,
 		Grant:     grant,
-		Snapshot: Snapshot{
-			Version:   Version{CreatedAt: r.number("createdAt"), UpdatedAt: r.number("updatedAt")},
-			LastStamp: r.number("lastStamp"),
-			KeepUntil: r.number("keepUntil"),
-			Used:      r.numbers("used"),
-		},
-		API:   r.apiState(),
-		Event: r.event(),
+		Snapshot:  snapshot,
+		API:       r.apiState(),
+		Event:     r.event(),
 	}
 }
 

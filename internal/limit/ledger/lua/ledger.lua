@@ -115,16 +115,14 @@ end
 
 -- named makes a reply of a table's fields. A field that is a list is repeated for each of its values.
 local function named(reply)
-  local list = {}
+  local list, n = {}, 0
   for name, value in pairs(reply) do
     if type(value) == 'table' then
-      for _, item in ipairs(value) do
-        list[#list + 1] = name
-        list[#list + 1] = item
+      for i = 1, #value do
+        list[n + 1], list[n + 2], n = name, value[i], n + 2
       end
     elseif value and value ~= 0 and value ~= '' then
-      list[#list + 1] = name
-      list[#list + 1] = value
+      list[n + 1], list[n + 2], n = name, value, n + 2
     end
   end
   return list
@@ -262,6 +260,11 @@ local function announce()
   end
 end
 
+-- headText gives the field m, which is the ledger's head.
+local function headText()
+  return format('%d %d %d %d %d %s %s', createdAt, now, lastStamp, keepUntil, spent, anyRefused, lastGrant)
+end
+
 local writes = {'m', ''}
 
 -- put has save write a field that matters until a time. With no text it deletes the field.
@@ -276,12 +279,22 @@ local function put(name, text, mattersUntil)
 end
 
 local function putRecord(name, record)
-  local parts = {}
-  for field, number in pairs(record or {}) do
-    parts[#parts + 1] = format(number == math.floor(number) and '%s=%d' or '%s=%.15f', field, number)
+  if record then
+    local parts = {}
+    for field, number in pairs(record) do
+      parts[#parts + 1] = format(number == math.floor(number) and '%s=%d' or '%s=%.15f', field, number)
+    end
+    put(name, table.concat(parts, ' '), record.keepUntil)
+  elseif stored[name] then
+    put(name, nil)
   end
-  if record or stored[name] then
-    put(name, record and table.concat(parts, ' '), record and record.keepUntil)
+end
+
+local function putCap(name, cap)
+  if cap then
+    put(name, format('%d %d %d %.18f %d', cap.from, cap.ends, cap.left, cap.refill, cap.spentThen), cap.ends)
+  elseif stored[name] then
+    put(name, nil)
   end
 end
 
@@ -301,12 +314,8 @@ local function save()
       format('%d %d %d %s ', w.count, w.declaredAt, w.total, w.level == 0 and '0' or format('%.9f', w.level)) .. w.log,
       emptyAt(w, now))
   end
-  for _, name in ipairs({'ramp', 'hint'}) do
-    local cap = caps[name]
-    if cap or stored[name] then
-      put(name, cap and format('%d %d %d %.18f %d', cap.from, cap.ends, cap.left, cap.refill, cap.spentThen), cap and cap.ends)
-    end
-  end
+  putCap('ramp', caps.ramp)
+  putCap('hint', caps.hint)
   if pause or stored.pause then
     -- The count of backoffs outlives the pause, because the first call after it may be refused too.
     local forgetAt = pause and pause.ends + 30e6
@@ -319,7 +328,7 @@ local function save()
   end
   -- Round up to the end of a second, so that quick.lua seldom has to move the expiry.
   keepUntil = keepUntil - keepUntil % 1e6 + 999999
-  writes[2] = format('%d %d %d %d %d %s %s', createdAt, now, lastStamp, keepUntil, spent, anyRefused, lastGrant)
+  writes[2] = headText()
   redis.call('HSET', KEYS[1], unpack(writes))
   redis.call('PEXPIRE', KEYS[1], format('%d', math.ceil((keepUntil - now) / 1000) + 2000))
 end

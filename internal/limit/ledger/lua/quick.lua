@@ -77,15 +77,11 @@ repeat
 
   local keepLonger = ends > keepUntil
   keepUntil = keepLonger and sub(ends, 1, 10) .. '999999' or keepUntil
-  redis.call('HSET', KEYS[1],
-    'm', createdAt .. ' ' .. now .. ' ' .. lastStamp .. ' ' .. keepUntil .. string.format(' %d %s %s:%d', spent, anyRefused, callId, tokens),
-    windowName, count .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
+  local head = createdAt .. ' ' .. now .. ' ' .. lastStamp .. ' ' .. keepUntil .. string.format(' %d %s %s:%d', spent, anyRefused, callId, tokens)
+  redis.call('HSET', KEYS[1], 'm', head, windowName, count .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
   if keepLonger then
     redis.call('PEXPIRE', KEYS[1], string.format('%d', math.ceil((keepUntil - now) / 1000) + 2000))
   end
-  do
-    return {'tokens', tokens, 'room', room - tokens, 'used', total, 'spent', spent,
-      'createdAt', createdAt, 'updatedAt', now, 'lastStamp', lastStamp, 'keepUntil', keepUntil, comeBack and 'comeBack', comeBack}
-  end
+  do return {'tokens', tokens, 'room', room - tokens, 'used', total, 'head', head, comeBack and 'comeBack', comeBack} end
 until true
 

@@ -33,15 +33,15 @@
 --   wouldHold   while observing, how many calls did not fit
 --   room        the tokens that are still free for this caller
 --   used        the tokens in each declared window
---   createdAt, updatedAt, lastStamp, keepUntil, spent   as in the ledger's field m
+--   head        the ledger's field m
 local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN = 0, 1, 2, 3, 4, 5, 6, 7
 local NO_BOUND, MIN_GRACE = 1e15, 25e3
 
-local callId, costs = args.callId, numbersIn((args.cost or '0') .. ' ' .. (args.laterCosts or ''))
+local callId, costs = args.callId, args.laterCosts and numbersIn(args.laterCosts) or {}
+table.insert(costs, 1, numberArg('cost'))
 
 local function answer(reply)
-  reply.createdAt, reply.updatedAt, reply.lastStamp, reply.keepUntil, reply.spent = createdAt, now, lastStamp, keepUntil, spent
-  reply.used = {}
+  reply.head, reply.used = headText(), {}
   for i = 1, declared do
     reply.used[i] = used(windows[i])
   end
@@ -65,9 +65,12 @@ end
 
 local party = {name = args.party or '', rank = numberArg('rank')}
 local weight, observing = tonumber(args.weight or 1), args.observing
-local waits, isUrgent, waitingSince = party.name ~= '', party.rank == URGENT, numbersIn(args.waitingSince or '')
+local waits, isUrgent = party.name ~= '', party.rank == URGENT
+local waitingSince = isUrgent and numbersIn(args.waitingSince or '') or {}
 local own, rivals = loadTurns(party)
-loadUrgent(party, waitingSince)
+if stored.urgent then
+  loadUrgent(party, waitingSince)
+end
 
 if args.tier ~= stored.tier then
   put('tier', args.tier, now)
