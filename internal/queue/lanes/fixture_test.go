@@ -29,13 +29,13 @@ func laneFor(key string) queue.Lane { return queue.LaneOf(gateFor(key)) }
 // fixture is a queue on a store of its own. The shared clock is now, which only the test and each claim move on.
 type fixture struct {
 	Store
-	t        *testing.T
+	t        testing.TB
 	rdb      *redis.Client
 	now      int64
 	attempts int
 }
 
-func newFixture(t *testing.T) *fixture {
+func newFixture(t testing.TB) *fixture {
 	rdb := redistest.Client(t)
 	return &fixture{Store: Of(queue.New(rdb, keys.DefaultPrefix, "default")), t: t, rdb: rdb, now: 1_800_000_000_000_000}
 }
