@@ -64,7 +64,7 @@ func (d *Dispatcher) store(r *round) Store { return d.cfg.Queues[r.queue.name].S
 // localView puts a view's times on this process's clock.
 func (d *Dispatcher) localView(store Store, v lanes.View, now time.Time) view {
 	return view{
-		View: v, roundTrip: store.RoundTrip(), knownTypes: d.knownAmong(v.TypeGates()),
+		View: v, roundTrip: store.RoundTrip(), knownTypes: d.knownAmong(v.TypeGates),
 		firstDue: d.localTime(v.FirstDue, now), secondDue: d.localTime(v.SecondDue, now), urgentDue: d.localTime(v.UrgentDue, now),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -53,9 +54,10 @@ func (e *Encoded) Size() int { return len(e.message) }
 
 // Protobuf merges a field that is appended to a message into the message.
 const (
-	retriedNumber protowire.Number = 6
-	errorNumber   protowire.Number = 7
-	headersNumber protowire.Number = 15
+	retriedNumber  protowire.Number = 6
+	errorNumber    protowire.Number = 7
+	failedAtNumber protowire.Number = 11
+	headersNumber  protowire.Number = 15
 )
 
 // AddHeaders adds the headers that the task does not set itself.
@@ -112,4 +114,11 @@ func (capturingClient) EvalSha(ctx context.Context, _ string, keys []string, arg
 // WithError gives a message with another last error.
 func WithError(message []byte, text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(slices.Clip(message), errorNumber, protowire.BytesType), text)
+}
+
+// Failure gives what a task's message gains when the task fails. Added to a message, it replaces any earlier failure.
+func Failure(text string, at time.Time) []byte {
+	// asynq could not decode a message that holds invalid UTF-8.
+	fields := WithError(nil, strings.ToValidUTF8(text, "\uFFFD"))
+	return protowire.AppendVarint(protowire.AppendTag(fields, failedAtNumber, protowire.VarintType), uint64(at.Unix()))
 }

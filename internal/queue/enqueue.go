@@ -33,33 +33,33 @@ type Route struct {
 	Tiered  bool // the task names a tier
 }
 
-// Paces lists the seconds that the task takes at each gate, in the lane's order, with what it asks there.
-func (r Route) Paces() string {
-	var text []byte
+// Fields gives the route of a task that is to have this place, as lua/put.lua reads it.
+func (r Route) Fields(place int64) []any {
+	var paces []byte
+	var asks Asks
 	for _, gate := range r.Lane.Gates() {
 		demand := r.Demands[gate]
-		limit, _ := gate.Split()
-		text = append(strconv.AppendFloat(text, demand.Pace.Seconds(), 'f', -1, 64), '/')
-		text = append(text, Asks("").With(Ask{Limit: limit, Cost: float64(demand.Cost), Tier: demand.Tier})...)
+		paces = append(strconv.AppendFloat(paces, demand.Pace.Seconds(), 'f', -1, 64), ' ')
+		asks = asks.With(Ask{Limit: gate.Limit, Cost: float64(demand.Cost), Tier: demand.Tier})
 	}
-	return string(text)
+	return []any{"lane", r.Lane, "paces", string(paces), "asks", string(asks), "place", place}
 }
 
 // PutArgs starts the arguments of a script that includes lua/put.lua.
-func PutArgs(now time.Time, args ...any) []any {
-	return append([]any{now.UnixMicro(), time.Now().Add(safetyNetSlack).Unix()}, args...)
+func PutArgs(now time.Time, fields ...any) Args {
+	return Named("now", now.UnixMicro(), "safetyNet", time.Now().Add(safetyNetSlack).Unix()).With(fields...)
 }
 
-// TaskArgs gives the arguments of putTask in lua/put.lua.
-func TaskArgs(task *Encoded, route Route, place time.Time) []any {
+// WithTask adds to the list "tasks" a task for putTask in lua/put.lua.
+func (a Args) WithTask(task *Encoded, route Route, place time.Time) Args {
 	at := task.Info.NextProcessAt
 	if at.IsZero() {
 		at = time.Now()
 	}
-	return []any{
-		rand.Text()[:12], task.Info.ID, task.message, task.Info.State.String(), at.Unix(), at.UnixNano(), task.Info.Group,
-		task.uniqueKey, task.uniqueTTL, route.Lane.String(), route.Paces(), place.UnixMicro(),
-	}
+	return a.Item("tasks",
+		"attempt", rand.Text()[:12], "id", task.Info.ID, "message", task.message, "state", task.Info.State.String(),
+		"seconds", at.Unix(), "nanoseconds", at.UnixNano(), "group", task.Info.Group, "unique", task.uniqueKey, "ttl", task.uniqueTTL,
+	).With(route.Fields(place.UnixMicro())...)
 }
 
 // Register adds the queue to asynq's list of queues, as an enqueue must.
@@ -75,7 +75,7 @@ func RegisteredQueues(ctx context.Context, rdb redis.UniversalClient) ([]string,
 // Enqueue writes the task as asynq would, but parks it if other tasks already
 // wait at one of its gates.
 func (q *Queue) Enqueue(ctx context.Context, task *Encoded, route Route, now time.Time) (parked bool, err error) {
-	state, err := q.Run(ctx, enqueueScript, PutArgs(now, TaskArgs(task, route, now)...)...).Text()
+	state, err := q.Run(ctx, enqueueScript, PutArgs(now).WithTask(task, route, now)).Text()
 	switch state {
 	case "duplicate":
 		return false, asynq.ErrDuplicateTask

@@ -46,14 +46,14 @@ func DecodeMessage(encoded []byte) (m Message, err error) {
 }
 
 func (m *Message) readNumbers(encoded []byte) {
-	const maxRetryField, lastFailedField, retentionField = 5, 11, 12
+	const maxRetryField, retentionField = 5, 12
 	eachNumberField(encoded, func(field protowire.Number, value uint64) {
 		switch field {
 		case maxRetryField:
 			m.MaxRetry = int(int32(value))
 		case retriedNumber:
 			m.Retried = int(int32(value))
-		case lastFailedField:
+		case failedAtNumber:
 			m.LastFailed = time.Unix(int64(value), 0)
 		case retentionField:
 			m.Retention = time.Duration(value) * time.Second

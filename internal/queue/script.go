@@ -14,16 +14,18 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
+var sharedLua = []string{"args", "codec", "lane", "batch", "ending"}
+
 // NewScript joins lua/<name>.lua of files, for each name, behind the functions
 // that all scripts share. It panics if a file is missing.
 func NewScript(files embed.FS, names ...string) *redis.Script {
-	return redis.NewScript(readLua(luaFiles, "lane", "batch") + readLua(files, names...))
+	return redis.NewScript(readLua(luaFiles, sharedLua...) + readLua(files, names...))
 }
 
 // NewPutScript is NewScript for a script that adds tasks. The script can also
 // call the functions of lua/put.lua, and takes its arguments from [PutArgs].
 func NewPutScript(files embed.FS, names ...string) *redis.Script {
-	return redis.NewScript(readLua(luaFiles, "lane", "batch", "put") + readLua(files, names...))
+	return redis.NewScript(readLua(luaFiles, sharedLua...) + readLua(luaFiles, "put") + readLua(files, names...))
 }
 
 func readLua(files embed.FS, names ...string) string {
@@ -39,11 +41,16 @@ func readLua(files embed.FS, names ...string) string {
 }
 
 // Run runs a script with the KEYS that the shared functions expect.
-func (q *Queue) Run(ctx context.Context, s *redis.Script, args ...any) *redis.Cmd {
+func (q *Queue) Run(ctx context.Context, s *redis.Script, args Args) *redis.Cmd {
 	if q.pipe == nil {
 		return s.Run(ctx, q.rdb, q.keys, args...)
 	}
 	return q.pipe.Run(ctx, pipe.Call{Script: s, Keys: q.keys, Args: args})
+}
+
+// Ask is Run for a script whose reply is a record.
+func (q *Queue) Ask(ctx context.Context, s *redis.Script, args Args) (Reply, error) {
+	return q.Run(ctx, s, args).Slice()
 }
 
 // RunAsynqs runs one of asynq's own scripts on this queue.

@@ -3,7 +3,6 @@ package batch
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -42,21 +41,20 @@ type Position struct {
 // the next that the batch lacks. Either way it returns the batch's position
 // afterwards. A chunk from index 0 creates the batch.
 func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Position, error) {
-	args := queue.PutArgs(now, c.Batch, c.Fingerprint, c.Keep.Milliseconds(), c.From, c.Before, c.After, c.Last)
+	args := queue.PutArgs(now, "batch", c.Batch, "fingerprint", c.Fingerprint, "keep", c.Keep.Milliseconds(),
+		"from", c.From, "digestBefore", c.Before, "digestAfter", c.After, "last", c.Last)
 	for i, t := range c.Tasks {
-		args = append(args, t.Task.Message(), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = args.Item("tasks", "message", t.Task.Message()).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
 	}
-	reply, err := q.Run(ctx, appendScript, args...).Slice()
+	reply, err := q.Ask(ctx, appendScript, args)
 	if err != nil {
 		return Position{}, notFoundIfNil(err)
 	}
-	if len(reply) == 1 {
-		return Position{}, fmt.Errorf("task %q: %w", reply[0], asynq.ErrTaskIDConflict)
+	if reply.Has("conflict") {
+		return Position{}, fmt.Errorf("task %q: %w", reply.Text("conflict"), asynq.ErrTaskIDConflict)
 	}
-	field := func(i int) string {
-		text, _ := reply[i].(string)
-		return text
-	}
-	total, err := strconv.ParseInt(field(0), 10, 64)
-	return Position{Total: total, Digest: field(1), Fingerprint: field(2), Sealed: field(3) != "", Cancelled: field(4) != ""}, err
+	return Position{
+		Total: reply.Int64("total"), Digest: reply.Text("digest"), Fingerprint: reply.Text("fingerprint"),
+		Sealed: reply.Has("sealed"), Cancelled: reply.Has("cancelled"),
+	}, nil
 }

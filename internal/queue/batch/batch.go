@@ -21,10 +21,9 @@ import (
 var luaFiles embed.FS
 
 const (
-	taskPrefix     = "batch:"
-	maxIDBytes     = 200
-	maxReasonBytes = 1024
-	sweepTasks     = 96
+	taskPrefix = "batch:"
+	maxIDBytes = 200
+	sweepTasks = 96
 )
 
 var (
@@ -81,18 +80,17 @@ func RecordOutcome(ctx context.Context, q *queue.Queue, id string, failed bool, 
 	if failed {
 		outcome = "failed"
 	}
-	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
-	return q.Run(ctx, outcomeScript, id, outcome, reason).Err()
+	return q.Run(ctx, outcomeScript, queue.Named("id", id, "outcome", outcome, "reason", queue.ShortReason(reason))).Err()
 }
 
 // Seal lets a batch end with the tasks that it has.
 func Seal(ctx context.Context, q *queue.Queue, id string) error {
-	return notFoundIfNil(q.Run(ctx, closeScript, id, "sealed").Err())
+	return notFoundIfNil(q.Run(ctx, closeScript, queue.Named("batch", id, "how", "sealed")).Err())
 }
 
 // Cancel first stops the batch's tasks from starting, then deletes those that wait.
 func Cancel(ctx context.Context, q *queue.Queue, id string) error {
-	err := notFoundIfNil(q.Run(ctx, closeScript, id, "cancelled").Err())
+	err := notFoundIfNil(q.Run(ctx, closeScript, queue.Named("batch", id, "how", "cancelled")).Err())
 	for from := int64(0); from >= 0 && err == nil; {
 		from, _, err = sweep(ctx, q, id, from)
 	}
@@ -115,9 +113,9 @@ func audit(ctx context.Context, q *queue.Queue, id string) (found bool, err erro
 
 // sweep looks at one page of tasks. next is -1 after the last page.
 func sweep(ctx context.Context, q *queue.Queue, id string, from int64) (next, counted int64, err error) {
-	reply, err := q.Run(ctx, sweepScript, id, from, sweepTasks).Int64Slice()
+	reply, err := q.Ask(ctx, sweepScript, queue.Named("batch", id, "from", from, "count", sweepTasks))
 	if err != nil {
 		return 0, 0, err
 	}
-	return reply[0], reply[1], nil
+	return reply.Int64("next"), reply.Int64("counted"), nil
 }

@@ -70,13 +70,13 @@ func readFailed(ctx context.Context, q *queue.Queue, id, hash string, from, most
 // is unknown. It returns how many, and the indexes of those that it left because a worker has yet to archive
 // them, or ErrNotFound if the batch is gone or cancelled.
 func Retry(ctx context.Context, q *queue.Queue, id string, failed []FailedTask, now time.Time) (retried int, held []int64, err error) {
-	args := queue.PutArgs(now, id)
+	args := queue.PutArgs(now, "batch", id)
 	for i, t := range failed {
-		args = append(args, t.Index, queue.WithRetriesRestored(t.Message), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = args.Item("tasks", "index", t.Index, "message", queue.WithRetriesRestored(t.Message)).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
 	}
-	reply, err := q.Run(ctx, retryScript, args...).Int64Slice()
+	reply, err := q.Ask(ctx, retryScript, args)
 	if err != nil {
 		return 0, nil, notFoundIfNil(err)
 	}
-	return int(reply[0]), reply[1:], nil
+	return reply.Int("retried"), queue.Values[int64](reply, "held"), nil
 }

@@ -70,7 +70,8 @@ func (b Indexed) Grow(ctx context.Context, g Growth, now time.Time) error {
 	if err := b.Queue.Register(ctx); err != nil {
 		return err
 	}
-	return b.run(ctx, openScript, queue.PutArgs(now, b.ID, g.From, g.To, g.Lines, g.Run, g.Keep.Milliseconds()), ErrGrown)
+	args := queue.PutArgs(now, "batch", b.ID, "from", g.From, "total", g.To, "lines", g.Lines, "run", g.Run, "keep", g.Keep.Milliseconds())
+	return b.run(ctx, openScript, args, ErrGrown)
 }
 
 // An IndexedTask is a task and its index.
@@ -82,16 +83,16 @@ type IndexedTask struct {
 // Feed parks tasks at consecutive places from now on. It passes over an index whose
 // task waits, runs or is done, and unless retryUnknown is set one whose outcome is unknown.
 func (b Indexed) Feed(ctx context.Context, tasks []IndexedTask, retryUnknown bool, now time.Time) error {
-	args := queue.PutArgs(now, b.ID, retryUnknown)
+	args := queue.PutArgs(now, "batch", b.ID, "retryUnknown", retryUnknown)
 	for i, t := range tasks {
-		args = append(args, t.Index, t.Task.Task.Message(), t.Route.Lane.String(), t.Route.Paces(), now.UnixMicro()+int64(i))
+		args = args.Item("tasks", "index", t.Index, "message", t.Task.Task.Message()).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
 	}
 	return b.run(ctx, feedScript, args, ErrCancelled)
 }
 
 // run gives refusal if the script replies 0.
-func (b Indexed) run(ctx context.Context, script *redis.Script, args []any, refusal error) error {
-	accepted, err := b.Queue.Run(ctx, script, args...).Bool()
+func (b Indexed) run(ctx context.Context, script *redis.Script, args queue.Args, refusal error) error {
+	accepted, err := b.Queue.Run(ctx, script, args).Bool()
 	if err == nil && !accepted {
 		return refusal
 	}
@@ -101,17 +102,17 @@ func (b Indexed) run(ctx context.Context, script *redis.Script, args []any, refu
 // Withdraw drops those of the tasks that neither run nor have ended.
 func (b Indexed) Withdraw(ctx context.Context, indexes []int64) error {
 	for page := range slices.Chunk(indexes, indexesPerCall) {
-		if err := b.Queue.Run(ctx, withdrawScript, b.withIndexes(page)...).Err(); err != nil {
+		if err := b.Queue.Run(ctx, withdrawScript, b.withIndexes(page)).Err(); err != nil {
 			return notFoundIfNil(err)
 		}
 	}
 	return nil
 }
 
-func (b Indexed) withIndexes(indexes []int64) []any {
-	args := []any{b.ID}
+func (b Indexed) withIndexes(indexes []int64) queue.Args {
+	args := queue.Named("batch", b.ID)
 	for _, index := range indexes {
-		args = append(args, index)
+		args = args.Item("tasks", "index", index)
 	}
 	return args
 }
@@ -134,6 +135,8 @@ type End struct {
 	Text  string // the reply, or why it failed
 }
 
+func readEnd(r queue.Reply) End { return End{Kind: EndKind(r.Text("kind")), Text: r.Text("text")} }
+
 // Ends visits those of the tasks that have ended.
 func (b Indexed) Ends(ctx context.Context, indexes []int64, visit func(End) error) error {
 	counted, err := b.Queue.Redis().Get(ctx, b.Queue.Key("batch-settled:"+b.ID)).Bytes()
@@ -147,13 +150,12 @@ func (b Indexed) Ends(ctx context.Context, indexes []int64, visit func(End) erro
 		}
 	}
 	for len(left) > 0 {
-		reply, err := b.Queue.Run(ctx, endsScript, b.withIndexes(left[:min(len(left), indexesPerCall)])...).StringSlice()
+		reply, err := b.Queue.Ask(ctx, endsScript, b.withIndexes(left[:min(len(left), indexesPerCall)]))
 		if err != nil {
 			return notFoundIfNil(err)
 		}
-		for pair := range slices.Chunk(reply, 2) {
-			end := End{Index: left[0], Kind: EndKind(pair[0]), Text: pair[1]}
-			if left = left[1:]; end.Kind == "" {
+		for _, end := range queue.Records(reply, "ends", readEnd) {
+			if end.Index, left = left[0], left[1:]; end.Kind == "" {
 				continue
 			}
 			if err := visit(end); err != nil {

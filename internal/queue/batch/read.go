@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/spf13/cast"
 
 	"github.com/sluice/sluice/internal/queue"
 )
@@ -39,17 +38,16 @@ func Read(ctx context.Context, q *queue.Queue, id string) (State, error) {
 }
 
 func read(ctx context.Context, q *queue.Queue, id string) (State, error) {
-	reply, err := q.Run(ctx, readScript, id).Slice()
+	reply, err := q.Ask(ctx, readScript, queue.Named("batch", id))
 	if err != nil {
 		return State{}, notFoundIfNil(err)
 	}
-	number := func(i int) int64 { return cast.ToInt64(reply[i]) }
 	state := State{
-		Total: number(0), Done: number(1), Failed: number(2), Dropped: number(3), Running: number(4),
-		Sealed: number(5) == 1, Cancelled: number(6) == 1, Ended: number(7) == 1,
-		Created: time.UnixMicro(number(8)), Unknown: number(9),
+		Total: reply.Int64("total"), Done: reply.Int64("done"), Failed: reply.Int64("failed"), Dropped: reply.Int64("dropped"),
+		Running: reply.Int64("running"), Unknown: reply.Int64("unknown"), Created: time.UnixMicro(reply.Int64("created")),
+		Sealed: reply.Has("sealed"), Cancelled: reply.Has("cancelled"), Ended: reply.Has("ended"),
 	}
-	names := cast.ToStringSlice(reply[10:])
+	names := queue.Values[string](reply, "gates")
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		state.Gates = append(state.Gates, queue.ParseGate(name))

@@ -126,12 +126,13 @@ func (p *probe) unseenSteps() string {
 
 // EvalSha looks for the scripts of Sluice's own that Client runs when it recognises a step.
 func (p *probe) EvalSha(_ context.Context, sha string, _ []string, args ...any) *redis.Cmd {
+	has := func(text string) bool { return slices.Contains(args, any(text)) }
 	switch {
 	case sha == forwardScript.Hash():
 		p.saw(forwardStep)
-	case len(args) > 1 && args[0] == succeedingID && args[1] == "done":
+	case has(succeedingID) && has("done"):
 		p.saw(completeStep)
-	case len(args) > 1 && args[0] == failingID && args[1] == "failed":
+	case has(failingID) && has("failed"):
 		p.saw(archiveStep)
 	}
 	return redis.NewCmdResult(nil, redis.ErrClosed)

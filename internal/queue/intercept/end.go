@@ -70,9 +70,9 @@ func (c *interceptor) archive(ctx context.Context, end taskEnd, surelyFailed boo
 			encoded = queue.WithError(encoded, end.reason)
 		}
 	}
-	now, cutoff, statsExpiry, processedToday, failedToday := args[2], args[3], args[5], keys[4], keys[5]
+	archiving := queue.Named("id", end.id, "message", encoded).With(queue.ArchiveFields(time.Now())...)
 	return c.record(ctx, end, func() *redis.Cmd {
-		return end.queue.Run(ctx, archiveScript, end.id, encoded, now, cutoff, statsExpiry, processedToday, failedToday)
+		return end.queue.Run(ctx, archiveScript, archiving)
 	})
 }
 

@@ -70,7 +70,8 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 		}
 		return redis.NewCmdResult(nil, redis.Nil)
 	case sha == asynqForwardSHA && c.byScheduled[keys[0]] != nil:
-		return quietly(c.byScheduled[keys[0]].Run(ctx, forwardScript, args...))
+		named := queue.Named("seconds", args[0], "nanoseconds", args[2], "groupPrefix", args[3])
+		return quietly(c.byScheduled[keys[0]].Run(ctx, forwardScript, named))
 	case sha == asynqForwardSHA:
 		return quietly(c.UniversalClient.EvalSha(ctx, sha, keys, args...))
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 var (
-	forgetCallScript = queue.NewScript(luaFiles, "call", "forget_call")
+	forgetCallScript = queue.NewScript(luaFiles, "attempt", "forget_call")
 	answerScript     = queue.NewScript(luaFiles, "answer")
 )
 
@@ -37,7 +37,7 @@ func readCallState(field string) CallState {
 
 // ForgetCall notes that an attempt's call was not carried out. It is safe to call again after an error.
 func (s Store) ForgetCall(ctx context.Context, attempt, id string) error {
-	return s.queue.Run(ctx, forgetCallScript, id, attempt).Err()
+	return s.queue.Run(ctx, forgetCallScript, queue.Named("id", id, "attempt", attempt)).Err()
 }
 
 // KeepAnswer notes that a task's call succeeded, and stores any result. It is safe to call again after an error.
@@ -47,5 +47,5 @@ func (s Store) KeepAnswer(ctx context.Context, id string, result []byte) error {
 	if len(result) > mostSharedBytes { // it must not hold up the scripts that would share its round trip
 		q = q.Through(nil)
 	}
-	return q.Run(ctx, answerScript, id, result).Err()
+	return q.Run(ctx, answerScript, queue.Named("id", id, "result", result)).Err()
 }

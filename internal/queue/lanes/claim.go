@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/sluice/sluice/internal/queue"
 )
@@ -58,7 +57,7 @@ type LaneClaim struct {
 // View is what is left to do in a queue. It is empty while the queue is paused.
 type View struct {
 	Pending, Claimed, Scheduled, Rechecks int
-	// FirstGate is the gate that is due first. It is empty if no task is parked.
+	// FirstGate is the gate that is due first. It is zero if no task is parked.
 	FirstGate  queue.Gate
 	FirstWidth Width
 	// FirstDue and SecondDue are when the first two gates are due, or 0 where there is none.
@@ -66,15 +65,8 @@ type View struct {
 	// UrgentGate is the urgent gate that is due first, at UrgentDue, if there is one.
 	UrgentGate queue.Gate
 	UrgentDue  int64
-	typeGates  string
-}
-
-// TypeGates gives the gates where lanes wait for a worker that knows their type, or a random few if there are many.
-func (v View) TypeGates() (gates []queue.Gate) {
-	for gate := range strings.FieldsSeq(v.typeGates) {
-		gates = append(gates, queue.ParseGate(gate))
-	}
-	return gates
+	// TypeGates are where lanes wait for a worker that knows their type, or a random few if there are many.
+	TypeGates []queue.Gate
 }
 
 // Width is how many of a gate's tasks are worth trying at once.
@@ -89,43 +81,47 @@ var DefaultWidth = Width{Tasks: 2}
 
 // Claim picks tasks for a worker. If it fails, the tasks that it may have claimed are free again at r.ClaimEnd.
 func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
-	values, err := s.queue.Run(ctx, claimScript, r.Now, r.Horizon, r.ClaimEnd, r.Slots, r.MostPending,
-		r.Serial, r.Sweep, joined(r.Wake), joined(r.Skip), r.KnownOpen.String(), r.WithNewest, joined(r.KnownTypes)).Slice()
+	reply, err := s.queue.Ask(ctx, claimScript, queue.Named(
+		"now", r.Now, "horizon", r.Horizon, "claimEnd", r.ClaimEnd,
+		"slots", r.Slots, "mostPending", r.MostPending, "serial", r.Serial, "sweep", r.Sweep,
+		"wake", r.Wake, "skip", r.Skip, "knownOpen", r.KnownOpen, "knownTypes", r.KnownTypes, "withNewest", r.WithNewest,
+	))
 	if err != nil {
 		return Claim{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
-	answer := reply(values)
 	return Claim{
-		View: readView(answer.list(0)), PendingQuota: answer.count(1),
-		Pending: readEach(answer.list(2), readTask), Gates: readEach(answer.list(3), readGate),
+		View: readView(reply.Record("view")), PendingQuota: reply.Int("pendingQuota"),
+		Pending: queue.Records(reply, "pending", readTask), Gates: queue.Records(reply, "gates", readGate),
 	}, nil
 }
 
-func joined(gates []queue.Gate) []byte {
-	text := []byte{}
-	for _, gate := range gates {
-		text = append(append(text, gate.String()...), ' ')
+func readGate(r queue.Reply) GateClaim {
+	g := GateClaim{
+		Gate: r.Gate("gate"), Quota: r.Int("quota"), Open: r.Has("open"), Weight: r.Float("weight"),
+		Lanes: queue.Records(r, "lanes", readLane), NextTurn: math.Inf(1),
 	}
-	return text
-}
-
-func readGate(r reply) GateClaim {
-	g := GateClaim{Gate: queue.ParseGate(r.text(0)), Quota: r.count(1), Open: r.count(2) == 1, NextTurn: math.Inf(1), Lanes: readEach(r.list(4), readLane)}
-	g.Weight = r.score(5)
-	if r.text(3) != "" {
-		g.NextTurn = r.score(3)
+	if r.Has("nextTurn") {
+		g.NextTurn = r.Float("nextTurn")
 	}
 	return g
 }
 
-func readLane(r reply) LaneClaim {
-	return LaneClaim{Lane: queue.ParseLane(r.text(0)), Turn: r.score(1), HasMore: r.count(2) == 1, Tasks: readEach(r.list(3), readTask), Newest: r.text(4)}
+func readLane(r queue.Reply) LaneClaim {
+	return LaneClaim{
+		Lane: queue.ParseLane(r.Text("lane")), Turn: r.Float("turn"), HasMore: r.Has("hasMore"),
+		Tasks: queue.Records(r, "tasks", readTask), Newest: r.Text("newest"),
+	}
 }
 
-func readView(r reply) View {
-	return View{
-		Pending: r.count(0), Claimed: r.count(1), Scheduled: r.count(2), Rechecks: r.count(3),
-		FirstGate: queue.ParseGate(r.text(4)), FirstWidth: Width{Tasks: int(r.score(5)), Open: r.score(5) == 0}, FirstDue: int64(r.score(6)), SecondDue: int64(r.score(7)),
-		UrgentGate: queue.ParseGate(r.text(8)), UrgentDue: int64(r.score(9)), typeGates: r.text(10),
+func readView(r queue.Reply) View {
+	v := View{
+		Pending: r.Int("pending"), Claimed: r.Int("claimed"), Scheduled: r.Int("scheduled"), Rechecks: r.Int("rechecks"),
+		FirstGate: r.Gate("firstGate"), FirstWidth: Width{Open: r.Has("firstIsOpen"), Tasks: r.Int("firstWidth")},
+		FirstDue: r.Int64("firstDue"), SecondDue: r.Int64("secondDue"),
+		UrgentGate: r.Gate("urgentGate"), UrgentDue: r.Int64("urgentDue"),
 	}
+	for _, name := range queue.Values[string](r, "typeGates") {
+		v.TypeGates = append(v.TypeGates, queue.ParseGate(name))
+	}
+	return v
 }

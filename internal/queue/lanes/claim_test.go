@@ -134,6 +134,6 @@ func TestASleepingTypeGateIsOnlyForWorkersThatKnowTheType(t *testing.T) {
 	f.wantClaimed(seen)
 
 	knowing := f.request(4)
-	knowing.KnownTypes = seen.View.TypeGates()
+	knowing.KnownTypes = seen.View.TypeGates
 	f.wantClaimed(f.send(knowing), "new")
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/queue"
 )
 
-var commitScript = queue.NewScript(luaFiles, "run_at", "gate", "commit")
+var commitScript = queue.NewScript(luaFiles, "parking", "gate", "commit")
 
 // asynqLease is how long asynq's own dequeue leases a task for.
 const asynqLease = 30 * time.Second
@@ -23,13 +24,14 @@ const (
 	Park       Action = "park"
 	ParkBehind Action = "behind" // only if others wait at one of its lane's gates
 	Leave      Action = "leave"
+	End        Action = "end" // as failed, without becoming active
 )
 
 // Move is the decision on one claimed task.
 type Move struct {
 	Action Action
 	Task   Task
-	// From is the lane that the task was claimed in, or empty if it is pending.
+	// From is the lane that the task was claimed in, or zero if it is pending.
 	From queue.Lane
 	// Parking is where it is to wait. For a Start, Gate is the gate that offered it.
 	Parking
@@ -37,6 +39,8 @@ type Move struct {
 	Tokens, Weight float64
 	// Once has a Start leave the task at [CallBegun].
 	Once bool
+	// Reason is the error that an End leaves with the task.
+	Reason string
 }
 
 // GateUpdate ends a claim on a gate.
@@ -69,6 +73,7 @@ type Outcome string
 const (
 	Started Outcome = "started"
 	Parked  Outcome = "parked"
+	Ended   Outcome = "ended"
 	Clear   Outcome = "clear" // nobody waits, so ParkBehind left the task claimed
 	Left    Outcome = "left"  // as asked, or because the task had gone
 )
@@ -84,34 +89,48 @@ type Result struct {
 
 // Commit gives a result for each move. It is safe to call again after an error.
 func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View, error) {
-	args := make([]any, 0, 6+12*len(c.Moves)+3*len(c.Gates)+4*len(c.Lanes))
-	args = append(args, now, c.Attempt, time.Now().Add(asynqLease).Unix(), earliestRunAt(), len(c.Moves))
-	for _, m := range c.Moves {
-		amount := m.Pace.Seconds()
-		if m.Action == Start {
-			amount = m.Tokens
-		}
-		args = append(args, string(m.Action), m.Task.ID, m.From.String(), m.Lane.String(), m.Gate.String(), m.Due, amount, m.Task.Place, m.Task.Wait.SinceIn(m.Lane), cmp.Or(m.Weight, 1), m.Once, string(m.Asks))
+	args := queue.Named("now", now, "attempt", c.Attempt, "leaseEnd", time.Now().Add(asynqLease).Unix(), "earliestRunAt", earliestRunAt())
+	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End }) {
+		args = args.With(queue.ArchiveFields(time.Now())...)
 	}
-	args = append(args, len(c.Gates))
+	for _, m := range c.Moves {
+		args = m.addTo(args)
+	}
 	for _, g := range c.Gates {
-		args = append(args, g.Gate.String(), g.Due, g.Width.Tasks)
+		args = args.Item("gates", "gate", g.Gate, "dueAt", g.Due, "open", g.Width.Open, "tasks", g.Width.Tasks)
 	}
 	for _, l := range c.Lanes {
-		args = append(args, l.Lane.String(), l.From.String(), l.To.String(), l.Due)
+		args = args.Item("lanes", "lane", l.Lane, "from", l.From, "to", l.To, "dueAt", l.Due)
 	}
-	values, err := s.queue.Run(ctx, commitScript, args...).Slice()
+	reply, err := s.queue.Ask(ctx, commitScript, args)
 	if err != nil {
 		return nil, View{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
-	outcomes, results := reply(values).list(1), make([]Result, len(c.Moves))
-	for i := range results {
-		switch results[i].Outcome = Outcome(outcomes.text(2 * i)); results[i].Outcome {
-		case Started:
-			results[i].Message = outcomes.text(2*i + 1)
-		case Parked:
-			results[i].Gate = queue.ParseGate(outcomes.text(2*i + 1))
+	return queue.Records(reply, "results", readResult), readView(reply.Record("view")), nil
+}
+
+// addTo adds the move with only the fields that its action reads, since each costs Redis time.
+func (m Move) addTo(args queue.Args) queue.Args {
+	args = args.Item("moves", "action", string(m.Action), "id", m.Task.ID, "from", m.From)
+	switch m.Action {
+	case Start:
+		args = args.With("once", m.Once)
+		if !m.From.IsZero() {
+			return args.With("gate", m.Gate, "tokens", m.Tokens, "weight", cmp.Or(m.Weight, 1))
 		}
+		if !m.Lane.IsZero() {
+			return m.Parking.addTo(args, m.Task)
+		}
+	case Park, ParkBehind:
+		return m.Parking.addTo(args, m.Task)
+	case End:
+		return args.With("message", m.Task.Message, "failure", queue.Failure(m.Reason, time.Now()),
+			"reason", queue.ShortReason(m.Reason), "callBegun", m.Task.Call != NoCall)
+	case Leave:
 	}
-	return results, readView(reply(values).list(0)), nil
+	return args
+}
+
+func readResult(r queue.Reply) Result {
+	return Result{Outcome: cmp.Or(Outcome(r.Text("outcome")), Left), Message: r.Text("message"), Gate: r.Gate("gate")}
 }

@@ -19,14 +19,13 @@ type Found struct {
 
 // FindUrgent claims new pending tasks whose types start with one of some texts.
 func (s Store) FindUrgent(ctx context.Context, now, claimEnd int64, types []string) (Found, error) {
-	args := []any{now, claimEnd}
-	for _, start := range types {
-		args = append(args, start)
+	args := queue.Named("now", now, "claimEnd", claimEnd)
+	for _, prefix := range types {
+		args = args.Item("types", "prefix", prefix)
 	}
-	values, err := s.queue.Run(ctx, findUrgentScript, args...).Slice()
+	reply, err := s.queue.Ask(ctx, findUrgentScript, args)
 	if err != nil {
 		return Found{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
-	answer := reply(values)
-	return Found{View: readView(answer.list(0)), More: answer.count(1) == 1, Tasks: readEach(answer.list(2), readTask)}, nil
+	return Found{View: readView(reply.Record("view")), More: reply.Has("more"), Tasks: queue.Records(reply, "tasks", readTask)}, nil
 }

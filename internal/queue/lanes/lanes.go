@@ -38,7 +38,7 @@ func (s Store) Recheck(ctx context.Context, limit string, now int64) error {
 		pattern = url.QueryEscape(limit) + "=*"
 	}
 	for cursor := "0"; ; {
-		next, err := s.queue.Run(ctx, recheckScript, now, cursor, pattern).Text()
+		next, err := s.queue.Run(ctx, recheckScript, queue.Named("now", now, "cursor", cursor, "pattern", pattern)).Text()
 		if cursor = next; err != nil || cursor == "0" {
 			return err
 		}

@@ -8,8 +8,8 @@ import (
 )
 
 var (
-	parkScript    = queue.NewScript(luaFiles, "run_at", "call", "park")
-	putBackScript = queue.NewScript(luaFiles, "call", "put_back")
+	parkScript    = queue.NewScript(luaFiles, "parking", "attempt", "park")
+	putBackScript = queue.NewScript(luaFiles, "attempt", "put_back")
 )
 
 // Task is a task as a worker claimed it.
@@ -22,11 +22,10 @@ type Task struct {
 	Hold queue.Hold
 }
 
-// readTask reads {ID, message, mark, hold, call}.
-func readTask(r reply) Task {
-	t := Task{ID: r.text(0), Message: r.text(1), Mark: queue.ParseMark(r.text(2)), Call: readCallState(r.text(4))}
+func readTask(r queue.Reply) Task {
+	t := Task{ID: r.Text("id"), Message: r.Text("message"), Mark: queue.ParseMark(r.Text("mark")), Call: readCallState(r.Text("call"))}
 	if !t.Lane.IsZero() {
-		t.Hold = queue.ParseHold(r.text(3))
+		t.Hold = queue.ParseHold(r.Text("hold"))
 	}
 	return t
 }
@@ -46,13 +45,29 @@ type Parking struct {
 	Asks queue.Asks
 }
 
+// addTo adds the fields of a parking, as lua/parking.lua reads them, but for the task's ID.
+func (p Parking) addTo(args queue.Args, t Task) queue.Args {
+	args = args.With("lane", p.Lane, "place", t.Place, "asks", string(p.Asks))
+	if since := t.Wait.SinceIn(p.Lane); since != 0 {
+		args = args.With("since", since)
+	}
+	if !p.Gate.IsZero() {
+		args = args.With("gate", p.Gate, "dueAt", p.Due)
+	}
+	if p.Pace > 0 {
+		args = args.With("pace", p.Pace.Seconds())
+	}
+	return args
+}
+
 // Park moves a task that an attempt started to a lane. It is safe to call again after an error.
 func (s Store) Park(ctx context.Context, now int64, attempt string, t Task, p Parking) error {
-	return s.queue.Run(ctx, parkScript, now, t.ID, attempt, p.Lane.String(), t.Place, t.Wait.SinceIn(p.Lane),
-		p.Gate.String(), p.Due, earliestRunAt(), p.Pace.Seconds(), t.Hold.String(), string(p.Asks)).Err()
+	args := queue.Named("now", now, "id", t.ID, "attempt", attempt, "earliestRunAt", earliestRunAt(), "hold", t.Hold)
+	return s.queue.Run(ctx, parkScript, p.addTo(args, t)).Err()
 }
 
 // PutBack undoes the start of a task. It is safe to call again after an error.
 func (s Store) PutBack(ctx context.Context, attempt string, t Task) error {
-	return s.queue.Run(ctx, putBackScript, t.ID, attempt, time.Now().UnixNano(), t.Mark.String(), t.Hold.String()).Err()
+	args := queue.Named("id", t.ID, "attempt", attempt, "pendingSince", time.Now().UnixNano(), "mark", t.Mark, "hold", t.Hold)
+	return s.queue.Run(ctx, putBackScript, args).Err()
 }

@@ -1,4 +1,4 @@
--- Functions on lanes, which every script on a queue starts with.
+-- Functions on lanes.
 --
 -- KEYS[1]  <base>due       zset: gate -> when to try it next
 -- KEYS[2]  <asynq>pending  asynq's list of pending tasks
@@ -14,45 +14,34 @@
 --   <base>oldest:<limit>  zset: lane -> the place of its first task
 --   <base>asks            hash: lane -> its tasks' mean cost and newest tier under each limit. See ../asks.go
 --
--- A gate is "limit=key", both URL-escaped; a lane is its gates joined by "&". Every lane
--- with tasks stands at one gate, and every gate with lanes is in due. Times and places are
--- µs on the shared clock. They are passed as text, because Lua rounds large numbers when it prints.
+-- Gates and lanes go by their names, which codec.lua reads. Every lane with tasks stands at one gate,
+-- and every gate with lanes is in due. An urgent lane stands at an urgent gate, where its turn is the
+-- place of its first task. Times and places are µs on the shared clock. They are passed as text,
+-- because Lua rounds large numbers when it prints.
 --
--- An urgent lane starts with "=urgent&". It stands at an urgent gate, a side gate that ends
--- in "!", where its turn is the place of its first task.
---
--- A task's mark is the field "sluice" of asynq's hash for it. The mark is "<place> <lane>
--- <first pushback, or 0>" while the task is parked, and "@<attempt>" once a worker starts it.
--- Four more fields are ours: "sluice_hold" (see lanes/task.go), "sluice_call" (see lanes/call.go),
+-- A task's mark is the field "sluice" of asynq's hash for it.
+-- Four more fields are ours: "sluice_hold" (see ../wait.go), "sluice_call" (see lanes/call.go),
 -- "sluice_checkpoint" (see lanes/lua/checkpoint.lua) and "sluice_sent" (see put.lua).
 local due, pending = KEYS[1], KEYS[2]
 local base, asynq = string.sub(due, 1, -4), string.sub(pending, 1, -8)
 local tasks, urgentDue = asynq .. 't:', base .. 'urgent'
 
 local function isUrgent(gate)
-  return string.sub(gate, -1) == '!'
-end
-
--- gatesOf gives a lane's gates joined by "&", and what the lane adds to each when it stands there.
-local function gatesOf(lane)
-  local gates = string.match(lane, '^=urgent&(.*)')
-  return gates or lane, gates and '#!' or ''
+  return decodeGate(gate).urgent
 end
 
 -- firstGate gives where a lane stands if no gate has refused it.
 local function firstGate(lane)
-  local gates, suffix = gatesOf(lane)
-  return string.match(gates, '^[^&]+') .. suffix
+  return decodeLane(lane).gates[1].waitsAt
 end
 
 -- setDue is ZADD on due, with one of that command's options.
 local function setDue(option, dueAt, gate)
-  local changed = redis.call('ZADD', due, option, dueAt, gate)
+  redis.call('ZADD', due, option, dueAt, gate)
   local score = isUrgent(gate) and redis.call('ZSCORE', due, gate)
   if score then
     redis.call('ZADD', urgentDue, score, gate)
   end
-  return changed
 end
 
 -- first gives the lowest member of a zset, and its score.
@@ -61,18 +50,15 @@ local function first(zset)
   return entry[1], entry[2]
 end
 
--- laneOf gives the lane in a mark, if the mark is that of a parked task.
-local function laneOf(mark)
-  return mark and string.match(mark, '^%d+ (%S+)')
-end
-
 -- countForStatus keeps waiting, depth and oldest true after a lane grew or shrank by delta.
+-- It gives the place of the lane's first task, if it has any.
 local function countForStatus(lane, delta)
   local _, place = first(base .. 'lane:' .. lane)
   if not place then
     redis.call('HDEL', base .. 'asks', lane)
   end
-  for limit, key in string.gmatch(lane, '([^&=]*)=([^&]*)') do
+  for _, gate in ipairs(decodeLane(lane).gates) do
+    local limit, key = gate.limit, gate.key
     if limit ~= '' then
       if redis.call('HINCRBY', base .. 'waiting', limit, delta) <= 0 then
         redis.call('HDEL', base .. 'waiting', limit)
@@ -87,6 +73,7 @@ local function countForStatus(lane, delta)
       end
     end
   end
+  return place
 end
 
 -- noteAsks takes the costs of a task that has joined a lane into the lane's means, and keeps its tiers.
@@ -109,14 +96,13 @@ end
 -- gateWithBacklog tells whether a new task of this lane has others to wait behind.
 -- If so it gives one of the lane's gates, and when that gate is due if it is known.
 local function gateWithBacklog(lane)
-  local gates, suffix = gatesOf(lane)
-  for gate in string.gmatch(gates, '[^&]+') do
-    local dueAt = redis.call('ZSCORE', due, gate .. suffix)
+  for _, gate in ipairs(decodeLane(lane).gates) do
+    local dueAt = redis.call('ZSCORE', due, gate.waitsAt)
     if dueAt then
-      return gate .. suffix, dueAt
+      return gate.waitsAt, dueAt
     end
   end
-  if lane ~= '' and redis.call('EXISTS', base .. 'lane:' .. lane) == 1 then -- it stands at a side gate or an awaited one
+  if redis.call('EXISTS', base .. 'lane:' .. lane) == 1 then -- it stands at a side gate or an awaited one
     return firstGate(lane)
   end
 end
@@ -124,11 +110,8 @@ end
 -- standAt puts a lane at a gate. A newcomer passes the time as its turn. A new gate is due at dueAt.
 local function standAt(gate, lane, turn, dueAt)
   redis.call('ZADD', base .. 'gate:' .. gate, 'NX', turn, lane)
-  if setDue('NX', dueAt, gate) == 1 then
-    redis.call('HDEL', base .. 'width', gate) -- an older worker may have left these behind
-    redis.call('DEL', base .. 'weights:' .. gate)
-  end
-  local mainGate = string.match(gate, '^(.*)#')
+  setDue('NX', dueAt, gate)
+  local mainGate = decodeGate(gate).main
   if mainGate then
     redis.call('SADD', base .. 'side:' .. mainGate, gate)
   end
@@ -136,9 +119,8 @@ end
 
 -- stillStands tells whether an empty lane has yet to leave one of its gates.
 local function stillStands(lane)
-  local gates, suffix = gatesOf(lane)
-  for gate in string.gmatch(gates, '[^&]+') do
-    if redis.call('ZSCORE', base .. 'gate:' .. gate .. suffix, lane) then
+  for _, gate in ipairs(decodeLane(lane).gates) do
+    if redis.call('ZSCORE', base .. 'gate:' .. gate.waitsAt, lane) then
       return true
     end
   end
@@ -146,16 +128,22 @@ local function stillStands(lane)
 end
 
 -- joinLane parks a task whose hash exists and which is in none of asynq's lists. runAt is
--- when plain asynq would run it, in Unix seconds. A lane that stands nowhere goes to gate.
-local function joinLane(id, lane, place, runAt, gate, dueAt, now, asks, pushedBack)
+-- when plain asynq would run it, in Unix seconds. A parking has
+--   id, lane, place
+--   since  when the task's trouble began, if it has any; see Wait in ../wait.go
+--   asks   see ../asks.go
+--   gate   where the lane goes if it stands nowhere
+--   dueAt  when that gate is due, if it is new
+local function joinLane(parking, runAt)
+  local id, lane, place = parking.id, parking.lane, parking.place
   local laneKey = base .. 'lane:' .. lane
   if redis.call('EXISTS', laneKey) == 0 and not stillStands(lane) then
-    standAt(gate, lane, isUrgent(gate) and place or now, dueAt)
+    standAt(parking.gate, lane, isUrgent(parking.gate) and place or args.now, parking.dueAt)
   end
   redis.call('ZADD', asynq .. 'scheduled', runAt, id)
-  redis.call('HSET', tasks .. id, 'state', 'scheduled', 'sluice', place .. ' ' .. lane .. ' ' .. (pushedBack or '0'))
+  redis.call('HSET', tasks .. id, 'state', 'scheduled', 'sluice', parkedMark(place, lane, parking.since))
   countForStatus(lane, redis.call('ZADD', laneKey, place, id))
-  noteAsks(lane, asks)
+  noteAsks(lane, parking.asks)
 end
 
 -- leaveLane takes a task out of its lane. A lane that this empties leaves its gate when its turn comes.

@@ -8,8 +8,6 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-const maxErrorBytes = 1024
-
 var noteScript = queue.NewScript(luaFiles, "note")
 
 // A RunState is how the task or batch of a tick stands.
@@ -60,5 +58,5 @@ func Note(ctx context.Context, q *queue.Queue, id string, r Report) error {
 	if !isRun {
 		return nil
 	}
-	return q.Run(ctx, noteScript, name, id, string(r.State), strings.ToValidUTF8(r.Error[:min(len(r.Error), maxErrorBytes)], "")).Err()
+	return q.Run(ctx, noteScript, queue.Named("schedule", name, "run", id, "state", string(r.State), "reason", queue.ShortReason(r.Error))).Err()
 }

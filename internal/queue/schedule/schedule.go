@@ -46,7 +46,7 @@ func (s Schedule) unfinishedKey() string { return s.queue.Key("owed:" + s.name) 
 
 // Open returns the time after which no tick of this spec has been claimed.
 func (s Schedule) Open(ctx context.Context, spec string, now time.Time) (time.Time, error) {
-	since, err := s.queue.Run(ctx, openScript, s.name, spec, now.UnixMilli()).Int64()
+	since, err := s.queue.Run(ctx, openScript, queue.Named("schedule", s.name, "spec", spec, "now", now.UnixMilli())).Int64()
 	return time.UnixMilli(since), err
 }
 
@@ -105,11 +105,12 @@ type Claim struct {
 
 // ClaimTick succeeds for one replica, and for no tick before the latest claimed.
 func (s Schedule) ClaimTick(ctx context.Context, c Claim, now time.Time) (TickOutcome, error) {
-	args := queue.PutArgs(now, s.name, c.Tick.UnixMilli(), rand.Text(), c.Run, c.SkipOverlap, c.EndedBatch, c.ByHand)
+	args := queue.PutArgs(now, "schedule", s.name, "tick", c.Tick.UnixMilli(), "attempt", rand.Text(), "run", c.Run,
+		"skipOverlap", c.SkipOverlap, "endedBatch", c.EndedBatch, "byHand", c.ByHand)
 	if c.Task != nil {
-		args = append(args, queue.TaskArgs(c.Task, c.Route, now)...)
+		args = args.WithTask(c.Task, c.Route, now)
 	}
-	outcome, err := s.queue.Run(ctx, claimScript, args...).Text()
+	outcome, err := s.queue.Run(ctx, claimScript, args).Text()
 	return TickOutcome(outcome), err
 }
 
@@ -117,13 +118,13 @@ func (s Schedule) ClaimTick(ctx context.Context, c Claim, now time.Time) (TickOu
 // replicas hold all such ticks, it returns only retry: when the first lease ends.
 // If there are none, both times are zero.
 func (s Schedule) LeaseUnfinished(ctx context.Context, now, until time.Time) (tick, retry time.Time, err error) {
-	reply, err := s.queue.Run(ctx, leaseScript, s.name, now.UnixMilli(), until.UnixMilli()).Int64Slice()
+	reply, err := s.queue.Ask(ctx, leaseScript, queue.Named("schedule", s.name, "now", now.UnixMilli(), "leaseEnd", until.UnixMilli()))
 	switch {
 	case err != nil:
-	case reply[0] != 0:
-		tick = time.UnixMilli(reply[0])
-	case reply[1] != 0:
-		retry = time.UnixMilli(reply[1])
+	case reply.Has("tick"):
+		tick = time.UnixMilli(reply.Int64("tick"))
+	case reply.Has("retryAt"):
+		retry = time.UnixMilli(reply.Int64("retryAt"))
 	}
 	return tick, retry, err
 }

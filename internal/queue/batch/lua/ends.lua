@@ -1,12 +1,12 @@
 -- Reads how some tasks of a batch ended. It stops early once it has a megabyte of replies.
 --
--- ARGV[1]  batch: its ID
--- Then the index of each task.
+-- args.batch  its ID
+-- args.tasks  each has an index
 --
--- Reply: nil if there is no such batch. Else, for each task that was looked at, a pair:
---   {'done', its reply}, {'lost', ''} if it is done and asynq has no reply, {'failed', why},
---   {'dropped', ''}, or {'', ''} if it has not ended
-local b = batchKeys(ARGV[1])
+-- Reply: nil if there is no such batch. Else ends, with a kind and a text for each task that was looked at:
+--   'done' and its reply, 'lost' if it is done and asynq has no reply, 'failed' and why,
+--   'dropped', or '' if it has not ended
+local b = batchKeys(args.batch)
 if redis.call('EXISTS', b.record) == 0 then
   return nil
 end
@@ -29,14 +29,13 @@ local function endOf(index)
   return 'lost', ''
 end
 
-local reply, bytes = {}, 0
-for at = 2, #ARGV do
-  local kind, text = endOf(ARGV[at])
-  reply[#reply + 1] = kind
-  reply[#reply + 1] = text
+local ends, bytes = {}, 0
+for i, task in ipairs(args.tasks) do
+  local kind, text = endOf(task.index)
+  ends[i] = {'kind', kind, 'text', text}
   bytes = bytes + #text
   if bytes > 1e6 then
     break
   end
 end
-return reply
+return {'ends', ends}

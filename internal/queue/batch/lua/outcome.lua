@@ -1,12 +1,12 @@
 -- Counts the outcome of a batch's task, just before asynq writes it.
 --
--- ARGV[1]  id: the task's ID
--- ARGV[2]  outcome: "done" or "failed"
--- ARGV[3]  reason: why it failed
+-- args.id       the task's ID
+-- args.outcome  "done" or "failed"
+-- args.reason   why it failed
 --
 -- Reply: 1
-local b, index = batchOf(ARGV[1])
+local b, index = batchOf(args.id)
 if b then
-  recordOutcome(b, index, ARGV[2], ARGV[3])
+  recordOutcome(b, index, args.outcome, args.reason)
 end
 return 1

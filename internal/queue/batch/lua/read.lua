@@ -1,22 +1,23 @@
 -- Reads a batch's counts, and the keys that it waits for.
 --
--- ARGV[1]  batch: its ID
+-- args.batch  its ID
 --
--- Reply: nil if there is no such batch, else
---   [1..5]  how many tasks there are in all, done, failed, dropped and running
---   [6..8]  "1" or "0": sealed, cancelled, ended
---   [9]     when the batch was created, in µs
---   [10]    how many of the failed tasks have an unknown outcome
---   then the gates of its longest lanes at which tasks wait
-local b = batchKeys(ARGV[1])
+-- Reply: the fields of State in ../read.go, or nil if there is no such batch
+local b = batchKeys(args.batch)
 local total, done, failed, dropped, sealed, cancelled, ended, created, unknown =
   unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'ended', 'created', 'unknown'))
 if not total then
   return nil
 end
-local reply = {total, done, failed, dropped, 0, sealed or '0', cancelled or '0', ended or '0', created, unknown or '0'}
+
+local function reply(running, gates)
+  return {
+    'total', total, 'done', done, 'failed', failed, 'dropped', dropped, 'unknown', unknown, 'running', running,
+    'sealed', sealed, 'cancelled', cancelled, 'ended', ended, 'created', created, 'gates', gates,
+  }
+end
 if ended then
-  return reply
+  return reply(0, {})
 end
 
 local running = 0
@@ -27,13 +28,13 @@ for _, id in ipairs(redis.call('LRANGE', asynq .. 'active', '0', '-1')) do
     running = running + 1
   end
 end
-reply[5] = running
 
+local gates = {}
 for _, lane in ipairs(redis.call('ZREVRANGE', b.lanes, '0', '3')) do
-  for gate, limit, key in string.gmatch(lane, '(([^&=]+)=([^&]*))') do
-    if redis.call('ZSCORE', base .. 'depth:' .. limit, key) then
-      table.insert(reply, gate)
+  for _, gate in ipairs(decodeLane(lane).gates) do
+    if gate.limit ~= '' and redis.call('ZSCORE', base .. 'depth:' .. gate.limit, gate.key) then
+      table.insert(gates, gate.name)
     end
   end
 end
-return reply
+return reply(running, gates)

@@ -1,27 +1,22 @@
 -- Parks failed tasks of a batch again, with all their retries. It passes over
 -- those whose outcome is unknown.
 --
--- ARGV[1]  now: see put.lua
--- ARGV[2]  safetyNet: see put.lua
--- ARGV[3]  batch: its ID
--- Then, for each task:
---   index: in the batch, from 0
---   message: the task as asynq encodes it
---   lane: where it waits
---   paces: in seconds; see put.lua
---   place: in µs on the shared clock
+-- args.now        see put.lua
+-- args.safetyNet  see put.lua
+-- args.batch      its ID
+-- args.tasks      each has a message, a route as in put.lua, and its index in the batch
 --
--- Reply: how many will run again, then the indexes of the tasks that a worker still
--- holds, which are left as they are; nil if the batch is gone or cancelled
-local b = batchKeys(ARGV[3])
+-- Reply: retried, how many will run again; and held, the indexes of the tasks that a worker
+-- still holds, which are left as they are. It is nil if the batch is gone or cancelled
+local b = batchKeys(args.batch)
 local created, cancelled = unpack(redis.call('HMGET', b.record, 'created', 'cancelled'))
 if not created or cancelled then
   return nil
 end
 
 local held, loads, retried, reopened = {}, {}, 0, false
-for at = 4, #ARGV, 5 do
-  local index = ARGV[at]
+for _, task in ipairs(args.tasks or {}) do
+  local index = task.index
   local id = batchTaskID(b, index)
   if not redis.call('ZSCORE', b.failed, index) then -- the call was sent again
     retried = retried + 1
@@ -34,7 +29,7 @@ for at = 4, #ARGV, 5 do
       redis.call('SETBIT', b.counted, index, '0')
       retried, reopened = retried + 1, true
       if not state then
-        putBatchTask(id, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], loads)
+        putBatchTask(id, task.message, task, loads)
       end
     end
   end
@@ -42,6 +37,6 @@ end
 
 if reopened then
   redis.call('PERSIST', b.unsent)
-  reopenBatch(b, loads, ARGV[#ARGV])
+  reopenBatch(b, loads, args.tasks[#args.tasks].place)
 end
-return {retried, unpack(held)}
+return {'retried', retried, 'held', held}

@@ -3,22 +3,22 @@
 -- those that wait. A pending task is left to batchDrops, as taking it out of a
 -- long list is slow.
 --
--- ARGV[1]  batch: its ID
--- ARGV[2]  from: the index to start at, a multiple of 8
--- ARGV[3]  count: how many tasks to look at, a multiple of 8
+-- args.batch  its ID
+-- args.from   the index to start at, a multiple of 8
+-- args.count  how many tasks to look at, a multiple of 8
 --
--- Reply: {the index to go on from or -1, how many tasks got an outcome}
-local b = batchKeys(ARGV[1])
+-- Reply: next, the index to go on from or -1; and counted, how many tasks got an outcome
+local b = batchKeys(args.batch)
 local storedTotal, cancelled, ended = unpack(redis.call('HMGET', b.record, 'total', 'cancelled', 'ended'))
 if not storedTotal or ended then
-  return {-1, 0}
+  return {'next', -1}
 end
-local total, from = tonumber(storedTotal), tonumber(ARGV[2])
+local total, from = tonumber(storedTotal), tonumber(args.from)
 
 -- Skip to the byte of the bitmap that holds the first task without an outcome.
 local open = redis.call('BITPOS', b.counted, '0', from / 8)
 from = math.max(from, open - open % 8)
-local upTo, counted = math.min(total, from + ARGV[3]), 0
+local upTo, counted = math.min(total, from + args.count), 0
 for index = from, upTo - 1 do
   if redis.call('GETBIT', b.counted, index) == 0 then
     local id = batchTaskID(b, index)
@@ -37,4 +37,4 @@ for index = from, upTo - 1 do
     end
   end
 end
-return {upTo < total and upTo or -1, counted}
+return {'next', upTo < total and upTo or -1, 'counted', counted}

@@ -1,15 +1,15 @@
 -- Drops some tasks of a batch, unless they are running or have ended.
 --
--- ARGV[1]  batch: its ID
--- Then the index of each task.
+-- args.batch  its ID
+-- args.tasks  each has an index
 --
 -- Reply: 1, or nil if there is no such batch
-local b = batchKeys(ARGV[1])
+local b = batchKeys(args.batch)
 if redis.call('EXISTS', b.record) == 0 then
   return nil
 end
-for at = 2, #ARGV do
-  local index = ARGV[at]
+for _, task in ipairs(args.tasks) do
+  local index = task.index
   if redis.call('GETBIT', b.counted, index) == 0 then
     local id = batchTaskID(b, index)
     local state, mark = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice'))

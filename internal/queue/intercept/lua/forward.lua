@@ -3,15 +3,13 @@
 -- still run it. Here it stays parked, and its time moves on by half its wait so
 -- far, within 30 s and an hour.
 --
--- The arguments are asynq's own:
--- ARGV[1]  seconds: now, in Unix seconds
--- ARGV[2]  taskPrefix: starts the keys of tasks; not used
--- ARGV[3]  nanoseconds: now, in Unix nanoseconds
--- ARGV[4]  groupPrefix: starts the keys of aggregation groups
+-- args.seconds      now, in Unix seconds
+-- args.nanoseconds  now, in Unix nanoseconds
+-- args.groupPrefix  starts the keys of aggregation groups
 --
 -- Reply: how many tasks it handled; asynq calls again until there are none
-local scheduled, seconds = asynq .. 'scheduled', tonumber(ARGV[1])
-local dueTasks = redis.call('ZRANGEBYSCORE', scheduled, '-inf', ARGV[1], 'LIMIT', '0', '100')
+local scheduled, seconds = asynq .. 'scheduled', tonumber(args.seconds)
+local dueTasks = redis.call('ZRANGEBYSCORE', scheduled, '-inf', args.seconds, 'LIMIT', '0', '100')
 for _, id in ipairs(dueTasks) do
   local task = redis.call('HMGET', tasks .. id, 'sluice', 'group')
   local lane = laneOf(task[1])
@@ -22,9 +20,9 @@ for _, id in ipairs(dueTasks) do
     redis.call('ZADD', scheduled, string.format('%d', seconds + math.floor(more)), id)
   elseif task[2] and task[2] ~= '' then
     redis.call('HSET', tasks .. id, 'state', 'aggregating')
-    redis.call('ZADD', ARGV[4] .. task[2], ARGV[1], id)
+    redis.call('ZADD', args.groupPrefix .. task[2], args.seconds, id)
   else
-    redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', ARGV[3])
+    redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', args.nanoseconds)
     redis.call('LPUSH', pending, id)
   end
 end

@@ -2,34 +2,32 @@
 -- the lanes whose gates are due. No task moves. A claim only tells other workers to pick
 -- different tasks for a moment, so a worker that dies with one has lost nothing.
 --
--- ARGV[1]  now
--- ARGV[2]  horizon: gates that are due by this time count as due
--- ARGV[3]  claimEnd: when the claims lapse. It also tells this call from others
--- ARGV[4]  slots: how many tasks the worker can start. With 0 this only wakes gates and looks
--- ARGV[5]  mostPending: how many pending tasks to claim. It may exceed slots, since parking takes none
--- ARGV[6]  round: counts the worker's claims, so that pending tasks, lanes and rechecks can take turns
--- ARGV[7]  sweep: 1 to pick some sleeping gates for a recheck, if no worker has lately
--- ARGV[8]  wake: gates where room may have opened early, with spaces between
--- ARGV[9]  skip: gates to leave alone, likewise
--- ARGV[10] knownOpen: a gate that the worker has just found open in another queue, or ''
--- ARGV[11] withNewest: 1 to give the message of each lane's last task, whose tiers the others follow
--- ARGV[12] knownTypes: type gates to treat as due, with spaces between
+-- args.now
+-- args.horizon      gates that are due by this time count as due
+-- args.claimEnd     when the claims lapse. It also tells this call from others
+-- args.slots        how many tasks the worker can start. With 0 this only wakes gates and looks
+-- args.mostPending  how many pending tasks to claim. It may exceed slots, since parking takes none
+-- args.serial       counts the worker's claims, so that pending tasks, lanes and rechecks can take turns
+-- args.sweep        to pick some sleeping gates for a recheck, if no worker has lately
+-- args.wake         gates where room may have opened early
+-- args.skip         gates to leave alone
+-- args.knownOpen    a gate that the worker has just found open in another queue
+-- args.knownTypes   type gates to treat as due
+-- args.withNewest   to give the message of each lane's last task, whose tiers the others follow
 --
--- Reply: {view, how many of the pending tasks may start, {pending task...}, {gate...}}, where
---   a task is {ID, message, mark, hold}
---   a gate is {name, how many of its tasks may start, 1 if it is open, the turn of the first
---              lane that was left out or '', {lane...}, the weight of all its lanes}
---   a lane is {name, turn, 1 if it has more tasks, {task...}, the message of its last task or ''}
-local horizon, claimEnd = ARGV[2], ARGV[3]
-local slots, mostPending, round = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+-- Reply: the fields of Claim in ../claim.go
+local horizon, claimEnd = args.horizon, args.claimEnd
+local slots, mostPending, serial = tonumber(args.slots), tonumber(args.mostPending), tonumber(args.serial)
 
 local SWEEP_INTERVAL = 3e6
 
 -- These bound the work and the reply of one call.
 local staleBudget, bytesLeft = 100, 1024 * 1024
 
-redis.call('ZREMRANGEBYSCORE', claimed, '-inf', now)
 local claimedCount = redis.call('ZCARD', claimed)
+if claimedCount > 0 then
+  claimedCount = claimedCount - redis.call('ZREMRANGEBYSCORE', claimed, '-inf', now)
+end
 local newClaims, claimedHere = {}, {}
 
 -- If this call was sent before and its reply was lost, undo what it claimed then.
@@ -48,37 +46,37 @@ local function claimOn(id)
   return ends and tonumber(ends) < now + LONGEST_CLAIM and ends
 end
 
-local function claim(id, fields)
-  claimedHere[id], bytesLeft = claimEnd, bytesLeft - #fields[1]
+local function claim(id, message, mark, hold, call)
+  claimedHere[id], bytesLeft = claimEnd, bytesLeft - #message
   newClaims[#newClaims + 1] = claimEnd
   newClaims[#newClaims + 1] = id
-  return {id, fields[1], fields[2] or '', fields[3] or '', fields[5] or ''}
+  return claimedTask(id, message, mark, hold, call)
 end
 
 local function read(id)
-  return redis.call('HMGET', tasks .. id, 'msg', 'sluice', 'sluice_hold', 'state', 'sluice_call')
+  return unpack(redis.call('HMGET', tasks .. id, 'state', 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
 end
 
 -- 1. Wake gates.
 
 local function wake(gate)
-  if tonumber(redis.call('ZSCORE', due, gate) or 0) > tonumber(now) and redis.call('HGET', widths, gate) ~= KEPT then
+  if tonumber(redis.call('ZSCORE', due, gate) or 0) > tonumber(now) and not widthOf(gate).kept then
     setDue('CH', now, gate)
   end
 end
 
-for gate in string.gmatch(ARGV[8], '%S+') do
+for gate in eachGate(args.wake) do
   wake(gate)
-  wake(gate .. '#!')
+  wake(urgentGateOf(gate))
   for _, sideGate in ipairs(redis.call('SRANDMEMBER', base .. 'side:' .. gate, '20')) do
-    if sideGate ~= gate .. '#!' then
+    if sideGate ~= urgentGateOf(gate) then
       redis.call('ZADD', rechecks, 'NX', now, sideGate)
     end
   end
 end
 
 -- Nothing announces that the task a gate waits for was deleted or edited, so a few gates are tried now and then.
-if ARGV[7] == '1' and redis.call('SET', base .. 'sweep', '1', 'NX', 'PX', SWEEP_INTERVAL / 1000) then
+if args.sweep and redis.call('SET', base .. 'sweep', '1', 'NX', 'PX', SWEEP_INTERVAL / 1000) then
   for _, gate in ipairs(redis.call('ZRANDMEMBER', due, '10')) do
     if tonumber(redis.call('ZSCORE', due, gate)) > now + SWEEP_INTERVAL then
       redis.call('ZADD', rechecks, 'NX', now, gate)
@@ -87,7 +85,7 @@ if ARGV[7] == '1' and redis.call('SET', base .. 'sweep', '1', 'NX', 'PX', SWEEP_
 end
 
 if paused or slots == 0 then
-  return {view(), 0, {}, {}}
+  return {'view', view()}
 end
 
 -- 2. Define how the tasks of one gate are claimed.
@@ -109,9 +107,9 @@ local function claimFromLane(lane, most, isOpen)
     elseif ends then
       otherClaimEnd = ends
     else
-      local fields = read(id)
-      if fields[4] == 'scheduled' and laneOf(fields[2]) == lane then
-        list[#list + 1] = claim(id, fields)
+      local state, message, mark, hold, call = read(id)
+      if state == 'scheduled' and laneOf(mark) == lane then
+        list[#list + 1] = claim(id, message, mark, hold, call)
       else
         leaveLane(id, lane)
         batchLost(id)
@@ -130,9 +128,9 @@ local function weightsAt(gate)
 end
 
 local function newestMessage(lane)
-  local id = ARGV[11] == '1' and redis.call('ZRANGE', base .. 'lane:' .. lane, '-1', '-1')[1]
-  local message = id and redis.call('HGET', tasks .. id, 'msg') or ''
-  bytesLeft = bytesLeft - #message
+  local id = args.withNewest and redis.call('ZRANGE', base .. 'lane:' .. lane, '-1', '-1')[1]
+  local message = id and redis.call('HGET', tasks .. id, 'msg') or false
+  bytesLeft = bytesLeft - (message and #message or 0)
   return message
 end
 
@@ -193,8 +191,8 @@ local claimedGates = {}
 -- and the others from racing for each token. Any number may work on an open gate.
 local function claimFromGate(gate, most)
   local width = widthOf(gate)
-  local isOpen = width == OPEN or gate == ARGV[10]
-  local quota = isOpen and most or math.min(most, tonumber(width))
+  local isOpen = width.open or gate == args.knownOpen
+  local quota = isOpen and most or math.min(most, width.tasks)
   local weightOf, extraWeight = weightsAt(gate)
   local lanes = firstLanes(gate, quota + 1 + (isOpen and math.min(claimedCount, 200) or 0), weightOf)
   if isOpen and extraWeight ~= 0 and claimedCount > 0 and not isUrgent(gate) then
@@ -202,7 +200,7 @@ local function claimFromGate(gate, most)
   end
   local laneCount = #lanes / 2
   local lastTurn = tonumber(lanes[2 * math.min(laneCount, quota + 1)] or 0)
-  local list, count, nextTurn, otherClaimEnd = {}, 0, '', nil
+  local list, count, nextTurn, otherClaimEnd = {}, 0, false, nil
   local allWeights = 0
   for i = 1, math.min(laneCount, quota) do
     allWeights = allWeights + weightOf(lanes[2 * i - 1])
@@ -222,7 +220,9 @@ local function claimFromGate(gate, most)
     local found, hasMore, ends = claimFromLane(lane, wanted, isOpen)
     otherClaimEnd = ends or otherClaimEnd
     if #found > 0 then
-      list[#list + 1], count = {lane, turn, hasMore and 1 or 0, found, (hasMore or #found > 1) and newestMessage(lane) or ''}, count + #found
+      local newest = (hasMore or #found > 1) and newestMessage(lane)
+      list[#list + 1] = {'lane', lane, 'turn', turn, 'tasks', found, 'hasMore', hasMore, 'newest', newest}
+      count = count + #found
     elseif hasMore and not isOpen then
       nextTurn = turn
       break
@@ -241,13 +241,15 @@ local function claimFromGate(gate, most)
   else
     setDue('CH', isOpen and now or claimEnd, gate)
     local weight = string.format('%.3f', extraWeight + (laneCount > quota and redis.call('ZCARD', base .. 'gate:' .. gate) or laneCount))
-    claimedGates[#claimedGates + 1] = {gate, math.min(quota, count), isOpen and 1 or 0, nextTurn, list, weight}
+    claimedGates[#claimedGates + 1] = {
+      'gate', gate, 'quota', math.min(quota, count), 'open', isOpen, 'nextTurn', nextTurn, 'lanes', list, 'weight', weight,
+    }
   end
   return math.min(quota, count)
 end
 
 local skipped, skipCount, visited = {}, 0, {}
-for gate in string.gmatch(ARGV[9], '%S+') do
+for gate in eachGate(args.skip) do
   skipped[gate], skipCount = true, skipCount + 1
 end
 
@@ -268,7 +270,7 @@ local function claimRechecks(most)
   local gates = {}
   for _, gate in ipairs(most > 0 and redis.call('ZRANGE', rechecks, '0', string.format('%d', most - 1)) or {}) do
     redis.call('ZREM', rechecks, gate)
-    if not string.find(gate, '^%%21type=#t') then
+    if not decodeGate(gate).isTypeGate then
       gates[#gates + 1] = gate
       if skipped[gate] then -- it must still be tried, once the worker no longer skips it
         setDue('XX', now, gate)
@@ -296,11 +298,11 @@ local left = slots
 if hasGates then
   local urgentGates = redis.call('ZRANGEBYSCORE', urgentDue, '-inf', horizon, 'LIMIT', '0', string.format('%d', left + skipCount))
   left = left - claimFromGates(urgentGates, left)
-  left = left - (left > 0 and round % 5 == 0 and claimRechecks(1) or 0)
-  local forGates = left - math.min(#pendingIds, math.floor((left + round % 2) / 2))
+  left = left - (left > 0 and serial % 5 == 0 and claimRechecks(1) or 0)
+  local forGates = left - math.min(#pendingIds, math.floor((left + serial % 2) / 2))
   local dueGates = redis.call('ZRANGEBYSCORE', due, '-inf', horizon, 'LIMIT', '0', string.format('%d', forGates + skipCount))
-  for gate in string.gmatch(ARGV[12], '%S+') do
-    table.insert(dueGates, round % 4 < 2 and 1 or #dueGates + 1, gate) -- first or last by turns, so that neither kind starves
+  for gate in eachGate(args.knownTypes) do
+    table.insert(dueGates, serial % 4 < 2 and 1 or #dueGates + 1, gate) -- first or last by turns, so that neither kind starves
   end
   left = left - claimFromGates(dueGates, forGates)
 end
@@ -310,9 +312,9 @@ for _, id in ipairs(pendingIds) do
   if bytesLeft <= 0 and #pendingTasks > 0 then
     break
   end
-  local fields = read(id)
-  if fields[1] then
-    pendingTasks[#pendingTasks + 1] = claim(id, fields)
+  local _, message, mark, hold, call = read(id)
+  if message then
+    pendingTasks[#pendingTasks + 1] = claim(id, message, mark, hold, call)
   else
     redis.call('LREM', pending, '-1', id)
   end
@@ -327,4 +329,4 @@ if #newClaims > 0 then
   redis.call('ZADD', claimed, unpack(newClaims))
   redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
 end
-return {view(), pendingQuota, pendingTasks, claimedGates}
+return {'view', view(), 'pendingQuota', pendingQuota, 'pending', pendingTasks, 'gates', claimedGates}

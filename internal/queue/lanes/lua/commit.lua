@@ -1,45 +1,41 @@
 -- Carries out what a worker decided about the tasks that it claimed. A task that is no longer
 -- where the worker saw it is left alone, so a stale or repeated call does no harm.
 --
--- ARGV[1]  now
--- ARGV[2]  attempt: names this call, and marks the tasks that it starts
--- ARGV[3]  leaseEnd: the end of asynq's lease on those tasks, in Unix seconds
--- ARGV[4]  earliestRunAt: when plain asynq would run a task that is parked and due now, in Unix seconds
--- ARGV[5]  how many task moves follow, twelve arguments each:
---            action      'start', 'park', 'behind' (park only if others wait) or 'leave'
---            id
---            from        the task's lane, or '' if it is pending
---            to          the lane that it belongs in, or '' if it has no limits
---            gate        for 'start', the gate that offered it; for 'park', the gate that refused it
---            dueAt       when to try that gate again
---            amount      for 'start', its tokens at the gate; else the lane's pace in seconds
---            place       its place in the lane
---            pushedBack  when an API first refused it, or 0
---            weight      for 'start', that of its lane at the gate
---            once        for 'start', '1' if the task's call must not be made twice; see ../call.go
---            asks        unless it starts, what it asks of its limits; see ../../asks.go
--- Then how many gate updates follow, three arguments each: gate, dueAt, width
--- Then lane moves to the end, four arguments each: lane, fromGate, toGate, dueAt of toGate
+-- args.now
+-- args.attempt        names this call, and marks the tasks that it starts or ends
+-- args.leaseEnd       the end of asynq's lease on the tasks that start, in Unix seconds
+-- args.earliestRunAt  see parking.lua
+-- args.moves          each has an id; from, its lane, unless it is pending; and an action:
+--   'leave'
+--   'park'    with the fields of a parking; see parking.lua
+--   'behind'  likewise, but with no gate. It parks the task only if others wait
+--   'start'   once, if its call must not be made twice; see ../call.go. From a lane: the gate that offered
+--             it, its tokens there and its lane's weight. From the pending list: a parking as for 'behind'
+--   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
+--             and callBegun, if the reason allows for that. args then also has what archiveTask reads
+-- args.gates          each has a gate, its dueAt, and the fields of a width
+-- args.lanes          each has a lane, the gates from and to, and the dueAt of the latter
 --
--- Reply: {view, {outcome, detail, outcome, detail...}}, a pair for each task move:
---   'started', its message     'parked', the gate where it waits
---   'clear', ''   nobody waits, so 'behind' left the task claimed
---   'left', ''    nothing was done
-local attempt, leaseEnd, earliestRunAt = '@' .. ARGV[2], ARGV[3], tonumber(ARGV[4])
+-- Reply: view; and results, with the fields of Result in ../commit.go for each move. An empty one is 'left'
+local attempt = attemptMark(args.attempt)
+local LEFT, CLEAR, ENDED = {}, {'outcome', 'clear'}, {'outcome', 'ended'}
 
 -- The lanes that tasks have left: lane -> {count = how many, gate = where they started, tokens = their cost, weight}.
 local shortened = {}
+-- The tasks that have started, and the arguments of ZADD for their leases.
+local started, leases = {}, {}
 
 -- removePending searches from the old end of the list, where rounds claim. An urgent task is more often near the new end.
-local function removePending(id, to)
-  local _, urgentSuffix = gatesOf(to)
-  local isNew = urgentSuffix ~= '' and not redis.call('LPOS', pending, id, 'RANK', '-1', 'MAXLEN', '1000')
-  return redis.call('LREM', pending, isNew and '1' or '-1', id)
+local function removePending(move)
+  local isUrgentTask = move.lane and decodeLane(move.lane).urgent
+  local isNew = isUrgentTask and not redis.call('LPOS', pending, move.id, 'RANK', '-1', 'MAXLEN', '1000')
+  return redis.call('LREM', pending, isNew and '1' or '-1', move.id)
 end
 
 -- takeOut takes a task out of the pending list or its lane, and tells whether it was there.
-local function takeOut(id, from, to, state, mark)
-  if from ~= '' then
+local function takeOut(move, state, mark)
+  local id, from = move.id, move.from
+  if from then
     if state ~= 'scheduled' or laneOf(mark) ~= from then
       return false
     end
@@ -47,7 +43,7 @@ local function takeOut(id, from, to, state, mark)
     shortened[from] = shortened[from] or {count = 0, tokens = 0}
     shortened[from].count = shortened[from].count + redis.call('ZREM', base .. 'lane:' .. from, id)
   else
-    if state ~= 'pending' or removePending(id, to) == 0 then
+    if state ~= 'pending' or removePending(move) == 0 then
       return false
     end
     redis.call('HDEL', tasks .. id, 'pending_since')
@@ -58,85 +54,120 @@ local function takeOut(id, from, to, state, mark)
   return not batchDrops(id)
 end
 
+local function parkTask(move, state, mark)
+  if not takeOut(move, state, mark) then
+    return LEFT
+  end
+  park(move)
+  return {'outcome', 'parked', 'gate', move.gate}
+end
+
+local function parkBehind(move, state, mark)
+  local gate, dueAt = gateWithBacklog(move.lane)
+  if not gate then
+    return CLEAR
+  end
+  if move.action == 'start' then -- the tokens that it gives back are room for the older one
+    setDue('XX', now, gate)
+  end
+  move.gate, move.dueAt = gate, dueAt or now
+  return parkTask(move, state, mark)
+end
+
 local function hasOlder(lane, place)
   local _, firstPlace = first(base .. 'lane:' .. lane)
   return firstPlace and tonumber(firstPlace) <= tonumber(place)
 end
 
-local function moveTask(action, id, from, to, gate, dueAt, amount, place, pushedBack, weight, once, asks)
-  if action == 'leave' then
-    return 'left', ''
-  end
-  local task = redis.call('HMGET', tasks .. id, 'state', 'sluice', 'msg', 'sluice_hold', 'sluice_call')
-  local state, mark, message = task[1], task[2], task[3]
-  if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
-    redis.call('ZADD', asynq .. 'lease', leaseEnd, id)
-    return 'started', message
-  elseif once == '1' and task[5] then -- another attempt has begun the call since the claim
-    return 'left', ''
-  end
-
-  -- Another round may just have parked an older task in the lane of one that is to start.
-  local joinsOthers = action == 'behind' or action == 'start' and from == '' and to ~= '' and laneOf(mark) ~= to and hasOlder(to, place)
-  if joinsOthers then
-    gate, dueAt = gateWithBacklog(to)
-    if not gate then
-      return 'clear', ''
-    end
-    if action == 'start' then -- the tokens that it gives back are room for the older one
-      setDue('XX', now, gate)
-    end
-    action, amount = 'park', action == 'start' and 0 or amount
-  end
-
-  if paused and action == 'start' or not takeOut(id, from, to, state, mark) then
-    return 'left', ''
-  elseif action == 'park' then
-    dueAt = dueAt or now
-    joinLane(id, to, place, runAt(to, earliestRunAt, now, dueAt, amount), gate, dueAt, now, asks, pushedBack)
-    return 'parked', gate
-  end
-
-  -- This is what asynq's own dequeue does.
-  redis.call('LPUSH', asynq .. 'active', id)
-  redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt)
-  redis.call('ZADD', asynq .. 'lease', leaseEnd, id)
-  if once == '1' then
-    redis.call('HSET', tasks .. id, 'sluice_call', attempt)
-  end
-  if task[4] then
-    redis.call('HDEL', tasks .. id, 'sluice_hold')
-  end
-  if from ~= '' then
-    shortened[from].gate, shortened[from].tokens, shortened[from].weight = gate, shortened[from].tokens + amount, weight
-  end
-  return 'started', message
+local function lease(id)
+  leases[#leases + 1] = args.leaseEnd
+  leases[#leases + 1] = id
 end
 
-local outcomes, decided, at = {}, {}, 6
-for _ = 1, tonumber(ARGV[5]) do
-  local outcome, detail = moveTask(unpack(ARGV, at, at + 11))
-  outcomes[#outcomes + 1] = outcome
-  outcomes[#outcomes + 1] = detail
-  if outcome ~= 'clear' then
-    decided[#decided + 1] = ARGV[at + 1]
+-- startTask does what asynq's own dequeue does.
+local function startTask(move, state, mark, message, call, hold)
+  local id, from = move.id, move.from
+  if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
+    lease(id)
+    return {'outcome', 'started', 'message', message}
+  elseif move.once and call then -- another attempt has begun the call since the claim
+    return LEFT
+  elseif move.lane and laneOf(mark) ~= move.lane and hasOlder(move.lane, move.place) then -- another round has just parked that one
+    return parkBehind(move, state, mark)
+  elseif paused or not takeOut(move, state, mark) then
+    return LEFT
   end
-  at = at + 12
+  started[#started + 1] = id
+  lease(id)
+  redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt)
+  if move.once then
+    redis.call('HSET', tasks .. id, 'sluice_call', attempt)
+  end
+  if hold then
+    redis.call('HDEL', tasks .. id, 'sluice_hold')
+  end
+  if from then
+    local change = shortened[from]
+    change.gate, change.tokens, change.weight = move.gate, change.tokens + move.tokens, move.weight
+  end
+  return {'outcome', 'started', 'message', message}
+end
+
+-- endTask archives a task that never became active. Its lane's turn stays as it is.
+local function endTask(move, state, mark, message, call)
+  local id = move.id
+  if state == 'archived' and mark == attempt then -- this call was sent before
+    return ENDED
+  end
+  local changedSinceClaim = message ~= move.message or call and not move.callBegun
+  if paused or changedSinceClaim or not takeOut(move, state, mark) then
+    return LEFT
+  end
+  local b, index = batchOf(id)
+  if b then
+    recordOutcome(b, index, 'failed', move.reason)
+  end
+  local schedule = scheduleOf(id)
+  if schedule then
+    noteRun(schedule, id, 'failed', move.reason)
+  end
+  redis.call('HSET', tasks .. id, 'sluice', attempt)
+  archiveTask(id, message .. move.failure)
+  return ENDED
+end
+
+local actions = {start = startTask, park = parkTask, behind = parkBehind, ['end'] = endTask}
+
+local results, decided = {}, {}
+for i, move in ipairs(args.moves or {}) do
+  results[i] = LEFT
+  if move.action ~= 'leave' then
+    results[i] = actions[move.action](move, unpack(redis.call('HMGET', tasks .. move.id, 'state', 'sluice', 'msg', 'sluice_call', 'sluice_hold')))
+  end
+  if results[i] ~= CLEAR then
+    decided[#decided + 1] = move.id
+  end
+end
+if #started > 0 then
+  redis.call('LPUSH', asynq .. 'active', unpack(started))
+end
+if #leases > 0 then
+  redis.call('ZADD', asynq .. 'lease', unpack(leases))
 end
 if #decided > 0 then
   redis.call('ZREM', claimed, unpack(decided))
 end
 
 for lane, change in pairs(shortened) do
-  countForStatus(lane, string.format('%d', -change.count))
+  local firstPlace = countForStatus(lane, string.format('%d', -change.count))
   if change.gate then
-    local gateKey = base .. 'gate:' .. change.gate
+    local gateKey, urgent = base .. 'gate:' .. change.gate, isUrgent(change.gate)
     redis.call('HDEL', base .. 'moves', lane)
     -- After heavy tasks an empty lane stays beside its rivals, or it could wipe out their cost by rejoining.
-    local turns, _, firstPlace = change.tokens / change.weight, first(base .. 'lane:' .. lane)
-    if not firstPlace and (turns <= change.count or isUrgent(change.gate) or redis.call('ZCARD', gateKey) == 1) then
+    local turns = change.tokens / change.weight
+    if not firstPlace and (turns <= change.count or urgent or redis.call('ZCARD', gateKey) == 1) then
       leaveGate(change.gate, lane)
-    elseif isUrgent(change.gate) then
+    elseif urgent then
       redis.call('ZADD', gateKey, 'XX', firstPlace, lane)
     elseif redis.call('ZSCORE', gateKey, lane) then
       redis.call('ZINCRBY', gateKey, string.format('%.6f', turns), lane)
@@ -145,19 +176,11 @@ for lane, change in pairs(shortened) do
   end
 end
 
-local gateCount = tonumber(ARGV[at])
-at = at + 1
-for _ = 1, gateCount do
-  local gate, dueAt, width = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-  if redis.call('ZSCORE', due, gate) then
-    setDue('CH', dueAt, gate)
-    if width == DEFAULT_WIDTH then
-      redis.call('HDEL', widths, gate)
-    else
-      redis.call('HSET', widths, gate, width)
-    end
+for _, update in ipairs(args.gates or {}) do
+  if redis.call('ZSCORE', due, update.gate) then
+    setDue('CH', update.dueAt, update.gate)
+    setWidth(update.gate, update)
   end
-  at = at + 3
 end
 
 -- moveLane sends a lane to the gate that refused its first task.
@@ -173,20 +196,20 @@ local function moveLane(lane, fromGate, toGate, dueAt)
   local wait, turn = dueAt - now, now
   local moves, lastWait = string.match(redis.call('HGET', base .. 'moves', lane) or '0 0', '^(%d+) (%S+)')
   redis.call('HSET', base .. 'moves', lane, string.format('%d %d', moves + 1, wait))
-  local neitherIsSideGate = not string.find(fromGate .. toGate, '#', 1, true)
+  local neitherIsSideGate = not (decodeGate(fromGate).main or decodeGate(toGate).main)
   if tonumber(moves) >= 2 and neitherIsSideGate then
     local _, frontTurn = first(base .. 'gate:' .. toGate)
     turn = frontTurn and tonumber(frontTurn) < NEWCOMER and string.format('%.6f', frontTurn - 1) or '0'
     if wait <= math.min(tonumber(lastWait), LONGEST_KEPT) and redis.call('ZSCORE', due, fromGate) then
       setDue('CH', string.format('%d', dueAt + TIME_TO_RETURN), fromGate)
-      redis.call('HSET', widths, fromGate, KEPT)
+      setWidth(fromGate, {kept = true})
     end
   end
   local _, firstPlace = first(base .. 'lane:' .. lane)
   standAt(toGate, lane, isUrgent(toGate) and firstPlace or turn, dueAt)
 end
 
-for i = at, #ARGV, 4 do
-  moveLane(unpack(ARGV, i, i + 3))
+for _, move in ipairs(args.lanes or {}) do
+  moveLane(move.lane, move.from, move.to, move.dueAt)
 end
-return {view(), outcomes}
+return {'view', view(), 'results', results}

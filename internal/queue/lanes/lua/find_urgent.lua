@@ -4,17 +4,17 @@
 --   <base>searched  hash: "last" -> the newest task looked at, "kept" -> the newest that was not claimed.
 --                   Each is "<since when it is pending> <ID>", since a retry brings an ID back at the new end
 --
--- ARGV[1]  now
--- ARGV[2]  claimEnd: when the claims lapse
--- Then the texts with which the type of an urgent task starts
+-- args.now
+-- args.claimEnd  when the claims lapse
+-- args.types     each has a prefix, with which the type of an urgent task starts
 --
--- Reply: {view, 1 if there is more to look at, {task...}}, with tasks as in claim.lua
+-- Reply: view; tasks, as in claim.lua; and more, if there is more to look at
 local MOST_LOOKED_AT, MOST_CLAIMED, MOST_BYTES = 2000, 64, 4 * 1024 * 1024
 local searched = base .. 'searched'
 
 local unseen = redis.call('LLEN', pending)
 if unseen == 0 or paused then
-  return {view(), 0, {}}
+  return {'view', view()}
 end
 
 local function cursorAt(id)
@@ -33,8 +33,8 @@ end
 -- asynq's message starts with the type: a tag, its length in one or two bytes, and the text.
 local function mayBeUrgent(message)
   local from = (string.byte(message, 2) or 0) < 128 and 3 or 4
-  for i = 3, #ARGV do
-    if string.sub(message, from, from + #ARGV[i] - 1) == ARGV[i] then
+  for _, urgentType in ipairs(args.types) do
+    if string.sub(message, from, from + #urgentType.prefix - 1) == urgentType.prefix then
       return true
     end
   end
@@ -57,9 +57,9 @@ for i = #ids, 1, -1 do
     unseen = 0 -- those behind it wait for the round that has it, to keep their order
     break
   else
-    local fields = redis.call('HMGET', tasks .. id, 'sluice', 'sluice_hold', 'sluice_call')
-    redis.call('ZADD', claimed, ARGV[2], id)
-    found[#found + 1] = {id, message, fields[1] or '', fields[2] or '', fields[3] or ''}
+    local mark, hold, call = unpack(redis.call('HMGET', tasks .. id, 'sluice', 'sluice_hold', 'sluice_call'))
+    redis.call('ZADD', claimed, args.claimEnd, id)
+    found[#found + 1] = claimedTask(id, message, mark, hold, call)
   end
   last, unseen, bytes = id, unseen - 1, bytes + #message
 end
@@ -73,4 +73,4 @@ redis.call('PEXPIRE', searched, '30000')
 if #found > 0 then
   redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
 end
-return {view(), unseen > 0 and 1 or 0, found}
+return {'view', view(), 'more', unseen > 0, 'tasks', found}

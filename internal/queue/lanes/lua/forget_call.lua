@@ -1,8 +1,8 @@
 -- Lets a task be started again, since its call was not carried out.
 --
--- ARGV[1]  id
--- ARGV[2]  attempt: the one that started it
+-- args.id
+-- args.attempt  the one that started it
 --
 -- Reply: 1
-forgetCall(ARGV[1], ARGV[2])
+forgetCall(args.id, args.attempt)
 return 1

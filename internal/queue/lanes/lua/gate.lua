@@ -1,31 +1,36 @@
--- Functions on gates, for the scripts that claim and commit. They take the time as ARGV[1].
+-- Functions on gates, for the scripts that claim and commit. They take the time as args.now.
 --
 -- Lanes at a gate take turns by tokens: a lane's turn rises by the cost of each task that it starts,
 -- divided by its weight, and the lowest turn goes next. A lane joins with the time as its turn. That is far
 -- above any count of tokens, which marks it as a newcomer until claim.lua gives it a real one.
 --
--- A side gate, "<gate>#<cost>", holds the lanes whose first task is too heavy for the room
--- that the gate has, so that lighter lanes can go on. A type gate, "%21type=#t<type>", is a side
--- gate too. Its lanes wait for a worker that knows the type, which claims them whether it is due or not.
+-- A side gate holds the lanes whose first task is too heavy for the room
+-- that the gate has, so that lighter lanes can go on. A type gate is a side gate too.
+-- Its lanes wait for a worker that knows the type, which claims them whether it is due or not.
 --
 --   <base>claimed      zset: task ID -> until when a worker is deciding on it
---   <base>width        hash: gate -> how many tasks to try next time (DEFAULT_WIDTH if absent),
---                      or one of two words: OPEN, for plenty of room, or KEPT, which makes
---                      the gate ignore wakes while it keeps its room for a lane that has moved on
+--   <base>width        hash: gate -> its width, unless that is the default; see codec.lua
 --   <base>recheck      zset: sleeping gates to try again when there is nothing better to do
 --   <base>side:<gate>  set: the gate's side gates
 --   <base>moves        hash: lane -> "<gates it has moved to since its last start> <its last wait>"
 --   <base>weights:<gate>  hash: lane -> its weight, if that is not 1; and "extra" -> the sum of those, less 1 for each
 local NEWCOMER, LONGEST_CLAIM = 1e15, 30e6
-local DEFAULT_WIDTH, OPEN, KEPT = '2', '0', 'kept'
-local now = ARGV[1]
+local now = args.now
 local claimed, widths, rechecks = base .. 'claimed', base .. 'width', base .. 'recheck'
-local typeGates = base .. 'side:%21type='
+local typeGates = base .. 'side:' .. MAIN_TYPE_GATE
 local paused = redis.call('EXISTS', asynq .. 'paused') == 1
 
 local function widthOf(gate)
-  local width = redis.call('HGET', widths, gate)
-  return width and width ~= KEPT and width or DEFAULT_WIDTH
+  return decodeWidth(redis.call('HGET', widths, gate))
+end
+
+local function setWidth(gate, width)
+  local text = encodeWidth(width)
+  if text then
+    redis.call('HSET', widths, gate, text)
+  else
+    redis.call('HDEL', widths, gate)
+  end
 end
 
 local function setWeight(gate, lane, weight)
@@ -51,7 +56,7 @@ local function leaveGate(gate, lane)
     redis.call('ZREM', due, gate)
     redis.call('ZREM', rechecks, gate)
     redis.call('HDEL', widths, gate)
-    local mainGate = string.match(gate, '^(.*)#')
+    local mainGate = decodeGate(gate).main
     if mainGate then
       redis.call('SREM', base .. 'side:' .. mainGate, gate)
       redis.call('ZREM', urgentDue, gate)
@@ -59,21 +64,49 @@ local function leaveGate(gate, lane)
   end
 end
 
--- view tells a worker what is left to do in the queue: {pending tasks, claimed tasks, scheduled
--- tasks, gates to recheck, the first gate, its width, when it is due, when the second is due,
--- the first urgent gate, when that is due, some type gates with spaces between}. What does not apply is 0 or ''.
+-- claimedTask gives the record of a task for the worker; see Task in ../task.go.
+local function claimedTask(id, message, mark, hold, call)
+  if hold or call then
+    return {'id', id, 'message', message, 'mark', mark, 'hold', hold, 'call', call}
+  end
+  return mark and {'id', id, 'message', message, 'mark', mark} or {'id', id, 'message', message}
+end
+
+-- view gives the record of what is left to do in the queue; see View in ../claim.go.
 local function view()
   if paused then
-    return {0, 0, 0, 0, '', '0', '0', '0', '', '0', ''}
+    return {}
   end
   local pendingCount, claimedCount = redis.call('LLEN', pending), redis.call('ZCARD', claimed)
-  local gates = redis.call('ZRANGE', due, '0', '1', 'WITHSCORES')
-  if not gates[1] then
-    return {pendingCount, claimedCount, 0, 0, '', '0', '0', '0', '', '0', ''}
+  local gate, dueAt, _, secondDueAt = unpack(redis.call('ZRANGE', due, '0', '1', 'WITHSCORES'))
+  if not gate then
+    return {'pending', pendingCount, 'claimed', claimedCount}
   end
-  local urgentGate, urgentAt = first(urgentDue)
-  return {pendingCount, claimedCount, redis.call('ZCARD', asynq .. 'scheduled'), redis.call('ZCARD', rechecks),
-    gates[1], widthOf(gates[1]), gates[2], gates[4] or '0', urgentGate or '', urgentAt or '0',
-    table.concat(redis.call('SRANDMEMBER', typeGates, '32'), ' ')}
+  local width = widthOf(gate)
+  local record = {
+    'pending', pendingCount, 'claimed', claimedCount,
+    'scheduled', redis.call('ZCARD', asynq .. 'scheduled'), 'rechecks', redis.call('ZCARD', rechecks),
+    'firstGate', gate, 'firstDue', dueAt, width.open and 'firstIsOpen' or 'firstWidth', width.open or width.tasks,
+  }
+  local function add(name, value)
+    local length = #record
+    record[length + 1], record[length + 2] = name, value
+  end
+  if secondDueAt then
+    add('secondDue', secondDueAt)
+  end
+  -- With one gate in all, its name tells whether there are urgent gates or type gates.
+  local only = not secondDueAt and decodeGate(gate)
+  if not only or only.urgent then
+    local urgentGate, urgentAt = first(urgentDue)
+    if urgentGate then
+      add('urgentGate', urgentGate)
+      add('urgentDue', urgentAt)
+    end
+  end
+  if not only or only.isTypeGate then
+    add('typeGates', redis.call('SRANDMEMBER', typeGates, '32'))
+  end
+  return record
 end
 

@@ -1,14 +1,14 @@
--- Functions for the steps that change tasks for an operator. Their arguments start with
+-- Functions for the steps that change tasks for an operator. They all have
 --
--- ARGV[1]  now: see put.lua
--- ARGV[2]  safetyNet: see put.lua
--- ARGV[3]  attempt: random text, by which a resent call is recognised
+-- args.now        see put.lua
+-- args.safetyNet  see put.lua
+-- args.attempt    random text, by which a resent call is recognised
 --
 --   <base>changed:<attempt>  string: the call's reply, for 30 s
 --
 -- Their reply has a letter for each task: see Result in ../change.go.
 local CHANGED, MOVED_ON, BATCH_CANCELLED = 'y', 'm', 'c'
-local replyKey = base .. 'changed:' .. ARGV[3]
+local replyKey = base .. 'changed:' .. args.attempt
 
 local earlierReply = redis.call('GET', replyKey)
 if earlierReply then
@@ -44,12 +44,5 @@ local function takeOut(task)
   if task.asynqState and task.asynqState ~= 'pending' then
     redis.call('ZREM', asynq .. task.asynqState, task.id)
   end
-end
-
--- scheduleOf gives the record of the schedule whose latest run this task is, if there is one.
-local function scheduleOf(id)
-  local name = string.match(id, '^(.*)@')
-  local record = name and base .. 'schedule:' .. name
-  return record and redis.call('HGET', record, 'run') == id and record
 end
 

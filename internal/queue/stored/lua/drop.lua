@@ -1,9 +1,7 @@
 -- Deletes tasks that are failed, retrying or waiting.
 --
--- ARGV[1..3]  see change.lua
--- Then, for each task:
---   id
---   state: as the caller saw it
+-- args.tasks  each has an id, and its state as the caller saw it
+-- and those of change.lua
 
 -- Finding a task in the pending list takes time in proportion to the list's length. So one search
 -- also finds the task's newer neighbours, each is blanked where it stands, and one pass removes the blanks.
@@ -45,7 +43,7 @@ local function drop(id, state)
   -- A run whose task is gone would otherwise read as done.
   local schedule = scheduleOf(id)
   if schedule and (state ~= 'failed' or redis.call('HGET', schedule, 'noted_run') ~= id) then
-    redis.call('HSET', schedule, 'noted_run', id, 'noted_state', state == 'failed' and 'failed' or 'cancelled', 'noted_error', '')
+    noteRun(schedule, id, state == 'failed' and 'failed' or 'cancelled', '')
   end
   if task.uniqueKey and task.uniqueKey ~= '' and redis.call('GET', task.uniqueKey) == id then
     redis.call('DEL', task.uniqueKey)
@@ -55,8 +53,8 @@ local function drop(id, state)
 end
 
 local results = {}
-for at = 4, #ARGV, 2 do
-  results[#results + 1] = drop(ARGV[at], ARGV[at + 1])
+for i, seen in ipairs(args.tasks) do
+  results[i] = drop(seen.id, seen.state)
 end
 if blanks > 0 then
   redis.call('LREM', pending, -blanks, '')

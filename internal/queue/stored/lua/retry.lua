@@ -1,17 +1,13 @@
 -- Puts failed and retrying tasks back in line. A worker then takes each through its limits.
 --
--- ARGV[1..3]  see change.lua
--- ARGV[4]     nanoseconds: the time in Unix nanoseconds
--- ARGV[5]     allRetries: added to a message, it gives the task all its retries again
--- Then, for each task:
---   id
---   state: 'failed' or 'retrying', as the caller saw it
---   lane: where a batch's failed task waits, or '' to make it pending
---   paces: in seconds; see put.lua
---   place: in µs on the shared clock
+-- args.nanoseconds  the time in Unix nanoseconds
+-- args.allRetries   added to a message, it gives the task all its retries again
+-- args.tasks        each has an id; its state as the caller saw it, 'failed' or 'retrying'; and a
+--                   route as in put.lua, with a lane only if it is a batch's failed task
+-- and those of change.lua
 local reopened = {} -- batch ID -> {its keys, the loads of its lanes}
 
-local function retry(id, state, lane, paces, place)
+local function retry(id, state, route)
   local task, key = find(id), tasks .. id
   local b = task.batch
   if task.state ~= state then
@@ -21,7 +17,7 @@ local function retry(id, state, lane, paces, place)
   end
   takeOut(task)
   if state == 'failed' then
-    local message = (redis.call('HGET', key, 'msg') or redis.call('HGET', b.messages, task.index)) .. ARGV[5]
+    local message = (redis.call('HGET', key, 'msg') or redis.call('HGET', b.messages, task.index)) .. args.allRetries
     redis.call('HSET', key, 'msg', message)
     redis.call('HDEL', key, 'sluice', 'sluice_hold', 'sluice_call') -- its place, and its time of being pushed back, start afresh
     local schedule = scheduleOf(id)
@@ -31,22 +27,22 @@ local function retry(id, state, lane, paces, place)
     if b and forgetFailure(b, task.index) then
       redis.call('SETBIT', b.counted, task.index, '0')
       reopened[b.id] = reopened[b.id] or {keys = b, loads = {}}
-      if lane ~= '' then
-        putBatchTask(id, message, lane, paces, place, reopened[b.id].loads)
+      if route.lane then
+        putBatchTask(id, message, route, reopened[b.id].loads)
         return CHANGED
       end
     end
   end
-  redis.call('HSET', key, 'state', 'pending', 'pending_since', ARGV[4])
+  redis.call('HSET', key, 'state', 'pending', 'pending_since', args.nanoseconds)
   redis.call('LPUSH', pending, id)
   return CHANGED
 end
 
 local results = {}
-for at = 6, #ARGV, 5 do
-  results[#results + 1] = retry(unpack(ARGV, at, at + 4))
+for i, seen in ipairs(args.tasks) do
+  results[i] = retry(seen.id, seen.state, seen)
 end
 for _, batch in pairs(reopened) do
-  reopenBatch(batch.keys, batch.loads, ARGV[#ARGV])
+  reopenBatch(batch.keys, batch.loads, args.tasks[#args.tasks].place)
 end
 return reply(results)

@@ -1,0 +1,39 @@
+-- Functions for a task that ends.
+
+-- scheduleOf gives the record of the schedule whose latest run this task is, if there is one.
+local function scheduleOf(id)
+  local name = string.match(id, '^(.*)@')
+  local record = name and base .. 'schedule:' .. name
+  return record and redis.call('HGET', record, 'run') == id and record
+end
+
+-- noteRun keeps the state of a schedule's latest run in its record.
+local function noteRun(record, id, state, reason)
+  redis.call('HSET', record, 'noted_run', id, 'noted_state', state, 'noted_error', reason)
+end
+
+-- archiveTask puts a task that is in none of asynq's lists in the archive, counts it as asynq
+-- does, and deletes some of the tasks there that are too old. See ArchiveFields in ../archive.go.
+--
+-- args.archivedAt      now, in Unix seconds, as are the other times
+-- args.tooOldAt        tasks that were archived by then are too old
+-- args.today           the date in the names of asynq's daily counters
+-- args.todayExpiresAt  when those expire
+local function archiveTask(id, message)
+  local archive = asynq .. 'archived'
+  redis.call('ZADD', archive, args.archivedAt, id)
+  redis.call('HSET', tasks .. id, 'state', 'archived', 'msg', message)
+  redis.call('HDEL', tasks .. id, 'sluice_call', 'sluice_hold') -- only a person runs it again
+
+  for _, counter in ipairs({asynq .. 'processed', asynq .. 'failed'}) do
+    redis.call('INCR', counter)
+    redis.call('INCR', counter .. ':' .. args.today)
+    redis.call('EXPIREAT', counter .. ':' .. args.today, args.todayExpiresAt)
+  end
+
+  for _, old in ipairs(redis.call('ZRANGEBYSCORE', archive, '-inf', args.tooOldAt, 'LIMIT', '0', '100')) do
+    redis.call('DEL', tasks .. old)
+    redis.call('ZREM', archive, old)
+  end
+end
+
