@@ -90,7 +90,7 @@ func (t *Task) await(want string, holds func(outcome) bool) outcome {
 		if holds(o) {
 			return o
 		}
-		if o.done() || o.State == "archived" || time.Since(began) > t.env.patience {
+		if o.done() || o.State == "archived" && o.failure != nil || time.Since(began) > t.env.patience {
 			t.env.t.Fatalf("sluicetest: want task %s %s, but it %s", t.ID, want, o)
 		}
 	}
@@ -110,6 +110,7 @@ func (t *Task) outcome() outcome {
 		t.env.check(err)
 	}
 	// The history is written before the store, so read second it is at least as new.
+	// Only the failure of a task that never ran comes a moment after it is archived.
 	runs, failure := t.env.history.of(t.ID)
 	return outcome{status, runs, failure}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/dispatch"
-	"github.com/sluice/sluice/internal/outcome"
 )
 
 var errUnknown = errors.New("the task was not dequeued through Sluice, so it cannot be limited")
@@ -23,15 +22,8 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 		return errUnknown
 	}
 	admission, parked, err := pickup.Start(ctx)
-	switch {
-	case parked:
-		return nil
-	case errors.Is(err, dispatch.ErrRulePanicked), err != nil && errors.Is(err, ctx.Err()): // failures like any other
+	if parked || err != nil {
 		return err
-	case errors.Is(err, outcome.ErrUnknown):
-		return finalError{err}
-	case err != nil:
-		return neverAdmitted(err)
 	}
 	for _, need := range pickup.Needs() {
 		s.activity.Add(need.Limit, need.Key, need.Cost)
@@ -50,10 +42,7 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 		return nil
 	case isNotFound(err, task):
 		s.unknown.add(task.Type())
-		if err := pickup.LeaveUnknown(ctx); err != nil {
-			return neverAdmitted(err)
-		}
-		return nil
+		return pickup.LeaveUnknown(ctx)
 	case err == nil:
 		pickup.Finished()
 	default:

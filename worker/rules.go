@@ -13,10 +13,13 @@ import (
 )
 
 // policy is for a handler that can run the types for which knows tells true.
-func (c Config) policy(handler asynq.Handler, knows func(taskType string) bool) dispatch.Policy {
+func (c Config) policy(handler asynq.Handler, knows func(taskType string) bool, settings map[string]rules.Settings) dispatch.Policy {
 	findPattern := patternsOf(handler)
 	return dispatch.Policy{
-		Handler: handler, Knows: knows, Rules: rules.Summarize(c.Tasks),
+		Handler: handler, Rules: rules.Summarize(c.Tasks),
+		Type: func(taskType string) rules.Type {
+			return rules.Type{Known: knows(taskType), Settings: settings[taskType]}
+		},
 		Needs: func(task *asynq.Task) ([]limit.Need, error) {
 			needs, err := c.needsOf(task, findPattern)
 			if errors.As(err, new(*misnamedError)) && lacksPattern(handler, task) {

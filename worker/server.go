@@ -19,9 +19,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/chanlock"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/iolock"
 	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/intercept"
@@ -51,7 +51,7 @@ type Server struct {
 	slots      int
 	grace      time.Duration
 
-	mu         chanlock.Lock
+	mu         iolock.Mutex
 	jobs       *timedJobs
 	stopExtras func()          // set while the server runs
 	running    context.Context // ends when it shuts down
@@ -79,7 +79,7 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 	if err := intercept.CheckContract(); err != nil {
 		return nil, fmt.Errorf("worker: %w", err)
 	}
-	s := &Server{cfg: cfg, rdb: rdb, mu: chanlock.New(), grace: cmp.Or(asynqConfig.ShutdownTimeout, asynqShutdownTimeout)}
+	s := &Server{cfg: cfg, rdb: rdb, grace: cmp.Or(asynqConfig.ShutdownTimeout, asynqShutdownTimeout)}
 	if s.runner, err = newRunner(cfg); err != nil {
 		return nil, err
 	}
@@ -98,10 +98,11 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 		q := queue.New(rdb, s.runner.limiter.Space(), name).Through(s.pipe)
 		s.queues, served[name] = append(s.queues, q), dispatch.Queue{Store: lanes.Of(q), Priority: priority}
 	}
+	ends := endReporter{telemetry: s.runner.telemetry, logger: cfg.Logger, errorHandler: asynqConfig.ErrorHandler, baseContext: asynqConfig.BaseContext}
 	s.dispatcher = dispatch.New(dispatch.Config{
 		Limiter: s.runner.limiter, Queues: served, Strict: asynqConfig.StrictPriority, Slots: asynqConfig.Concurrency,
 		Poll: max(asynqConfig.TaskCheckInterval, 0), Logger: cfg.Logger, Deferred: s.runner.telemetry.Deferred,
-		HoldTimeout: cfg.PushbackTimeout,
+		HoldTimeout: cfg.PushbackTimeout, Ended: ends.report,
 	})
 	asynqConfig.Queues = queues
 	asynqConfig.TaskCheckInterval = time.Millisecond // the dispatcher does the waiting
@@ -153,9 +154,9 @@ func (s *Server) Start(handler asynq.Handler) error {
 		stopObserving()
 		return err
 	}
-	policy := s.cfg.policy(handler, s.unknown.worthTrying)
+	policy := s.cfg.policy(handler, s.unknown.worthTrying, nil)
 	if program, reloads := handler.(*reload.Handler); reloads {
-		policy.Knows, policy.Once = s.cfg.hasRules, program.Once
+		policy = s.cfg.policy(handler, s.cfg.hasRules, program.Settings)
 		program.Reload, program.AwaitRunning = s.reload, s.dispatcher.AwaitRunning
 	}
 	s.dispatcher.Start(policy)

@@ -41,6 +41,8 @@ type group struct {
 	postponed []*candidate
 	// unknown are those whose type this worker does not know.
 	unknown []*candidate
+	// ending are those that are archived without running.
+	ending []*candidate
 }
 
 // groupAtGate puts the claimed tasks of a gate in order. examine applies the rules to a task.
@@ -59,6 +61,8 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 			switch c.from = claimed.Lane; {
 			case c.fate == awaitsRule:
 				g.postponed, ruleFailed, l.hasMore = append(g.postponed, c), true, false
+			case c.fate == ends: // the other lanes need not wait for any more of them
+				g.ending, l.hasMore = append(g.ending, c), false
 			case c.limited() && c.lane() != c.from:
 				g.misplaced = append(g.misplaced, c)
 				l.hasMore = l.hasMore && !c.wasUnknown() // those that left an unknown lane earlier need not wait for the rest
@@ -106,6 +110,8 @@ func groupPending(tasks []*candidate, quota int) (groups []*group) {
 			g.postponed = append(g.postponed, c)
 		case c.fate == awaitsType:
 			g.unknown = append(g.unknown, c)
+		case c.fate == ends:
+			g.ending = append(g.ending, c)
 		case i < quota:
 			g.tasks, g.slots = append(g.tasks, c), g.slots+1
 		default:
@@ -154,6 +160,9 @@ func (d *decision) add(g *group) {
 		} else {
 			d.move(c, lanes.Move{Action: lanes.Park, Parking: lanes.Parking{Lane: lane, Gate: gate, Due: c.lookAgainAt}})
 		}
+	}
+	for _, c := range g.ending {
+		d.end(c)
 	}
 	for _, c := range g.unknown {
 		d.setAside(c, g.gate)
@@ -276,7 +285,7 @@ func (d *decision) endClaimOn(g *group) {
 	case passed > 0 && room >= int64(max(openRoom, 2*passed)):
 		update.Width = lanes.Width{Open: true}
 	default:
-		update.Width = widthFor(2 * (len(g.tasks) + len(g.misplaced) + len(g.unknown)))
+		update.Width = widthFor(2 * (len(g.tasks) + len(g.misplaced) + len(g.unknown) + len(g.ending)))
 	}
 	if g.gate.Kind == queue.ForType {
 		update.Due = d.nextLookAt(g)

@@ -4,14 +4,21 @@
 //
 //  1. claim: a queue names the tasks that are next, for all the free slots
 //  2. admit: the limiter takes tokens for as many of them as fit
-//  3. commit: the queue makes those tasks active, and parks or leaves the others
+//  3. commit: the queue makes those tasks active, and parks, ends or leaves the others
 //
-// The decisions have no I/O in them. planner.go decides which queue is asked, when, and for
-// how many slots; order.go and decide.go decide what becomes of the claimed tasks. round.go
-// makes the calls. heads.go and strict.go keep the order while a round is slow. pickup.go follows
-// a started task until asynq is done with it, and wake.go hears of room that opens early.
-// examine.go applies the user's rules, and urgent.go fetches urgent tasks out of the
-// pending list. unknown.go leaves tasks for workers that know their type. call.go keeps a call from being made twice.
+// The decisions have no I/O in them. planner.go decides which queue is asked, when, and for how many
+// slots. examine.go applies the user's rules, which give each claimed task a fate (candidate.go).
+// order.go and decide.go turn fates and the limiter's verdicts into a commit, and round.go makes the calls.
+//
+// The other files each have one case:
+//
+//   - pickup.go and handover.go follow a started task until asynq is done with it
+//   - ending.go archives a task that can never run
+//   - unknown.go leaves tasks for workers that know their type
+//   - call.go keeps a call from being made twice
+//   - urgent.go fetches urgent tasks out of the pending list
+//   - wake.go hears of room that opens early
+//   - heads.go and strict.go keep the order while a round is slow
 package dispatch
 
 import (
@@ -28,6 +35,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -85,17 +93,17 @@ type Config struct {
 	HoldTimeout time.Duration
 	// Deferred hears of each task that is parked.
 	Deferred func(ctx context.Context, queue, limit, reason string)
+	// Ended hears of tasks that were archived without running. It may block, and at most Slots calls run at once.
+	Ended func([]EndedTask)
 }
 
 // Policy is what a worker does with tasks. A task runs under the policy that admitted it, whichever is in force by then.
 type Policy struct {
-	// Knows tells whether Handler can run a type of task. It must not block.
-	Knows   func(taskType string) bool
+	// Type gives the settings of a type of task. It must not block.
+	Type    func(taskType string) rules.Type
 	Needs   func(*asynq.Task) ([]limit.Need, error)
 	Rules   rules.Summary
 	Handler asynq.Handler
-	// Once tells whether a type's call must not be made again if it may have been carried out. It may be nil.
-	Once func(taskType string) bool
 }
 
 // Dispatcher serves one asynq server. It is safe for concurrent use.
@@ -115,6 +123,8 @@ type Dispatcher struct {
 
 	ready   chan *Pickup // started, and not yet handed to asynq
 	pickups pickups
+	// reporters bounds the calls of Config.Ended.
+	reporters *semaphore.Weighted
 
 	estimates estimates
 	// startLag is the usual time from a task's admission to its start, in nanoseconds.
@@ -146,6 +156,7 @@ func New(cfg Config) *Dispatcher {
 	d := &Dispatcher{
 		cfg: cfg, party: partyOf(names...), name: rand.Text()[:10],
 		ready:        make(chan *Pickup, cfg.Slots),
+		reporters:    semaphore.NewWeighted(int64(cfg.Slots)),
 		planner:      newPlanner(cfg.Slots, priorities, cfg.Strict, cfg.Poll),
 		queueWarning: rate.Sometimes{Interval: warningInterval}, limiterWarning: rate.Sometimes{Interval: warningInterval},
 		ruleWarning: rate.Sometimes{Interval: warningInterval}, typeWarning: rate.Sometimes{Interval: warningInterval},

@@ -14,8 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/rules"
 )
 
-// ErrRulePanicked is the error of a task for which a rule's function panicked.
-var ErrRulePanicked = errors.New("a rule's function panicked")
+var errRulePanicked = errors.New("a rule's function panicked")
 
 // ReasonRule is why a task waits whose rule has failed for a passing reason.
 const ReasonRule limit.Reason = "rule"
@@ -23,7 +22,7 @@ const ReasonRule limit.Reason = "rule"
 // rulePause is the shortest wait after a rule has failed, of the task and of the lane that it was in.
 const rulePause = time.Second
 
-// examine applies the user's rules to a task.
+// examine applies the user's rules to a task, and gives it its fate.
 func (d *Dispatcher) examine(task lanes.Task) *candidate {
 	c := d.applyRules(task)
 	switch {
@@ -31,6 +30,8 @@ func (d *Dispatcher) examine(task lanes.Task) *candidate {
 		d.holdUnknown(c)
 	case errors.Is(c.err, rules.ErrTemporary):
 		d.postpone(c)
+	case c.err != nil && !errors.Is(c.err, errRulePanicked):
+		c.end(c.err)
 	}
 	return c
 }
@@ -39,21 +40,21 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 	c = &candidate{Task: task, policy: d.policy.Load()}
 	defer func() {
 		if cause := recover(); cause != nil {
-			c.err = fmt.Errorf("%w: %v", ErrRulePanicked, cause)
+			c.err = fmt.Errorf("%w: %v", errRulePanicked, cause)
 		}
 	}()
 	message, err := queue.DecodeMessage([]byte(task.Message))
-	once := c.policy.Once != nil && c.policy.Once(message.Type)
+	settings := c.policy.Type(message.Type)
 	switch c.taskType, c.err = message.Type, err; {
 	case err != nil, task.Call == lanes.CallAnswered:
-	case !c.policy.Knows(message.Type):
+	case !settings.Known:
 		c.err = errUnknownType
-	case once && task.Call == lanes.CallBegun:
+	case settings.Once && task.Call == lanes.CallBegun:
 		c.err = errCutShort
 	default:
 		c.needs, c.err = c.policy.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
 		c.allowance = d.estimates.allowanceFor(c)
-		c.once, c.keepsResult = once && c.err == nil, message.Retention > 0
+		c.once, c.keepsResult = settings.Once && c.err == nil, message.Retention > 0
 	}
 	return c
 }
@@ -65,7 +66,7 @@ func (d *Dispatcher) postpone(c *candidate) {
 	c.Wait = c.Wait.For(queue.RuleFails, now)
 	failingFor := c.Wait.Length(now)
 	if failingFor > d.cfg.HoldTimeout {
-		c.err = fmt.Errorf("still failing after %s: %w", d.cfg.HoldTimeout, c.err)
+		c.end(fmt.Errorf("still failing after %s: %w", d.cfg.HoldTimeout, c.err))
 		return
 	}
 	c.fate, c.lookAgainAt = awaitsRule, now+min(max(failingFor/4, rulePause), longest).Microseconds()

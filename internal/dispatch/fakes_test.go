@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/rules"
 )
 
 // trip is how long each call to a fake takes. It lets the fake clock move on even in a busy loop.
@@ -30,6 +31,8 @@ const unlimited = "unlimited"
 func gateFor(key string) queue.Gate { return queue.GateOf("api", key) }
 
 func gateOfLane(lane queue.Lane) queue.Gate { return queue.ParseGate(lane.String()) }
+
+func knownType(string) rules.Type { return rules.Type{Known: true} }
 
 func needsOf(task *asynq.Task) ([]limit.Need, error) {
 	if task.Type() == unlimited {
@@ -383,7 +386,7 @@ func start(t *testing.T, slots int, limiter Limiter, stores ...*fakeStore) *Disp
 		Limiter: limiter, Queues: queues, Strict: true, Slots: slots, Logger: slog.New(slog.DiscardHandler),
 		Deferred: func(context.Context, string, string, string) {},
 	})
-	d.Start(Policy{Needs: needsOf, Knows: func(string) bool { return true }})
+	d.Start(Policy{Needs: needsOf, Type: knownType})
 	t.Cleanup(func() {
 		d.Stop()
 		d.Abandon()

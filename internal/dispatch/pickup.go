@@ -8,9 +8,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/chanlock"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/iolock"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 )
@@ -31,14 +31,14 @@ type Pickup struct {
 
 	// mu is held while the task is started or parked. At a timeout asynq
 	// ends a task without waiting for its handler, and so has to wait for this.
-	mu                      chanlock.Lock
+	mu                      iolock.Mutex
 	running, parked, isOver bool
 	// failed means that the handler has reported a failure that leaves no doubt about its call.
 	failed bool
 }
 
 func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c *candidate) *Pickup {
-	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{}), mu: chanlock.New()}
+	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{})}
 }
 
 // Needs gives the task's needs.

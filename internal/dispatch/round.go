@@ -244,9 +244,11 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 			}
 			c.verdict.Refusal.RetryAfter = outageRetry
 		case c.verdict.Err != nil:
-			c.err = c.verdict.Err
+			c.end(c.verdict.Err)
+			g.ending = append(g.ending, c)
 		}
 	}
+	g.tasks = slices.DeleteFunc(g.tasks, func(c *candidate) bool { return c.fate == ends })
 	return g
 }
 
@@ -309,12 +311,15 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 		results = make([]lanes.Result, len(dec.tasks))
 	}
 	var started, slotless, unwanted []*Pickup
+	var ended []*candidate
 	for i, c := range dec.tasks {
 		switch result := results[i]; {
 		case result.Outcome == lanes.Started && result.Message == c.Message:
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
 			unwanted = append(unwanted, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
+		case result.Outcome == lanes.Ended:
+			ended = append(ended, c)
 		case result.Outcome == lanes.Parked && c.fate == awaitsRule:
 			d.countDeferral(r.queue.name, result.Gate, ReasonRule)
 		case result.Outcome == lanes.Parked && c.fate == awaitsType:
@@ -343,6 +348,7 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 			c.verdict.Admission.Cancel()
 		}
 	}
+	d.reportEnded(r.queue.name, ended)
 	d.sendBack(slotless, askedAt)
 	d.putBack(unwanted)
 	return results

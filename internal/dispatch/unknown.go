@@ -38,7 +38,7 @@ func (c *candidate) wasUnknown() bool {
 // knownAmong picks the type gates whose tasks this worker can run.
 func (d *Dispatcher) knownAmong(gates []queue.Gate) []queue.Gate {
 	return slices.DeleteFunc(slices.Clone(gates), func(gate queue.Gate) bool {
-		return gate.Kind != queue.ForType || !d.policy.Load().Knows(gate.Name)
+		return gate.Kind != queue.ForType || !d.policy.Load().Type(gate.Name).Known
 	})
 }
 
@@ -50,7 +50,7 @@ func (d *Dispatcher) holdUnknown(c *candidate) {
 		c.fate, c.lookAgainAt = awaitsType, until
 		return
 	}
-	c.err = fmt.Errorf("%w %q, and no worker that knows the type took it within %s", asynq.ErrHandlerNotFound, c.taskType, d.cfg.HoldTimeout)
+	c.end(fmt.Errorf("%w %q, and no worker that knows the type took it within %s", asynq.ErrHandlerNotFound, c.taskType, d.cfg.HoldTimeout))
 }
 
 func (c *candidate) unknownParking(now int64) lanes.Parking {
@@ -84,7 +84,7 @@ func (d *decision) setAside(c *candidate, claimedAt queue.Gate) {
 // nextLookAt gives when a type gate is due. That is at once only while this worker is clearing tasks that nobody has come for.
 func (d *decision) nextLookAt(g *group) int64 {
 	due := d.now + typeGateSleep.Microseconds()
-	for _, c := range slices.Concat(g.tasks, g.unknown) {
+	for _, c := range slices.Concat(g.ending, g.unknown) {
 		switch {
 		case errors.Is(c.err, asynq.ErrHandlerNotFound), c.fate == awaitsType && !c.wasUnknown():
 			return d.now
@@ -104,7 +104,7 @@ func (d *Dispatcher) noteUnknown(queueName string, c *candidate) {
 }
 
 // LeaveUnknown is for a task whose handler turned out not to know its type. It gives
-// an error, and does nothing, if the task has waited too long for another worker.
+// an error for asynq to archive, and does nothing, if the task has waited too long for another worker.
 func (p *Pickup) LeaveUnknown(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -52,13 +52,7 @@ func (e *Encoded) Message() []byte { return e.message }
 // Size is the length of the task's message in bytes.
 func (e *Encoded) Size() int { return len(e.message) }
 
-// Protobuf merges a field that is appended to a message into the message.
-const (
-	retriedNumber  protowire.Number = 6
-	errorNumber    protowire.Number = 7
-	failedAtNumber protowire.Number = 11
-	headersNumber  protowire.Number = 15
-)
+// Protobuf merges a field that is appended to a message into the message. The functions below rely on that.
 
 // AddHeaders adds the headers that the task does not set itself.
 func (e *Encoded) AddHeaders(headers map[string]string) {

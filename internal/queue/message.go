@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -19,22 +20,49 @@ type Message struct {
 	Retention         time.Duration
 }
 
+// The fields of asynq's protobuf.
+const (
+	typeNumber      protowire.Number = 1
+	payloadNumber   protowire.Number = 2
+	idNumber        protowire.Number = 3
+	queueNumber     protowire.Number = 4
+	maxRetryNumber  protowire.Number = 5
+	retriedNumber   protowire.Number = 6
+	errorNumber     protowire.Number = 7
+	timeoutNumber   protowire.Number = 8
+	failedAtNumber  protowire.Number = 11
+	retentionNumber protowire.Number = 12
+	headersNumber   protowire.Number = 15
+)
+
+// Stub encodes the type and what a handler's context tells of the task, for an asynq server that has no Redis.
+func (m Message) Stub() string {
+	const timeoutSeconds = 60
+	var stub []byte
+	for field, text := range map[protowire.Number]string{typeNumber: m.Type, idNumber: m.ID, queueNumber: m.Queue} {
+		stub = protowire.AppendString(protowire.AppendTag(stub, field, protowire.BytesType), strings.ToValidUTF8(text, "\uFFFD"))
+	}
+	for field, n := range map[protowire.Number]int{maxRetryNumber: m.MaxRetry, retriedNumber: m.Retried, timeoutNumber: timeoutSeconds} {
+		stub = protowire.AppendVarint(protowire.AppendTag(stub, field, protowire.VarintType), uint64(n))
+	}
+	return string(stub)
+}
+
 // DecodeMessage reads asynq's protobuf. The payload shares encoded's memory.
 func DecodeMessage(encoded []byte) (m Message, err error) {
-	const typeField, payloadField, idField, queueField, headerField = 1, 2, 3, 4, 15
 	err = eachBytesField(encoded, func(field protowire.Number, value []byte) error {
 		switch field {
-		case typeField:
+		case typeNumber:
 			m.Type = string(value)
-		case payloadField:
+		case payloadNumber:
 			m.Payload = value
-		case idField:
+		case idNumber:
 			m.ID = string(value)
-		case queueField:
+		case queueNumber:
 			m.Queue = string(value)
 		case errorNumber:
 			m.ErrorMsg = string(value)
-		case headerField:
+		case headersNumber:
 			return m.addHeader(value)
 		}
 		return nil
@@ -46,16 +74,15 @@ func DecodeMessage(encoded []byte) (m Message, err error) {
 }
 
 func (m *Message) readNumbers(encoded []byte) {
-	const maxRetryField, retentionField = 5, 12
 	eachNumberField(encoded, func(field protowire.Number, value uint64) {
 		switch field {
-		case maxRetryField:
+		case maxRetryNumber:
 			m.MaxRetry = int(int32(value))
 		case retriedNumber:
 			m.Retried = int(int32(value))
 		case failedAtNumber:
 			m.LastFailed = time.Unix(int64(value), 0)
-		case retentionField:
+		case retentionNumber:
 			m.Retention = time.Duration(value) * time.Second
 		}
 	})

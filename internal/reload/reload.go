@@ -4,6 +4,7 @@ package reload
 import (
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 )
@@ -11,8 +12,8 @@ import (
 // Handler is for worker.Server.Start. It handles exactly the types that the server has in its rules.
 type Handler struct {
 	asynq.Handler
-	// Once tells whether a type's call must not be made again if it may have been carried out.
-	Once func(taskType string) bool
+	// Settings are by type of task.
+	Settings map[string]rules.Settings
 	// AwaitRunning is set by Start. After Stop, it waits for the tasks that are running, however long they take.
 	AwaitRunning func()
 	// Reload is set by Start. If it gives an error, nothing has changed.
@@ -25,5 +26,5 @@ type Config struct {
 	Tasks     scheduler.Rules
 	Schedules map[string]scheduler.Schedule
 	Handler   asynq.Handler
-	Once      func(taskType string) bool
+	Settings  map[string]rules.Settings
 }

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // shortestName is the fewest letters in which one slip is more likely a mistake than another name.
@@ -16,11 +19,15 @@ func Resembles(name, taskType string) bool {
 	if len(nameWords) > 0 && slices.Equal(slices.Sorted(slices.Values(nameWords)), slices.Sorted(slices.Values(typeWords))) {
 		return true
 	}
-	letters := []rune(strings.Join(nameWords, ""))
-	var start []rune
+	letters, start := strings.Join(nameWords, ""), ""
+	length := utf8.RuneCountInString(letters)
 	for _, word := range typeWords {
-		start = append(start, []rune(word)...)
-		if max(len(letters), len(start)) >= shortestName && withinOneSlip(letters, start) {
+		start += word
+		startLength := utf8.RuneCountInString(start)
+		if startLength > length+1 { // a producer chooses the type, however long
+			break
+		}
+		if max(length, startLength) >= shortestName && withinOneSlip(letters, start) {
 			return true
 		}
 	}
@@ -33,16 +40,7 @@ func words(name string) []string {
 
 // withinOneSlip allows one letter that is added, dropped, changed or swapped with the next.
 // A digit is never a slip, since versions and shards are named that way.
-func withinOneSlip(a, b []rune) bool {
-	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
-		a, b = a[1:], b[1:]
-	}
-	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
-		a, b = a[:len(a)-1], b[:len(b)-1]
-	}
-	if slices.ContainsFunc(a, unicode.IsDigit) || slices.ContainsFunc(b, unicode.IsDigit) {
-		return false
-	}
-	swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
-	return swapped || max(len(a), len(b)) <= 1
+func withinOneSlip(a, b string) bool {
+	isNotDigit := func(r rune) bool { return !unicode.IsDigit(r) }
+	return slices.Equal(strings.FieldsFunc(a, isNotDigit), strings.FieldsFunc(b, isNotDigit)) && edlib.OSADamerauLevenshteinDistance(a, b) <= 1
 }

@@ -180,7 +180,7 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 	if s.dialAPI != nil {
 		s.calls.DialWith(s.dialAPI)
 	}
-	s.handler = &reload.Handler{Handler: wrap(s.calls), Once: s.calls.Once}
+	s.handler = &reload.Handler{Handler: wrap(s.calls), Settings: s.calls.Settings()}
 	s.onClose(func() {
 		s.calls.Close()
 		s.closing.Wait()

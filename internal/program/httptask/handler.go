@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -63,10 +64,13 @@ const IDHeader = "sluice-call-id"
 // RequestHeader names an asynq header. A task that has it is sent only while its type asks for the request that has this hash.
 const RequestHeader = "sluice-request"
 
-// Once tells whether a type's call must not be made again if it may have been carried out.
-func (h *Handler) Once(taskType string) bool {
-	t, known := h.tasks[taskType]
-	return known && !t.IsRepeatable()
+// Settings gives what a worker has to know of each type.
+func (h *Handler) Settings() map[string]rules.Settings {
+	settings := map[string]rules.Settings{}
+	for taskType, t := range h.tasks {
+		settings[taskType] = rules.Settings{Once: !t.IsRepeatable()}
+	}
+	return settings
 }
 
 // ProcessTask implements asynq.Handler for a worker.Server. A task with a retention gets the reply as its result.

@@ -55,7 +55,7 @@ func (l *callBook) startProgram() (*worker.Server, *reload.Handler) {
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
 	}, worker.Config{Limiter: l.limiter, Tasks: worker.Rules{"call": l.task.Rules()}})
 	l.check(err)
-	handler := &reload.Handler{Handler: calls, Once: calls.Once}
+	handler := &reload.Handler{Handler: calls, Settings: calls.Settings()}
 	l.check(server.Start(handler))
 	l.Cleanup(server.Shutdown)
 	return server, handler

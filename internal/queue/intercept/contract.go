@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/queue"
@@ -44,10 +42,7 @@ var succeedingID, failingID = batch.TaskID(probeName, 0), batch.TaskID(probeName
 
 // checkContract waits until ctx ends for the client that newClient makes to recognise every step.
 func checkContract(ctx context.Context, newClient func(redis.UniversalClient, []*queue.Queue, Dispatcher) redis.UniversalClient) error {
-	nowhere := redis.NewClient(&redis.Options{MaxRetries: -1, Dialer: func(context.Context, string, string) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		return ours, theirs.Close()
-	}})
+	nowhere := newNowhere()
 	defer func() { _ = nowhere.Close() }()
 	p := newProbe(nowhere)
 	server := asynq.NewServerFromRedisClient(newClient(p, []*queue.Queue{queue.New(p, keys.DefaultPrefix, probeName)}, p), asynq.Config{
@@ -76,12 +71,7 @@ func checkContract(ctx context.Context, newClient func(redis.UniversalClient, []
 
 // probeMessage encodes a task that has no retries.
 func probeMessage(id string) string {
-	const typeField, idField, queueField, timeoutField = 1, 3, 4, 8
-	var message []byte
-	for field, text := range map[protowire.Number]string{typeField: probeName, idField: id, queueField: probeName} {
-		message = protowire.AppendString(protowire.AppendTag(message, field, protowire.BytesType), text)
-	}
-	return string(protowire.AppendVarint(protowire.AppendTag(message, timeoutField, protowire.VarintType), 60))
+	return queue.Message{Type: probeName, ID: id, Queue: probeName}.Stub()
 }
 
 // probe is both the Redis and the Dispatcher of the check.

@@ -50,27 +50,31 @@ local function first(zset)
   return entry[1], entry[2]
 end
 
--- countForStatus keeps waiting, depth and oldest true after a lane grew or shrank by delta.
--- It gives the place of the lane's first task, if it has any.
-local function countForStatus(lane, delta)
+-- countTasks keeps waiting and depth true after a lane grew or shrank by delta.
+local function countTasks(lane, delta)
+  for _, gate in ipairs(decodeLane(lane).gates) do
+    if gate.limit ~= '' then
+      if redis.call('HINCRBY', base .. 'waiting', gate.limit, delta) <= 0 then
+        redis.call('HDEL', base .. 'waiting', gate.limit)
+      end
+      if tonumber(redis.call('ZINCRBY', base .. 'depth:' .. gate.limit, delta, gate.key)) <= 0 then
+        redis.call('ZREM', base .. 'depth:' .. gate.limit, gate.key)
+      end
+    end
+  end
+end
+
+-- noteFirstTask keeps oldest true after a lane's first task may have changed. It gives that task's place, if there is one.
+local function noteFirstTask(lane)
   local _, place = first(base .. 'lane:' .. lane)
   if not place then
     redis.call('HDEL', base .. 'asks', lane)
   end
   for _, gate in ipairs(decodeLane(lane).gates) do
-    local limit, key = gate.limit, gate.key
-    if limit ~= '' then
-      if redis.call('HINCRBY', base .. 'waiting', limit, delta) <= 0 then
-        redis.call('HDEL', base .. 'waiting', limit)
-      end
-      if tonumber(redis.call('ZINCRBY', base .. 'depth:' .. limit, delta, key)) <= 0 then
-        redis.call('ZREM', base .. 'depth:' .. limit, key)
-      end
-      if place then
-        redis.call('ZADD', base .. 'oldest:' .. limit, place, lane)
-      else
-        redis.call('ZREM', base .. 'oldest:' .. limit, lane)
-      end
+    if gate.limit ~= '' and place then
+      redis.call('ZADD', base .. 'oldest:' .. gate.limit, place, lane)
+    elseif gate.limit ~= '' then
+      redis.call('ZREM', base .. 'oldest:' .. gate.limit, lane)
     end
   end
   return place
@@ -137,19 +141,26 @@ end
 local function joinLane(parking, runAt)
   local id, lane, place = parking.id, parking.lane, parking.place
   local laneKey = base .. 'lane:' .. lane
-  if redis.call('EXISTS', laneKey) == 0 and not stillStands(lane) then
+  local firstId, firstPlace = first(laneKey)
+  if not firstId and not stillStands(lane) then
     standAt(parking.gate, lane, isUrgent(parking.gate) and place or args.now, parking.dueAt)
   end
   redis.call('ZADD', asynq .. 'scheduled', runAt, id)
   redis.call('HSET', tasks .. id, 'state', 'scheduled', 'sluice', parkedMark(place, lane, parking.since))
-  countForStatus(lane, redis.call('ZADD', laneKey, place, id))
+  if redis.call('ZADD', laneKey, place, id) == 1 then
+    countTasks(lane, '1')
+  end
+  if not firstId or firstId == id or tonumber(place) < tonumber(firstPlace) then
+    noteFirstTask(lane)
+  end
   noteAsks(lane, parking.asks)
 end
 
 -- leaveLane takes a task out of its lane. A lane that this empties leaves its gate when its turn comes.
 local function leaveLane(id, lane)
   if redis.call('ZREM', base .. 'lane:' .. lane, id) == 1 then
-    countForStatus(lane, '-1')
+    countTasks(lane, '-1')
+    noteFirstTask(lane)
   end
 end
 

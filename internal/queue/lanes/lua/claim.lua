@@ -85,7 +85,7 @@ if args.sweep and redis.call('SET', base .. 'sweep', '1', 'NX', 'PX', SWEEP_INTE
 end
 
 if paused or slots == 0 then
-  return {'view', view()}
+  return {'view', view(claimedCount)}
 end
 
 -- 2. Define how the tasks of one gate are claimed.
@@ -326,7 +326,7 @@ if hasGates then
 end
 
 if #newClaims > 0 then
-  redis.call('ZADD', claimed, unpack(newClaims))
+  claimedCount = claimedCount + redis.call('ZADD', claimed, unpack(newClaims))
   redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
 end
-return {'view', view(), 'pendingQuota', pendingQuota, 'pending', pendingTasks, 'gates', claimedGates}
+return {'view', view(claimedCount, not hasGates), 'pendingQuota', pendingQuota, 'pending', pendingTasks, 'gates', claimedGates}

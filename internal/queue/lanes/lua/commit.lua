@@ -24,6 +24,8 @@ local LEFT, CLEAR, ENDED = {}, {'outcome', 'clear'}, {'outcome', 'ended'}
 local shortened = {}
 -- The tasks that have started, and the arguments of ZADD for their leases.
 local started, leases = {}, {}
+-- The lanes that are known to be empty.
+local empty = {}
 
 -- removePending searches from the old end of the list, where rounds claim. An urgent task is more often near the new end.
 local function removePending(move)
@@ -59,6 +61,7 @@ local function parkTask(move, state, mark)
     return LEFT
   end
   park(move)
+  empty[move.lane] = nil
   return {'outcome', 'parked', 'gate', move.gate}
 end
 
@@ -75,7 +78,11 @@ local function parkBehind(move, state, mark)
 end
 
 local function hasOlder(lane, place)
+  if empty[lane] then
+    return false
+  end
   local _, firstPlace = first(base .. 'lane:' .. lane)
+  empty[lane] = not firstPlace
   return firstPlace and tonumber(firstPlace) <= tonumber(place)
 end
 
@@ -159,7 +166,8 @@ if #decided > 0 then
 end
 
 for lane, change in pairs(shortened) do
-  local firstPlace = countForStatus(lane, string.format('%d', -change.count))
+  countTasks(lane, string.format('%d', -change.count))
+  local firstPlace = noteFirstTask(lane)
   if change.gate then
     local gateKey, urgent = base .. 'gate:' .. change.gate, isUrgent(change.gate)
     redis.call('HDEL', base .. 'moves', lane)
@@ -212,4 +220,4 @@ end
 for _, move in ipairs(args.lanes or {}) do
   moveLane(move.lane, move.from, move.to, move.dueAt)
 end
-return {'view', view(), 'results', results}
+return {'view', view(redis.call('ZCARD', claimed)), 'results', results}

@@ -14,7 +14,7 @@ local searched = base .. 'searched'
 
 local unseen = redis.call('LLEN', pending)
 if unseen == 0 or paused then
-  return {'view', view()}
+  return {'view', view(redis.call('ZCARD', claimed))}
 end
 
 local function cursorAt(id)
@@ -73,4 +73,4 @@ redis.call('PEXPIRE', searched, '30000')
 if #found > 0 then
   redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
 end
-return {'view', view(), 'more', unseen > 0, 'tasks', found}
+return {'view', view(redis.call('ZCARD', claimed)), 'more', unseen > 0, 'tasks', found}

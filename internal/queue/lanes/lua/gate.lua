@@ -73,12 +73,13 @@ local function claimedTask(id, message, mark, hold, call)
 end
 
 -- view gives the record of what is left to do in the queue; see View in ../claim.go.
-local function view()
+-- A caller that has just seen no gates can say so.
+local function view(claimedCount, hasNoGates)
   if paused then
     return {}
   end
-  local pendingCount, claimedCount = redis.call('LLEN', pending), redis.call('ZCARD', claimed)
-  local gate, dueAt, _, secondDueAt = unpack(redis.call('ZRANGE', due, '0', '1', 'WITHSCORES'))
+  local pendingCount = redis.call('LLEN', pending)
+  local gate, dueAt, _, secondDueAt = unpack(hasNoGates and {} or redis.call('ZRANGE', due, '0', '1', 'WITHSCORES'))
   if not gate then
     return {'pending', pendingCount, 'claimed', claimedCount}
   end

@@ -1,0 +1,100 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/queue/lanes"
+)
+
+// A fate is what the rules make of a claimed task.
+type fate uint8
+
+const (
+	// runs means that the task starts once its limits, if it has any, admit it.
+	runs fate = iota
+	// awaitsRule means that its rule has failed for now.
+	awaitsRule
+	// awaitsType means that it is left for a worker that knows its type.
+	awaitsType
+	// ends means that it is archived without running.
+	ends
+)
+
+// candidate is a claimed task, with what the rules say of it.
+type candidate struct {
+	lanes.Task
+	from     queue.Lane // the lane that it was claimed in, or zero if it is pending
+	policy   *Policy
+	needs    []limit.Need
+	taskType string
+	// once means that starting the task may begin a call that must not be made twice.
+	once bool
+	// keepsResult means that the task stays in Redis when it is done.
+	keepsResult bool
+	// allowance is taken with the task, for its requests.
+	allowance limit.Need
+	// err is why the rules gave no needs, or the limiter can never admit them. A task that runs
+	// with one had a rule that panicked, and asynq retries it as it would after a handler's panic.
+	err  error
+	fate fate
+	// lookAgainAt is when to apply the rules again to a task that awaits its rule, or when the wait for a worker that knows its type ends.
+	lookAgainAt int64
+	// weight is that of the task at the gate where it was claimed, or 0 if its limits have no weights.
+	weight float64
+
+	verdict    admit.Verdict
+	admittedAt time.Time
+}
+
+// laneFor names the lane of a task with these needs, which is zero if it has none.
+func laneFor(needs []limit.Need) queue.Lane {
+	gates := make([]queue.Gate, len(needs))
+	for i, need := range needs {
+		gates[i] = queue.GateOf(need.Limit, need.Key)
+	}
+	if limit.AnyUrgent(needs) {
+		return queue.LaneOf(gates...).Urgent()
+	}
+	return queue.LaneOf(gates...)
+}
+
+func (c *candidate) limited() bool { return c.err == nil && len(c.needs) > 0 }
+
+// lane gives the lane that the task belongs in. It is not the one that it is in, if its payload or the rules have changed.
+func (c *candidate) lane() queue.Lane {
+	switch lane := laneFor(c.needs); {
+	case lane == c.Lane.Plain():
+		return c.Lane
+	case c.wasUnknown():
+		return lane.OfType(c.taskType)
+	default:
+		return lane
+	}
+}
+
+// lacked gives what the task's requests lacked when it was deferred.
+func (c *candidate) lacked() (need limit.Need) {
+	gate, tokens := c.Hold.AllowanceAt, c.Hold.Allowance
+	if awaited, found := c.lane().Awaited(); found && tokens == 0 {
+		gate, tokens = awaited, 1
+	}
+	need.Limit, need.Key = gate.Split()
+	need.Cost = tokens
+	return need
+}
+
+// tokensAt gives what the task takes at a gate.
+func (c *candidate) tokensAt(gate queue.Gate) float64 {
+	name, key := gate.Split()
+	var tokens int64
+	for _, need := range append(slices.Clip(c.needs), c.allowance) {
+		if need.Limit == name && need.Key == key {
+			tokens += need.Cost
+		}
+	}
+	return float64(max(tokens, 1))
+}
