@@ -95,16 +95,18 @@ func TestStartedWorkGetsRoomBeforeNewTasks(t *testing.T) {
 }
 
 func TestTasksLargerThanAWindowFinishFromCheckpointsWithNoRepeats(t *testing.T) {
-	f := newFleet(t, every(8, 500*time.Millisecond))
-	limiter := f.limiter()
-	api := f.paging(limiter, 12, 50*time.Millisecond, true)
-	f.enqueue(3, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.parked(0)
-	f.costNothing()
-	if calls, starts := api.Report().Calls, f.startsOf("a"); calls != 36 || starts < 6 {
-		t.Errorf("%d calls in %d runs, want 36 calls and each task deferred", calls, starts)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(8, 500*time.Millisecond))
+		limiter := f.limiter()
+		api := f.paging(limiter, 12, 50*time.Millisecond, true)
+		f.enqueue(3, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.parked(0)
+		f.costNothing()
+		if calls, starts := api.Report().Calls, f.startsOf("a"); calls != 36 || starts < 6 {
+			t.Errorf("%d calls in %d runs, want 36 calls and each task deferred", calls, starts)
+		}
+	})
 }
 
 func TestATaskLargerThanAWindowFailsOnlyIfItCannotFinish(t *testing.T) {

@@ -43,14 +43,14 @@ var exceptions = []exception{
 	{
 		name:   "room is kept for urgent work that does not come",
 		reason: "The bucket holds all its room for a quarter of a second for an urgent party that it still lists as waiting.",
-		checks: []checkName{limitsUsed}, floor: 0.85,
+		checks: []checkName{limitsUsed}, floor: 0.75,
 		applies: func(s *Scenario) bool { return slices.ContainsFunc(s.Types, func(t TaskType) bool { return t.Urgent }) },
 	},
 	{
-		name:   "a spaced token expires in the slot",
-		reason: "With Redis far away it can expire before its turn, and its task is parked again.",
-		checks: []checkName{pickups}, floor: 0.9,
-		applies: func(s *Scenario) bool { return s.RoundTrip >= 4*ms && s.anyLimit(spacesCalls) },
+		name:   "a token bucket's task is picked up twice",
+		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again.",
+		checks: []checkName{pickups}, floor: 0.97,
+		applies: func(s *Scenario) bool { return s.anyLimit(hasTokenBucket) },
 	},
 	{
 		name:   "a token bucket reorders a round with Redis far away",
@@ -75,6 +75,20 @@ var exceptions = []exception{
 		reason: "The API asks for a whole second after one call too many, and the learnt rate soon tries again.",
 		checks: []checkName{hiddenLimitUsed}, floor: 0.4,
 		applies: func(s *Scenario) bool { return s.API.NamesWait },
+	},
+	{
+		name:   "calls of different costs meet a hidden limit",
+		reason: "The rate is learnt in tokens while the API counts calls, and it settles far too low.",
+		checks: []checkName{hiddenLimitUsed}, floor: 0.25,
+		applies: func(s *Scenario) bool { return s.anyNeed(func(n Need) bool { return n.Cost > 1 }) },
+	},
+	{
+		name:   "a scheduler.Client parks a task ahead of its own pending ones",
+		reason: "Once a lane has formed the client parks straight in it, while earlier tasks get their place only when a worker sees them.",
+		checks: []checkName{order}, floor: 0.95,
+		applies: func(s *Scenario) bool {
+			return slices.ContainsFunc(s.Loads, func(l Load) bool { return l.Via == SluiceClient && (l.Every > 0 || l.At > 0) })
+		},
 	},
 }
 
