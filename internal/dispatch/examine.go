@@ -37,7 +37,7 @@ func (d *Dispatcher) examine(task lanes.Task) *candidate {
 }
 
 func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
-	c = &candidate{Task: task, policy: d.policy.Load()}
+	c = &candidate{Task: task, policy: d.policy.Load(), fate: runs}
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.err = fmt.Errorf("%w: %v", errRulePanicked, cause)
