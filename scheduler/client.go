@@ -57,7 +57,7 @@ func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 
 // Enqueue is asynq's Client.EnqueueContext, with all its options and errors,
 // and passes on the trace context of ctx. If other tasks already wait for one
-// of the task's limits, the task joins them, in asynq's scheduled state and
+// of the task's limits, and none is pending, it joins them, in asynq's scheduled state and
 // with no NextProcessAt. A task whose key or cost cannot be found is refused.
 func (c *Client) Enqueue(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (_ *asynq.TaskInfo, err error) {
 	encoded, route, err := c.prepare(task, opts)

@@ -44,8 +44,10 @@ func TestEnqueueJoinsALineOnlyWhereOneStands(t *testing.T) {
 	s := newSite(t, "1/h")
 	client, stock := s.client(), asynq.NewClientFromRedisClient(s.connect())
 	must(client.EnqueueBatch(t.Context(), scheduler.Batch{ID: "b", Tasks: mails("a", 3)}))
-	for tenant, want := range map[string]asynq.TaskState{"a": asynq.TaskStateScheduled, "b": asynq.TaskStatePending} {
-		task := mail(tenant, 9, asynq.Unique(time.Hour))
+	// The last must not pass the pending task, which could be of its own lane.
+	for i, want := range []asynq.TaskState{asynq.TaskStateScheduled, asynq.TaskStatePending, asynq.TaskStatePending} {
+		tenant := []string{"a", "b", "a"}[i]
+		task := mail(tenant, 20+i, asynq.Unique(time.Hour))
 		info := must(client.Enqueue(t.Context(), task))
 		if stored := must(s.inspector().GetTaskInfo("default", info.ID)); info.State != want || stored.State != want {
 			t.Errorf("tenant %s: %v, stored as %v; want %v", tenant, info.State, stored.State, want)

@@ -73,12 +73,12 @@ func ExampleClient_Enqueue() {
 	client, ctx := must(scheduler.NewClient(rdb, cfg)), context.Background()
 	task := asynq.NewTask("mail:send", []byte("new@example.com"))
 
-	fmt.Println("with nobody waiting:", must(client.Enqueue(ctx, task)).State)
 	must(client.EnqueueBatch(ctx, scheduler.Batch{ID: "january", Tasks: newsletter(200)}))
 	fmt.Println("behind a batch:", must(client.Enqueue(ctx, task)).State)
+	fmt.Println("with nobody waiting:", must(client.Enqueue(ctx, task, asynq.Queue("other"))).State)
 	// Output:
-	// with nobody waiting: pending
 	// behind a batch: scheduled
+	// with nobody waiting: pending
 }
 
 func ExampleClient_CancelBatch() {

@@ -73,7 +73,7 @@ func RegisteredQueues(ctx context.Context, rdb redis.UniversalClient) ([]string,
 }
 
 // Enqueue writes the task as asynq would, but parks it if other tasks already
-// wait at one of its gates.
+// wait at one of its gates and none is pending.
 func (q *Queue) Enqueue(ctx context.Context, task *Encoded, route Route, now time.Time) (parked bool, err error) {
 	state, err := q.Run(ctx, enqueueScript, PutArgs(now).WithTask(task, route, now)).Text()
 	switch state {

@@ -48,8 +48,8 @@ var exceptions = []exception{
 	},
 	{
 		name:   "a token bucket's task is picked up twice",
-		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again.",
-		checks: []checkName{pickups}, floor: 0.97,
+		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again. The next task may then pass it.",
+		checks: []checkName{pickups, order}, floor: 0.97,
 		applies: func(s *Scenario) bool { return s.anyLimit(hasTokenBucket) },
 	},
 	{
@@ -81,14 +81,6 @@ var exceptions = []exception{
 		reason: "The rate is learnt in tokens while the API counts calls, and it settles far too low.",
 		checks: []checkName{hiddenLimitUsed}, floor: 0.25,
 		applies: func(s *Scenario) bool { return s.anyNeed(func(n Need) bool { return n.Cost > 1 }) },
-	},
-	{
-		name:   "a scheduler.Client parks a task ahead of its own pending ones",
-		reason: "Once a lane has formed the client parks straight in it, while earlier tasks get their place only when a worker sees them.",
-		checks: []checkName{order}, floor: 0.95,
-		applies: func(s *Scenario) bool {
-			return slices.ContainsFunc(s.Loads, func(l Load) bool { return l.Via == SluiceClient && (l.Every > 0 || l.At > 0) })
-		},
 	},
 }
 

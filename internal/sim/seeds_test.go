@@ -22,7 +22,10 @@ func trySeeds(t *testing.T, first, count uint64) {
 	}
 }
 
-func TestPromisesHoldForFixedSeeds(t *testing.T) { trySeeds(t, 0, 20) }
+func TestPromisesHoldForFixedSeeds(t *testing.T) {
+	trySeeds(t, 0, 20)
+	trySeeds(t, 1030, 1) // a client enqueues while its earlier tasks are pending
+}
 
 func TestPromisesHoldForNewSeeds(t *testing.T) {
 	if *soak == 0 {

@@ -64,7 +64,8 @@ local function putTask(task)
     redis.call('HSET', key, 'group', task.group)
     redis.call('ZADD', asynq .. 'g:' .. task.group, task.seconds, id)
     redis.call('SADD', asynq .. 'groups', task.group)
-  elseif task.lane and gateWithBacklog(task.lane) then
+  elseif task.lane and redis.call('EXISTS', pending) == 0 and gateWithBacklog(task.lane) then
+    -- A pending task has no place yet. If it is of this lane, a task that is parked now would pass it.
     parkNew(id, task)
     return 'scheduled'
   else
