@@ -38,7 +38,7 @@ func (r endReporter) report(tasks []dispatch.EndedTask) {
 			ended = telemetry.Unknown
 		}
 		r.telemetry.Outcome(ctx, m.Queue, m.Type, ended)
-		r.logger.Log(ctx, level, "a task has failed without running", "queue", m.Queue, "type", m.Type, "task", m.ID)
+		r.logger.Log(ctx, level, "a task has failed without running; worker tasks list has the reason", "queue", m.Queue, "type", m.Type, "task", m.ID)
 		messages[i] = m
 	}
 	if r.errorHandler == nil {

@@ -1,6 +1,6 @@
 // Package dispatch decides which tasks a worker starts next, and parks those that have to wait.
 //
-// The work goes in rounds, many at a time. A round has three steps, each one round trip:
+// The work goes in rounds, many at a time. A round has one claim, and then admits and commits its tasks in groups:
 //
 //  1. claim: a queue names the tasks that are next, for all the free slots
 //  2. admit: the limiter takes tokens for as many of them as fit
@@ -15,6 +15,8 @@
 //   - pickup.go and handover.go follow a started task until asynq is done with it
 //   - ending.go archives a task that can never run
 //   - unknown.go leaves tasks for workers that know their type
+//   - checkpoint.go keeps a handler's progress, and estimate.go what a type's requests usually take
+//   - events.go and queue_state.go are what the planner hears and remembers
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
 //   - wake.go hears of room that opens early

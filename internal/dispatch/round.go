@@ -211,7 +211,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	if g.open { // with room to spare, tokens that last too long cost nothing
 		lag = min(2*lag, longestStartLag)
 	}
-	if !g.open || g.gate.IsUrgent() { // the bucket keeps room for urgent tasks behind these only at the key that is named
+	if !g.open || g.gate.IsUrgent() { // the limiter keeps room for urgent tasks behind these only at the key that is named
 		batch.Tight.Limit, batch.Tight.Key = g.gate.Split()
 	}
 	batch.StartDelay = max(trip, lag)
