@@ -116,16 +116,18 @@ func TestEveryOneOfManyQueuesIsServed(t *testing.T) {
 	}
 }
 
+// In real time a starved machine can make one queue look slow, and a slow queue may be passed.
 func TestStrictPrioritiesHoldAmongManyQueues(t *testing.T) {
-	redistest.Require(t)
-	f := newFleet(t, perSecond(10_000))
-	f.asynq.Concurrency, f.asynq.StrictPriority = 1, true
-	names := f.fillManyQueues(func(i int) int { return manyQueues - i })
-	f.moveRedisAway(time.Millisecond)
-	f.start()
-	if got := keysOf(f.started(manyQueues)); !slices.Equal(got, names) {
-		t.Errorf("started %v, want the order of their priorities", got)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(10_000))
+		f.asynq.Concurrency, f.asynq.StrictPriority = 1, true
+		names := f.fillManyQueues(func(i int) int { return manyQueues - i })
+		f.moveRedisAway(time.Millisecond)
+		f.start()
+		if got := keysOf(f.started(manyQueues)); !slices.Equal(got, names) {
+			t.Errorf("started %v, want the order of their priorities", got)
+		}
+	})
 }
 
 func TestWeightedPrioritiesHoldAmongManyQueues(t *testing.T) {

@@ -20,11 +20,14 @@ func (s *site) wantsToken(p *process) {
 			s.Fatal(err)
 		}
 		request.Header.Set("Authorization", "Bearer "+token)
-		reply, err := http.DefaultClient.Do(request)
-		if err != nil {
-			s.Fatal(err)
-		}
-		reply.Body.Close()
+		var reply *http.Response
+		s.await("a reading that Redis answers in time", func() bool {
+			if reply, err = http.DefaultClient.Do(request); err != nil {
+				s.Fatal(err)
+			}
+			reply.Body.Close()
+			return reply.StatusCode != http.StatusServiceUnavailable
+		})
 		if reply.StatusCode != want {
 			s.Errorf("the token %q gets %s, want %d", token, reply.Status, want)
 		}
