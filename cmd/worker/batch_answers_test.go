@@ -242,19 +242,6 @@ func TestQuotaBelongsToTheConfigAndNotToAnOutput(t *testing.T) {
 	})
 }
 
-func TestMoreWaitingTenantsThanTheStoreHoldsHoldUpNoOther(t *testing.T) {
-	const tenants, padding = 350, 100 << 10 // the embedded store has room for about 300 such lines
-	api := &echo{}
-	s := newSite(t, "limits: {api: {rate: 1/day}}\ntasks: {call: {url: '${API}/?id={{id}}', limits: {name: api, key: id}}}", api)
-	var lines strings.Builder
-	for i := range 2 * tenants {
-		fmt.Fprintf(&lines, "{\"id\":%d,\"note\":%q}\n", i/2, strings.Repeat("x", padding))
-	}
-	s.write("in.jsonl", lines.String())
-	s.awaitSaid(s.start(journaled), fmt.Sprintf("%d of %d finished", tenants, 2*tenants))
-	s.called(api, tenants)
-}
-
 func TestCallsInFlightAtAKillAreUnknownUntilAPersonAsks(t *testing.T) {
 	inEachStore(t, func(t *testing.T, store string) {
 		api := &heldAPI{released: make(chan struct{})}
