@@ -11,7 +11,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so many fit on few cores. A flag on the command line still wins.
-	if err := flag.Set("test.parallel", "16"); err != nil {
+	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
 	cores.Share()

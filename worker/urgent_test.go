@@ -14,15 +14,23 @@ import (
 
 // newUrgentFleet has the types "call" and "reset" share a limit, and the second is urgent.
 func newUrgentFleet(t *testing.T, limit throttle.Limit) *fleet {
-	f := newFleet(t, limit)
+	return withUrgentType(newFleet(t, limit))
+}
+
+func withUrgentType(f *fleet) *fleet {
 	f.limits["own"] = every(10_000, time.Hour)
 	f.rules["call"] = []worker.Rule{{Limit: "own", Key: payloadKey}, {Limit: "api"}}
 	f.rules["reset"] = []worker.Rule{{Limit: "own", Key: payloadKey}, {Limit: "api", Urgent: true}}
 	return f
 }
 
+// Room is kept for an urgent task only briefly, so in real time a starved worker can miss its turn.
 func TestUrgentTasksGetTheNextRoomInOrderWhateverTheirQueue(t *testing.T) {
-	f := newUrgentFleet(t, every(1, time.Hour))
+	simulate(t, urgentTasksGetTheNextRoomInOrder)
+}
+
+func urgentTasksGetTheNextRoomInOrder(t *testing.T) {
+	f := withUrgentType(newSimulatedFleet(t, every(1, time.Hour)))
 	f.asynq.Queues, f.asynq.StrictPriority = map[string]int{"default": 2, "low": 1}, true
 	f.start()
 	f.start()
