@@ -12,8 +12,6 @@ const (
 	callTimeout = 5 * time.Second
 	// errorTakes is how long the API takes to refuse or fail a call.
 	errorTakes = 5 * time.Millisecond
-	// troubleWait is the Retry-After of a refusal that is a [Trouble].
-	troubleWait = 2 * time.Second
 )
 
 // mockAPI answers calls as the scenario says. The history's lock guards it.
@@ -24,47 +22,61 @@ type mockAPI struct {
 	accepted map[int][]time.Duration
 }
 
+// An answer is what the API has decided to do with a call.
+type answer struct {
+	reply Reply
+	// wait is for Retry-After, if the API names waits.
+	wait time.Duration
+	// drags is the time that a [Trouble] adds to the call.
+	drags time.Duration
+}
+
 // serve takes as long as the call does. It gives nil for a call that got no reply.
-func (a *mockAPI) serve(call *Call) *http.Response {
+// A call stops dragging on when the scenario ends, so that its worker can shut down.
+func (a *mockAPI) serve(call *Call, ended <-chan struct{}) *http.Response {
 	time.Sleep(rand.N(a.Jitter + 1))
-	var reply Reply
-	var wait time.Duration
-	a.history.record(func(now time.Duration) { reply, wait = a.decide(call.Job, now) })
+	var ans answer
+	a.history.record(func(now time.Duration) { ans = a.decide(call.Job, now) })
 
 	resp := &http.Response{Header: http.Header{}, Body: http.NoBody}
 	takes := errorTakes
-	switch reply {
+	switch ans.reply {
 	case Accepted:
 		resp.StatusCode, takes = http.StatusOK, call.Job.Type.Takes
 	case Refused:
 		resp.StatusCode = http.StatusTooManyRequests
+	case Crashed:
+		resp.StatusCode = http.StatusInternalServerError
 	case Failed:
 		resp.StatusCode = http.StatusBadGateway
 	case Hung:
 		resp, takes = nil, callTimeout
 	}
 	if !a.NamesWait {
-		wait = 0
+		ans.wait = 0
 	}
-	if wait > 0 {
-		resp.Header.Set("Retry-After", strconv.Itoa(int(wait.Seconds())))
+	if ans.wait > 0 {
+		resp.Header.Set("Retry-After", strconv.Itoa(int(ans.wait.Seconds())))
+	}
+	if ans.drags > 0 {
+		select {
+		case <-time.After(ans.drags):
+		case <-ended:
+		}
 	}
 	time.Sleep(takes)
-	a.history.record(func(now time.Duration) { call.Replied, call.Reply, call.Wait = now, reply, wait })
+	a.history.record(func(now time.Duration) { call.Replied, call.Reply, call.Wait = now, ans.reply, ans.wait })
 	return resp
 }
 
-func (a *mockAPI) decide(job *Job, now time.Duration) (_ Reply, wait time.Duration) {
+func (a *mockAPI) decide(job *Job, now time.Duration) answer {
 	for _, trouble := range a.Troubles {
-		if trouble.span().has(now) && trouble.hits(job) {
-			if trouble.Reply == Refused {
-				wait = troubleWait
-			}
-			return trouble.Reply, wait
+		if trouble.span().has(now) && trouble.hits(job) && (!trouble.Once || len(job.Calls) == 1) {
+			return answer{reply: trouble.Reply, wait: trouble.waitAt(now), drags: trouble.Drags}
 		}
 	}
 	if a.Allows == 0 || len(job.Type.Needs) == 0 {
-		return Accepted, 0
+		return answer{reply: Accepted}
 	}
 	account := a.accountOf(job)
 	recent := a.accepted[account]
@@ -72,10 +84,10 @@ func (a *mockAPI) decide(job *Job, now time.Duration) (_ Reply, wait time.Durati
 		recent = recent[1:]
 	}
 	if len(recent) >= a.Allows {
-		return Refused, time.Second
+		return answer{reply: Refused, wait: time.Second}
 	}
 	a.accepted[account] = append(recent, now)
-	return Accepted, 0
+	return answer{reply: Accepted}
 }
 
 // accountOf tells which of the API's own counts a job's calls go to.

@@ -17,7 +17,7 @@ func (f *Fleet) makeCall(ctx context.Context, call *Call, from *link, report rep
 	f.history.begin(call)
 	defer f.history.record(func(now time.Duration) { call.End = now })
 	from.awaitThaw()
-	resp := f.api.serve(call)
+	resp := f.api.serve(call, f.running.Done())
 	from.awaitThaw()
 	if len(call.Job.Type.Needs) > 0 {
 		if err := report.Observe(ctx, resp); err != nil {

@@ -45,6 +45,7 @@ var checks = []check{
 	{InOrder, pickups, checkPickups},
 	{FollowsTheAPI, "named waits", checkNamedWaits},
 	{FollowsTheAPI, "outages", checkOutages},
+	{FollowsTheAPI, sharedQuota, checkSharedQuota},
 	{FollowsTheAPI, hiddenLimitUsed, checkHiddenLimitUsed},
 	{FollowsTheAPI, refusals, checkRefusals},
 	{TrueOutcomes, "outcomes", checkOutcomes},
@@ -59,6 +60,9 @@ const (
 	pickups         checkName = "pickups"
 	hiddenLimitUsed checkName = "hidden limit used"
 	refusals        checkName = "refusals"
+	sharedQuota     checkName = "shared quota"
+	// figures are what one chosen mix must reach, beyond what holds for all.
+	figures checkName = "figures"
 )
 
 // A finding is one place where a history breaks a promise.
@@ -75,6 +79,11 @@ func found(at time.Duration, format string, args ...any) finding {
 
 // Verify fails the test for each promise that the history breaks, unless a listed exception covers it.
 func Verify(t *testing.T, h *History) {
+	t.Helper()
+	verify(t, h, checks)
+}
+
+func verify(t *testing.T, h *History, checks []check) {
 	t.Helper()
 	e := newEvidence(h)
 	broken := false

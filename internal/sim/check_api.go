@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -9,7 +10,7 @@ import (
 // spreading is how long what one process hears from the API may take to bind the others.
 func (e *evidence) spreading() time.Duration { return 50*time.Millisecond + e.roundTrips(6) }
 
-// checkNamedWaits finds calls that started during a pause which the API had asked of their key.
+// checkNamedWaits finds calls that started during a pause which the API had asked of their key, or of their task alone.
 func checkNamedWaits(e *evidence) (findings []finding) {
 	for _, refused := range e.Calls {
 		key, limited := pushbackKey(refused.Job)
@@ -17,9 +18,11 @@ func checkNamedWaits(e *evidence) (findings []finding) {
 		if !limited || refused.Wait == 0 || anyOverlaps(e.faulty, span{refused.Start, pause.to}) {
 			continue
 		}
+		alone := e.waitsAlone(refused, key)
 		for _, u := range e.byKey[key].uses {
-			if pause.has(u.Start) {
-				findings = append(findings, found(u.Start, "%s started although the API had paused %s for %s at %s", u.Job.ID, key, refused.Wait, seconds(refused.Replied)))
+			if pause.has(u.Start) && (!alone || u.Job == refused.Job) {
+				findings = append(findings, found(u.Start, "%s started although the API had told %s of %s to wait %s at %s",
+					u.Job.ID, refused.Job.ID, key, refused.Wait, seconds(refused.Replied)))
 				break
 			}
 		}
@@ -27,10 +30,20 @@ func checkNamedWaits(e *evidence) (findings []finding) {
 	return findings
 }
 
+// waitsAlone tells whether a task has been refused again, while the API took other calls of its key.
+func (e *evidence) waitsAlone(refused *Call, key limitKey) bool {
+	job := refused.Job
+	first := job.Calls[slices.IndexFunc(job.Calls, func(c *Call) bool { return c == refused || c.Reply == Refused })]
+	since := span{first.Start, refused.Replied + e.spreading()}
+	return !job.Direct && first != refused && slices.ContainsFunc(e.byKey[key].uses, func(u use) bool {
+		return u.Reply == Accepted && since.has(u.Replied)
+	})
+}
+
 // checkOutages allows only probes once a key, or in a general outage a whole limit, has had 8 failures in a row.
 func checkOutages(e *evidence) (findings []finding) {
 	for _, trouble := range e.s.API.Troubles {
-		if !trouble.Reply.isFailure() || trouble.OneJobIn > 0 || trouble.Type != "" || anyOverlaps(e.faulty, trouble.span()) {
+		if !trouble.Reply.isFailure() || trouble.picksJobs() || trouble.Type != "" || anyOverlaps(e.faulty, trouble.span()) {
 			continue
 		}
 		scopes := map[limitKey][]*Call{}
@@ -52,6 +65,17 @@ func checkOutages(e *evidence) (findings []finding) {
 	return findings
 }
 
+// checkSharedQuota allows only probes once many tenants have been told to wait for a quota that they all share.
+func checkSharedQuota(e *evidence) (findings []finding) {
+	for _, trouble := range e.s.API.Troubles {
+		if trouble.NamesEnd {
+			calls := slices.DeleteFunc(slices.Clone(e.Calls), func(c *Call) bool { return !trouble.hits(c.Job) || !trouble.span().has(c.Start) })
+			findings = append(findings, e.checkProbes(limitKey{limit: "the fleet"}, calls, trouble)...)
+		}
+	}
+	return findings
+}
+
 func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) []finding {
 	// Each key has a run of failures and probes of its own, until three keys hold the whole limit.
 	keys := map[limitKey]bool{}
@@ -61,7 +85,7 @@ func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) [
 	}
 	breakers := min(len(keys), 3)
 	enough := 8 * breakers
-	failed := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !c.Reply.isFailure() || c.Retried > 0 })
+	failed := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c.Reply != trouble.Reply || c.Retried > 0 })
 	slices.SortFunc(failed, func(a, b *Call) int { return cmp.Compare(a.Replied, b.Replied) })
 	failed = slices.DeleteFunc(failed, func(c *Call) bool { return c.Replied < trouble.At+e.s.longestCall() })
 	if len(failed) < enough {
@@ -71,7 +95,7 @@ func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) [
 	probes := slices.DeleteFunc(calls, func(c *Call) bool { return !held.has(c.Start) })
 	// The gap between probes doubles from 1 s to 6 s.
 	if allowed := breakers * (3 + int(max(held.to-held.from, 0)/(6*time.Second))); len(probes) > allowed {
-		return []finding{found(probes[allowed].Start, "%s made %d calls from %s to %s while the API was down, want at most %d probes",
+		return []finding{found(probes[allowed].Start, "%s made %d calls from %s to %s while the API took none, want at most %d probes",
 			scope, len(probes), seconds(held.from), seconds(held.to), allowed)}
 	}
 	return nil
@@ -82,29 +106,34 @@ func checkHiddenLimitUsed(e *evidence) []finding {
 	if e.s.API.Allows == 0 {
 		return nil
 	}
-	return e.checkUse(calm, 0.85, func(job *Job) gauge {
+	return e.checkUse(0.85, func(job *Job) gauge {
 		g := e.hindrance(job)
 		g.raiseTo(e.apiGauge(job))
 		return g
 	}, learning)
 }
 
-// checkRefusals allows the API to refuse 5% of the calls, once there has been time to learn its limit.
-func checkRefusals(e *evidence) []finding {
+// checkRefusals allows the API to refuse 5% of each account's calls, once there has been time to learn its limit.
+func checkRefusals(e *evidence) (findings []finding) {
 	const mostRefused, fewestJudged = 0.05, 100
-	var calls, refused float64
+	if e.s.API.Allows == 0 || len(e.s.API.Troubles) > 0 {
+		return nil
+	}
+	calls, refused := map[int]float64{}, map[int]float64{}
 	for _, call := range e.Calls {
-		if call.Start >= learning {
-			calls++
+		if account := e.s.API.accountOf(call.Job); call.Start >= learning {
+			calls[account]++
 			if call.Reply == Refused {
-				refused++
+				refused[account]++
 			}
 		}
 	}
-	if e.s.API.Allows == 0 || len(e.s.API.Troubles) > 0 || calls < fewestJudged || refused <= mostRefused*calls {
-		return nil
+	for _, account := range slices.Sorted(maps.Keys(calls)) {
+		if calls[account] >= fewestJudged && refused[account] > mostRefused*calls[account] {
+			f := found(learning, "the API refused %.0f of the %.0f calls of account %d after %s", refused[account], calls[account], account, learning)
+			f.share = 1 - refused[account]/calls[account]
+			findings = append(findings, f)
+		}
 	}
-	f := found(learning, "the API refused %.0f of the %.0f calls after %s", refused, calls, learning)
-	f.share = 1 - refused/calls
-	return []finding{f}
+	return findings
 }

@@ -6,5 +6,5 @@ func checkLimitsUsed(e *evidence) []finding {
 	if e.s.API.Allows > 0 { // the learnt rate is the limit; see checkHiddenLimitUsed
 		return nil
 	}
-	return e.checkUse(calm, 0.97, func(job *Job) gauge { return e.hindrance(job) }, 0)
+	return e.checkUse(0.97, func(job *Job) gauge { return e.hindrance(job) }, 0)
 }

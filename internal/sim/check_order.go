@@ -18,7 +18,7 @@ func checkOrder(e *evidence) (findings []finding) {
 			}
 			overtaken := min(job.Started(), e.s.Length) - sideBySide
 			for _, later := range l.jobs[i+1:] {
-				if later.Started() < overtaken && !e.pickedUpTogether(job, later) && !e.metAFault(later) {
+				if later.Started() < overtaken && !e.pickedUpTogether(job, later) && !e.metAFault(later) && !e.mayProbe(later) {
 					findings = append(findings, found(later.Started(), "%s overtook %s, which started at %s, in %s; workers saw them at %v and %v",
 						later.ID, job.ID, seconds(job.Started()), l.name, later.Sightings, job.Sightings))
 					break
@@ -50,6 +50,14 @@ func (e *evidence) pickedUpTogether(a, b *Job) bool {
 func (e *evidence) metAFault(job *Job) bool {
 	return slices.ContainsFunc(job.Sightings, func(s Sighting) bool {
 		return anyOverlaps(e.faulty, span{s.At, s.At + e.roundTrips(8)})
+	})
+}
+
+// mayProbe tells whether the job started while the API mistreated some of its lane.
+// Only a task from another place in the lane can show whether the trouble is with all of it.
+func (e *evidence) mayProbe(job *Job) bool {
+	return slices.ContainsFunc(e.s.API.Troubles, func(t Trouble) bool {
+		return t.Reply != Accepted && t.felt().has(job.Started()) && slices.ContainsFunc(e.laneOf[job].jobs, t.hits)
 	})
 }
 

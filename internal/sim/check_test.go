@@ -62,10 +62,6 @@ func TestEachCheckNoticesAHistoryThatBreaksIt(t *testing.T) {
 		pickups:           func(h *History) { h.Pickups++ },
 		"named waits":     func(h *History) { h.Calls[0].Wait = 2 * time.Second },
 		"outcomes":        func(h *History) { h.Jobs[last].Stored.State = asynq.TaskStateCompleted },
-		bystanders: func(h *History) {
-			h.Scenario.Limits["api"] = perSecond(25)
-			h.Scenario.API.Troubles = []Trouble{{Reply: Failed, For: time.Minute, Type: "another"}}
-		},
 	} {
 		h := copyOf(sound)
 		spoil(h)

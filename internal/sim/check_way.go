@@ -12,7 +12,7 @@ func checkStalls(e *evidence) (findings []finding) {
 		return nil
 	}
 	for _, l := range e.lanes {
-		ticks := e.waitingTicks(l, calm)
+		ticks := e.waitingTicks(l)
 		if timeOf(len(ticks)) < longest {
 			continue
 		}
@@ -34,14 +34,6 @@ func checkStalls(e *evidence) (findings []finding) {
 	return findings
 }
 
-// checkBystanders wants work that would succeed to use 90% of its room while the API mistreats other work.
-func checkBystanders(e *evidence) []finding {
-	if e.s.API.Allows > 0 {
-		return nil
-	}
-	return e.checkUse(othersTrouble, 0.9, func(job *Job) gauge { return e.hindrance(job) }, 0)
-}
-
 // checkShares finds lanes that wait for nothing but a shared rate, and get less of it for their weight than a rival.
 // A rival is any lane of the same queue or, for direct callers, of the same process.
 func checkShares(e *evidence) (findings []finding) {
@@ -51,7 +43,7 @@ func checkShares(e *evidence) (findings []finding) {
 	}
 	for _, l := range e.lanes {
 		job := l.first()
-		ticks := e.waitingTicks(l, calm)
+		ticks := e.waitingTicks(l)
 		if job.Type.Urgent || timeOf(len(ticks)) < shortestJudged {
 			continue
 		}

@@ -61,14 +61,14 @@ var exceptions = []exception{
 	{
 		name:    "trouble spreads",
 		reason:  "A pause or a breaker holds a whole key or limit, and hung calls hold slots, whatever the calls that fail have in common.",
-		checks:  []checkName{bystanders},
+		checks:  []checkName{bystanders, sharedQuota, figures},
 		applies: func(s *Scenario) bool { return len(s.API.Troubles) > 0 },
 	},
 	{
 		name:    "tenants share a hidden limit",
 		reason:  "Each tenant's key is paused and learns by itself, though the limit that the API keeps is for all of them.",
-		checks:  []checkName{hiddenLimitUsed, refusals},
-		applies: func(s *Scenario) bool { return !s.API.PerTenant && s.anyNeed(func(n Need) bool { return n.PerTenant }) },
+		checks:  []checkName{hiddenLimitUsed, refusals, figures},
+		applies: func(s *Scenario) bool { return s.API.Allows > 0 && s.anyNeed(func(n Need) bool { return n.PerTenant }) },
 	},
 	{
 		name:   "each try at a higher rate costs a named wait",

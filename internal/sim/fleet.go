@@ -55,7 +55,17 @@ type Visit struct {
 }
 
 // Run plays a scenario in a bubble of its own, and gives what happened.
-func Run(t *testing.T, s Scenario, visits ...Visit) (h *History) {
+func Run(t *testing.T, s Scenario, visits ...Visit) *History {
+	t.Helper()
+	h := runOnce(t, s, visits)
+	if needsTwin(h) {
+		s.API.Troubles = nil
+		h.Twin = runOnce(t, s, nil)
+	}
+	return h
+}
+
+func runOnce(t *testing.T, s Scenario, visits []Visit) (h *History) {
 	t.Helper()
 	// The check runs once in a process, and what it leaves behind must belong to no bubble.
 	if err := intercept.CheckContract(); err != nil {

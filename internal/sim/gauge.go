@@ -137,12 +137,11 @@ func (e *evidence) bucketGauge(uses []use, rate throttle.Rate, margin time.Durat
 }
 
 // slotsGauge is for the workers' slots, each of which takes about four round trips to start its next task.
-// Slots in which calls hang count as free, since one job's trouble must not hold up another.
 func (e *evidence) slotsGauge() gauge {
 	if e.gauges.slots == nil {
 		g := e.newGauge()
 		for _, call := range e.Calls {
-			if !call.Job.Direct && call.Reply != Hung {
+			if !call.Job.Direct {
 				g.add(span{call.Start, call.End}.widened(e.roundTrips(3), e.roundTrips(1)), 1)
 			}
 		}

@@ -23,6 +23,8 @@ type History struct {
 	Complaints []Complaint
 	// Pickups is how often asynq gave a task a slot.
 	Pickups int
+	// Twin is a run of the same scenario without its troubles. There is one only if the checks need it.
+	Twin *History
 
 	mu    sync.Mutex // guards all of it during the run
 	start time.Time
@@ -63,6 +65,16 @@ func (j *Job) Started() time.Duration {
 	return j.Calls[0].Start
 }
 
+// accepted gives the start of the job's first call that the API took, or [Never].
+func (j *Job) accepted() time.Duration {
+	for _, call := range j.Calls {
+		if call.Reply == Accepted {
+			return call.Start
+		}
+	}
+	return Never
+}
+
 // A Call is one run of a handler, or one use of a permit.
 type Call struct {
 	Job *Job
@@ -85,11 +97,12 @@ type Reply string
 const (
 	Accepted Reply = "200"
 	Refused  Reply = "429"
+	Crashed  Reply = "500"
 	Failed   Reply = "502"
 	Hung     Reply = "hung"
 )
 
-func (r Reply) isFailure() bool { return r == Failed || r == Hung }
+func (r Reply) isFailure() bool { return r == Crashed || r == Failed || r == Hung }
 
 // A Complaint is a line of a process's log.
 type Complaint struct {

@@ -15,7 +15,7 @@ import (
 // Every task has this header, timeout and retention, which waiting must not change.
 const (
 	jobHeader     = "job"
-	taskTimeout   = 20 * time.Second
+	taskTimeout   = 2 * time.Minute
 	taskRetention = time.Hour
 )
 

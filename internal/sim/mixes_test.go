@@ -113,10 +113,6 @@ var mixes = map[string]func(*Scenario){
 	"replies that are lost":   withFault(LoseReplies),
 	"a Redis that restarts":   withFault(RestartRedis),
 	"a Redis that loses all":  withFault(EmptyRedis),
-	"an outage": func(s *Scenario) {
-		s.Length, s.Loads[0].Each = 33*time.Second, 400
-		s.API.Troubles = []Trouble{{Reply: Failed, At: 500 * ms, For: 12 * time.Second}}
-	},
 	"an API that allows half": func(s *Scenario) {
 		s.Limits["api"] = perSecond(60)
 		s.Length, s.Loads[0].Each, s.API.Allows = learning+7*time.Second, 850, 30

@@ -102,24 +102,6 @@ type API struct {
 	Troubles  []Trouble
 }
 
-// A Trouble is a time in which the API mistreats the calls that match all the conditions that are set.
-type Trouble struct {
-	Reply   Reply
-	At, For time.Duration
-	Type    string
-	Tenants Tenants
-	// OneJobIn picks the same jobs in every attempt.
-	OneJobIn int
-}
-
-func (t Trouble) span() span { return span{t.At, t.At + t.For} }
-
-func (t Trouble) hits(job *Job) bool {
-	return len(job.Type.Needs) > 0 && (t.Type == "" || t.Type == job.Type.Name) &&
-		(t.Tenants.Count == 0 || t.Tenants.has(job.Tenant)) &&
-		(t.OneJobIn == 0 || job.Number%t.OneJobIn == 0)
-}
-
 // A Change is an operator's change to a limit, or to one Key of it.
 type Change struct {
 	Kind       ChangeKind

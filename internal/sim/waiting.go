@@ -17,18 +17,9 @@ const (
 	learning = 20 * time.Second
 )
 
-// A climate is what the API was doing, as far as one lane is concerned.
-type climate int
-
-const (
-	calm          climate = iota // the API took every call
-	othersTrouble                // it mistreated other lanes' calls, or a few of this one's
-	ownTrouble                   // it mistreated this lane's
-)
-
-// waitingTicks gives the ticks in a climate at which a lane had a job waiting for its first call.
-// It leaves out the time that the docs allow for a fault or a live change.
-func (e *evidence) waitingTicks(l *lane, in climate) (ticks []int) {
+// waitingTicks gives the ticks at which a lane had a job waiting for its first call.
+// It leaves out the time that the docs allow for a fault or a live change, and that of any trouble at the API.
+func (e *evidence) waitingTicks(l *lane) (ticks []int) {
 	waiting := e.newGauge()
 	var covered time.Duration
 	for _, job := range l.jobs {
@@ -41,12 +32,14 @@ func (e *evidence) waitingTicks(l *lane, in climate) (ticks []int) {
 	for _, change := range e.s.Changes {
 		excused = append(excused, span{change.At, change.At + changeTakes})
 	}
+	for _, trouble := range e.s.API.Troubles {
+		excused = append(excused, trouble.felt())
+	}
 	for _, s := range excused {
 		clear(waiting.during(s))
 	}
-	climates := e.climatesOf(l)
 	for i := range waiting {
-		if waiting[i] > 0 && climates[i] == in {
+		if waiting[i] > 0 {
 			ticks = append(ticks, i)
 		}
 	}
@@ -61,25 +54,10 @@ func (e *evidence) isStranded(job *Job) bool {
 	return e.lostWithRedis(job) || job.Stored != nil && job.Stored.State == asynq.TaskStateActive
 }
 
-func (e *evidence) climatesOf(l *lane) []climate {
-	climates := make([]climate, tickAt(e.s.Length))
-	for _, trouble := range e.s.API.Troubles {
-		felt := othersTrouble
-		if trouble.OneJobIn == 0 && !slices.ContainsFunc(l.jobs, func(j *Job) bool { return !trouble.hits(j) }) {
-			felt = ownTrouble
-		}
-		lasts := trouble.span().widened(0, apiRecovery)
-		for i := tickAt(lasts.from); i < min(tickAt(lasts.to), len(climates)); i++ {
-			climates[i] = max(climates[i], felt)
-		}
-	}
-	return climates
-}
-
-// checkUse finds the lanes that waited in a climate while all that they need was on average less full than want.
-func (e *evidence) checkUse(in climate, want float64, fullness func(*Job) gauge, from time.Duration) (findings []finding) {
+// checkUse finds the lanes that waited while all that they need was on average less full than want.
+func (e *evidence) checkUse(want float64, fullness func(*Job) gauge, from time.Duration) (findings []finding) {
 	for _, l := range e.lanes {
-		ticks := slices.DeleteFunc(e.waitingTicks(l, in), func(i int) bool { return timeOf(i) < from })
+		ticks := slices.DeleteFunc(e.waitingTicks(l), func(i int) bool { return timeOf(i) < from })
 		if timeOf(len(ticks)) < shortestJudged {
 			continue
 		}
