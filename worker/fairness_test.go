@@ -131,15 +131,16 @@ func TestStrictPrioritiesHoldAmongManyQueues(t *testing.T) {
 }
 
 func TestWeightedPrioritiesHoldAmongManyQueues(t *testing.T) {
-	redistest.Require(t)
-	const counted = 120
-	f := newFleet(t, perSecond(10_000))
-	f.fillManyQueues(samePriority)
-	f.asynq.Queues["urgent"] = manyQueues // as much as all the others together
-	f.enqueue(counted, "call", "urgent", asynq.Queue("urgent"))
-	f.moveRedisAway(time.Millisecond)
-	f.start()
-	if urgent := len(mockapi.ByKey(f.started(counted)[:counted])["urgent"]); urgent < counted/4 || urgent > counted*4/5 {
-		t.Errorf("%d of %d starts were urgent, want about half", urgent, counted)
-	}
+	simulate(t, func(t *testing.T) {
+		const counted = 120
+		f := newSimulatedFleet(t, perSecond(10_000))
+		f.fillManyQueues(samePriority)
+		f.asynq.Queues["urgent"] = manyQueues // as much as all the others together
+		f.enqueue(counted, "call", "urgent", asynq.Queue("urgent"))
+		f.moveRedisAway(time.Millisecond)
+		f.start()
+		if urgent := len(mockapi.ByKey(f.started(counted)[:counted])["urgent"]); urgent < counted/4 || urgent > counted*4/5 {
+			t.Errorf("%d of %d starts were urgent, want about half", urgent, counted)
+		}
+	})
 }
