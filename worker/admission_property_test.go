@@ -46,14 +46,15 @@ func ownLimitedError(limit string, reason throttle.Reason) error {
 }
 
 func TestATaskIsAcknowledgedOnlyIfItsHandlerReturnedNil(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]func(*fleet){
 		"Server":     func(f *fleet) { f.start() },
 		"Middleware": func(f *fleet) { f.startStock(worker.Adapt(f.asynq)) },
 	} {
 		for seed := range uint64(2) {
-			t.Run(fmt.Sprint(name, " ", seed), func(t *testing.T) {
+			runSimulated(t, fmt.Sprint(name, " ", seed), func(t *testing.T) {
 				const count, per = 12, 100 * time.Millisecond
-				f := newFleet(t, every(count, per))
+				f := newSimulatedFleet(t, every(count, per))
 				f.limits["quota"] = every(100_000_000, time.Hour)
 				f.rules["call"] = append(f.rules["call"], worker.Rule{Limit: "quota"})
 				f.asynq.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return 0 }
@@ -160,10 +161,7 @@ func (acceptingAPI) RoundTrip(*http.Request) (*http.Response, error) {
 
 // loseLimiterReplies affects the limiters and servers that are made from now on.
 func (f *fleet) loseLimiterReplies(seed uint64) {
-	rdb := redis.NewClient(&redis.Options{Addr: f.rdb.Options().Addr})
-	f.t.Cleanup(func() { _ = rdb.Close() })
-	rdb.AddHook(&bucketReplyLoser{random: rand.New(rand.NewPCG(seed, 2))})
-	f.workerRedis = rdb
+	f.workerRedis = f.hookedRedis(&bucketReplyLoser{random: rand.New(rand.NewPCG(seed, 2))})
 }
 
 // bucketReplyLoser loses some of the replies about buckets. It sends most of those calls again, as go-redis does.

@@ -28,6 +28,7 @@ func (f *fleet) failFirstStart(err error) {
 }
 
 func TestAHandlersOwnLimitedErrorDefersItsTaskForThatLong(t *testing.T) {
+	t.Parallel()
 	const wait = 1500 * time.Millisecond
 	for name, refusal := range map[string]throttle.Refusal{
 		"with no reason":    {Limit: "api", Key: "a", RetryAfter: wait},
@@ -36,8 +37,8 @@ func TestAHandlersOwnLimitedErrorDefersItsTaskForThatLong(t *testing.T) {
 		"for another key":   {Limit: "api", Key: "b", RetryAfter: wait},
 		"for another limit": {Limit: "search", RetryAfter: wait},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, perSecond(100))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, perSecond(100))
 			f.limits["search"] = perSecond(100)
 			f.failFirstStart(fmt.Errorf("wrapped: %w", &throttle.LimitedError{Refusal: refusal}))
 			f.enqueue(1, "call", "a", asynq.MaxRetry(0))
@@ -49,7 +50,7 @@ func TestAHandlersOwnLimitedErrorDefersItsTaskForThatLong(t *testing.T) {
 			if len(calls) != 2 {
 				t.Fatalf("the task is gone after %d starts, want 2", len(calls))
 			}
-			if waited, least := calls[1].At.Sub(calls[0].At), max(refusal.RetryAfter, time.Second); waited < least-jitter {
+			if waited, least := calls[1].At.Sub(calls[0].At), max(refusal.RetryAfter, time.Second); waited < least {
 				t.Errorf("it waited %s, want at least %s", waited, least)
 			}
 		})
@@ -57,23 +58,25 @@ func TestAHandlersOwnLimitedErrorDefersItsTaskForThatLong(t *testing.T) {
 }
 
 func TestALaneCarriesOnPastATaskThatDeferredItself(t *testing.T) {
-	f := newFleet(t, every(2, 200*time.Millisecond))
-	f.asynq.Concurrency = 1
-	f.failFirstStart(&throttle.LimitedError{Refusal: throttle.Refusal{Limit: "api", Key: "a", RetryAfter: time.Hour}})
-	ids := f.enqueue(5, "call", "a", asynq.MaxRetry(0))
-	f.start()
-	f.started(5)
-	ids = append(ids, f.enqueue(2, "call", "a")...)
-	f.idle(7)
-	if got := idsOf(f.api.Calls()); !slices.Equal(got, ids) {
-		t.Errorf("started %v, want %v", got, ids)
-	}
-	info, err := f.inspector.GetTaskInfo("default", ids[0])
-	f.check(err)
-	if info.State != asynq.TaskStateScheduled || info.Retried != 0 {
-		t.Errorf("the deferred task is %s after %d retries, want scheduled after none", info.State, info.Retried)
-	}
-	f.costNothing()
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(2, 200*time.Millisecond))
+		f.asynq.Concurrency = 1
+		f.failFirstStart(&throttle.LimitedError{Refusal: throttle.Refusal{Limit: "api", Key: "a", RetryAfter: time.Hour}})
+		ids := f.enqueue(5, "call", "a", asynq.MaxRetry(0))
+		f.start()
+		f.started(5)
+		ids = append(ids, f.enqueue(2, "call", "a")...)
+		f.idle(7)
+		if got := idsOf(f.api.Calls()); !slices.Equal(got, ids) {
+			t.Errorf("started %v, want %v", got, ids)
+		}
+		info, err := f.inspector.GetTaskInfo("default", ids[0])
+		f.check(err)
+		if info.State != asynq.TaskStateScheduled || info.Retried != 0 {
+			t.Errorf("the deferred task is %s after %d retries, want scheduled after none", info.State, info.Retried)
+		}
+		f.costNothing()
+	})
 }
 
 func TestALimitedErrorForAnUndeclaredLimitIsAFailure(t *testing.T) {
@@ -109,6 +112,7 @@ func refusingAPI(hanging chan<- struct{}) http.HandlerFunc {
 }
 
 func TestOtherRequestsDoNotUndoADeferral(t *testing.T) {
+	t.Parallel()
 	for name, run := range map[string]func(ctx context.Context, client sdk, hanging <-chan struct{}) error{
 		"a 429 cancels another request": func(ctx context.Context, client sdk, hanging <-chan struct{}) error {
 			group, ctx := errgroup.WithContext(ctx)
@@ -123,8 +127,8 @@ func TestOtherRequestsDoNotUndoADeferral(t *testing.T) {
 			return errors.Join(client.get(ctx, "/used"), client.get(ctx, "/other"))
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, perSecond(100))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, perSecond(100))
 			f.limits["path"] = every(1, time.Hour)
 			limiter, hanging := f.limiter(), make(chan struct{})
 			client := f.sdk(limiter, refusingAPI(hanging))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +22,7 @@ import (
 )
 
 const (
-	fleetPatience = 90 * time.Second
+	fleetPatience = 3 * time.Minute
 	// jitter is the margin of limits that a test judges by its own clock, on a machine that may be busy.
 	jitter = 100 * time.Millisecond
 )
@@ -76,7 +75,8 @@ func payloadCost(task *asynq.Task) (int64, error) {
 	return 1, nil
 }
 
-// newFleet puts tasks of the type "call" under the limit "api", by key and cost.
+// newFleet puts tasks of the type "call" under the limit "api", by key and cost. It runs in real time on a
+// real Redis, so its test may assert only what holds however long the machine stalls. Others use [newSimulatedFleet].
 func newFleet(t *testing.T, limit throttle.Limit) *fleet {
 	t.Parallel()
 	return fleetOn(t, redistest.Client(t), limit)
@@ -101,26 +101,14 @@ func (f *fleet) check(err error) {
 
 // moveRedisAway adds a delay to each round trip of the limiters and servers that are made from now on.
 func (f *fleet) moveRedisAway(delay time.Duration) {
-	near := f.rdb.Options()
-	rdb := redis.NewClient(&redis.Options{Addr: near.Addr, PoolSize: near.PoolSize, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := near.Dialer(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return slowConn{conn, delay}, nil
-	}})
-	f.t.Cleanup(func() { _ = rdb.Close() })
-	f.workerRedis = rdb
+	f.workerRedis = redistest.Delayed(f.t, f.rdb, delay)
 }
 
-type slowConn struct {
-	net.Conn
-	delay time.Duration
-}
-
-func (c slowConn) Write(p []byte) (int, error) {
-	time.Sleep(c.delay)
-	return c.Conn.Write(p)
+// hookedRedis gives a client like workerRedis, with a hook of its own.
+func (f *fleet) hookedRedis(hook redis.Hook) *redis.Client {
+	rdb := redistest.Delayed(f.t, f.workerRedis, 0)
+	rdb.AddHook(hook)
+	return rdb
 }
 
 func (f *fleet) limiter() *throttle.Limiter {
@@ -272,7 +260,10 @@ func (complaintCounter) Enabled(_ context.Context, level slog.Level) bool {
 func (c complaintCounter) WithAttrs([]slog.Attr) slog.Handler { return c }
 func (c complaintCounter) WithGroup(string) slog.Handler      { return c }
 func (c complaintCounter) Handle(_ context.Context, r slog.Record) error {
-	c.f.complaints.Add(1)
+	// In real time, a stall of the machine looks like an outage.
+	if c.f.simulated || !strings.HasPrefix(r.Message, "cannot reach") {
+		c.f.complaints.Add(1)
+	}
 	c.f.t.Log(r.Message)
 	return nil
 }

@@ -111,48 +111,50 @@ func TestStatusFindsAKeyThatOnlyADirectCallerUsed(t *testing.T) {
 }
 
 func TestForecastsCountTurnsAndCostsAtASharedLimit(t *testing.T) {
-	t.Parallel()
-	w := watch(t, redistest.Client(t),
-		map[string]throttle.Limit{"provider": watchedRate(10, time.Hour), "tenant": watchedRate(1000, time.Hour)},
-		worker.Rule{Limit: "tenant", Key: watchedTenant}, worker.Rule{Limit: "provider", Cost: watchedCost})
-	w.enqueue(watchedPayload{Tenant: "big", Cost: 5}, 22)
-	w.enqueue(watchedPayload{Tenant: "small", Cost: 5}, 2)
-	w.work(nil)
-	status := w.awaitBacklog(22)
+	simulate(t, func(t *testing.T) {
+		w := watch(t, simulatedRedis(t),
+			map[string]throttle.Limit{"provider": watchedRate(10, time.Hour), "tenant": watchedRate(1000, time.Hour)},
+			worker.Rule{Limit: "tenant", Key: watchedTenant}, worker.Rule{Limit: "provider", Cost: watchedCost})
+		w.enqueue(watchedPayload{Tenant: "big", Cost: 5}, 22)
+		w.enqueue(watchedPayload{Tenant: "small", Cost: 5}, 2)
+		w.work(nil)
+		status := w.awaitBacklog(22)
 
-	// Two tasks pass in an hour, and the two tenants take turns.
-	w.wantAbout("the provider's drain", status.Limits[0].ExpectedDrain, status.Now, 11*time.Hour)
-	w.wantAbout("the small tenant's drain", status.Limits[1].Keys[1].ExpectedDrain, status.Now, 2*time.Hour)
-	task := w.task("small-2")
-	if task.Limit != "provider" || task.Place != 2 {
-		t.Errorf("task = %+v", task)
-	}
-	w.wantAbout("the start", task.ExpectedStart, task.Now, 2*time.Hour)
+		// Two tasks pass in an hour, and the two tenants take turns.
+		w.wantAbout("the provider's drain", status.Limits[0].ExpectedDrain, status.Now, 11*time.Hour)
+		w.wantAbout("the small tenant's drain", status.Limits[1].Keys[1].ExpectedDrain, status.Now, 2*time.Hour)
+		task := w.task("small-2")
+		if task.Limit != "provider" || task.Place != 2 {
+			t.Errorf("task = %+v", task)
+		}
+		w.wantAbout("the start", task.ExpectedStart, task.Now, 2*time.Hour)
+	})
 }
 
 func TestStatusNamesPausesAndTheirCauses(t *testing.T) {
-	t.Parallel()
-	w := watchMail(t, redistest.Client(t))
-	w.check(w.cfg.Limiter.Pause(t.Context(), "mail", "held", 0))
-	w.enqueue(watchedPayload{Tenant: "held"}, 1)
-	w.enqueue(watchedPayload{Tenant: "refused"}, 1)
-	w.work(func(ctx context.Context, _ *asynq.Task) error { return worker.Pushback(ctx, "", 30*time.Minute) })
-	status := w.awaitBacklog(2)
+	simulate(t, func(t *testing.T) {
+		w := watchMail(t, simulatedRedis(t))
+		w.check(w.cfg.Limiter.Pause(t.Context(), "mail", "held", 0))
+		w.enqueue(watchedPayload{Tenant: "held"}, 1)
+		w.enqueue(watchedPayload{Tenant: "refused"}, 1)
+		w.work(func(ctx context.Context, _ *asynq.Task) error { return worker.Pushback(ctx, "", 30*time.Minute) })
+		status := w.awaitBacklog(2)
 
-	if p := status.Pauses; len(p) != 2 || p[0].Cause != "operator" || p[1].Cause != "pushback" || !status.Limits[0].ExpectedDrain.IsZero() {
-		t.Errorf("status = %+v", status)
-	}
-	if mail := w.status(worker.StatusQuery{Keys: 1}).Limits[0]; mail.Keys[0].Key != "refused" || !mail.ExpectedDrain.IsZero() {
-		t.Errorf("with the held key not listed: %+v", mail)
-	}
-	if task := w.task("held-1"); task.Pause == nil || task.Pause.Cause != "operator" || !task.ExpectedStart.IsZero() {
-		t.Errorf("held = %+v", task)
-	}
-	task := w.task("refused-1")
-	if task.Pause == nil || task.Pause.Cause != "pushback" {
-		t.Errorf("refused = %+v", task)
-	}
-	w.wantAbout("the start", task.ExpectedStart, task.Now, 30*time.Minute)
+		if p := status.Pauses; len(p) != 2 || p[0].Cause != "operator" || p[1].Cause != "pushback" || !status.Limits[0].ExpectedDrain.IsZero() {
+			t.Errorf("status = %+v", status)
+		}
+		if mail := w.status(worker.StatusQuery{Keys: 1}).Limits[0]; mail.Keys[0].Key != "refused" || !mail.ExpectedDrain.IsZero() {
+			t.Errorf("with the held key not listed: %+v", mail)
+		}
+		if task := w.task("held-1"); task.Pause == nil || task.Pause.Cause != "operator" || !task.ExpectedStart.IsZero() {
+			t.Errorf("held = %+v", task)
+		}
+		task := w.task("refused-1")
+		if task.Pause == nil || task.Pause.Cause != "pushback" {
+			t.Errorf("refused = %+v", task)
+		}
+		w.wantAbout("the start", task.ExpectedStart, task.Now, 30*time.Minute)
+	})
 }
 
 func TestTaskThatNoLimitHolds(t *testing.T) {

@@ -68,6 +68,7 @@ func TestOthersUseTheRestOfAQuotaThatAHeavyTaskCannot(t *testing.T) {
 }
 
 func TestABrokenCountHoldsOnlyItsKey(t *testing.T) {
+	t.Parallel()
 	const count = "sluice:v1:b:{api=broken}"
 	for name, c := range map[string]struct {
 		key     string
@@ -77,9 +78,9 @@ func TestABrokenCountHoldsOnlyItsKey(t *testing.T) {
 		"slots of the wrong type":   {count + ":slots", []any{"SET", count + ":slots", "text"}},
 		"a count with a bad field":  {count, []any{"HSET", count, "m", "text"}},
 	} {
-		t.Run(name, func(t *testing.T) {
+		runSimulated(t, name, func(t *testing.T) {
 			const broken, healthy = 3, 30
-			f := newFleet(t, throttle.Limit{Rates: every(10_000, time.Hour).Rates, Concurrency: 100})
+			f := newSimulatedFleet(t, throttle.Limit{Rates: every(10_000, time.Hour).Rates, Concurrency: 100})
 			f.check(f.rdb.Do(t.Context(), c.command...).Err())
 			f.enqueue(broken, "call", "broken", asynq.MaxRetry(0))
 			f.start()

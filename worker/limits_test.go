@@ -100,18 +100,20 @@ func TestALaneWhoseLimitWasDroppedIsNotStranded(t *testing.T) {
 }
 
 func TestAHeavyTaskIsNotStarvedByLightOnes(t *testing.T) {
-	f := newFleet(t, perSecond(10_000))
-	f.stack(throttle.Limit{Rates: perSecond(50).Rates, Window: throttle.Bucket, Burst: 20})
-	f.enqueue(300, "call", "light")
-	f.start()
-	before := len(f.started(30))
-	f.until("all are picked up", func() bool { return f.queue().Pending == 0 })
-	before = max(before, len(f.api.Calls()))
-	f.enqueue(1, "call", "heavy 20")
-	f.until("the heavy task starts", func() bool { return lastOf(f.api.Calls(), "heavy") > 0 })
-	if position := lastOf(f.api.Calls(), "heavy"); position > before+100 {
-		t.Errorf("it was start number %d, having arrived at %d", position, before)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(10_000))
+		f.stack(throttle.Limit{Rates: perSecond(50).Rates, Window: throttle.Bucket, Burst: 20})
+		f.enqueue(300, "call", "light")
+		f.start()
+		before := len(f.started(30))
+		f.until("all are picked up", func() bool { return f.queue().Pending == 0 })
+		before = max(before, len(f.api.Calls()))
+		f.enqueue(1, "call", "heavy 20")
+		f.until("the heavy task starts", func() bool { return lastOf(f.api.Calls(), "heavy") > 0 })
+		if position := lastOf(f.api.Calls(), "heavy"); position > before+100 {
+			t.Errorf("it was start number %d, having arrived at %d", position, before)
+		}
+	})
 }
 
 func TestATaskUnderTwoBusyLimitsIsNotStarved(t *testing.T) {
@@ -228,17 +230,19 @@ func TestAPushedBackTaskReturnsToItsPlace(t *testing.T) {
 }
 
 func TestATaskRefusedForEverFails(t *testing.T) {
-	f := newFleet(t, perSecond(100))
-	f.timeout = time.Second
-	f.handle = func(ctx context.Context, _ *asynq.Task) error {
-		return worker.Pushback(ctx, "api", 200*time.Millisecond)
-	}
-	id := f.enqueue(1, "call", "a")[0]
-	f.start()
-	f.until("it is archived", func() bool { return f.queue().Archived == 1 })
-	info, err := f.inspector.GetTaskInfo("default", id)
-	f.check(err)
-	if calls := f.api.Calls(); !strings.Contains(info.LastErr, "still refused after 1s") || calls[len(calls)-1].At.Sub(calls[0].At) < 900*time.Millisecond {
-		t.Errorf("failed after %d starts with %q", len(calls), info.LastErr)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(100))
+		f.timeout = time.Second
+		f.handle = func(ctx context.Context, _ *asynq.Task) error {
+			return worker.Pushback(ctx, "api", 200*time.Millisecond)
+		}
+		id := f.enqueue(1, "call", "a")[0]
+		f.start()
+		f.until("it is archived", func() bool { return f.queue().Archived == 1 })
+		info, err := f.inspector.GetTaskInfo("default", id)
+		f.check(err)
+		if calls := f.api.Calls(); !strings.Contains(info.LastErr, "still refused after 1s") || calls[len(calls)-1].At.Sub(calls[0].At) < 900*time.Millisecond {
+			t.Errorf("failed after %d starts with %q", len(calls), info.LastErr)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"testing"
 
+	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/internal/testkit/cores"
@@ -14,6 +15,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
+	logging.Disable() // go-redis would print each dial of a server that a test has stopped
 	cores.Share()
 	goleak.VerifyTestMain(m)
 }

@@ -43,22 +43,25 @@ func (f *fleet) startStock(stock asynq.Config) {
 }
 
 func TestMiddlewareDefersAtNoCostOnAnAdaptedServer(t *testing.T) {
-	f := newFleet(t, every(3, 2*time.Second))
-	f.enqueue(8, "call", "a", asynq.MaxRetry(1))
-	f.startStock(worker.Adapt(asynq.Config{
-		ErrorHandler: asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { f.errorsHandled.Add(1) }),
-	}))
-	f.drained(8)
-	f.neverOver(3, 2*time.Second)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(3, 2*time.Second))
+		f.enqueue(8, "call", "a", asynq.MaxRetry(1))
+		f.startStock(worker.Adapt(asynq.Config{
+			ErrorHandler: asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { f.errorsHandled.Add(1) }),
+		}))
+		f.drained(8)
+		f.neverOver(3, 2*time.Second)
+	})
 }
 
 func TestMiddlewareHoldsAndReportsWhatItCannotDefer(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		cfg     asynq.Config
 		retries int
 	}{"not adapted": {asynq.Config{}, 5}, "no retries": {worker.Adapt(asynq.Config{}), 0}} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(1, 3*time.Second))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(1, 3*time.Second))
 			f.enqueue(2, "call", "a", asynq.MaxRetry(c.retries))
 			f.startStock(c.cfg)
 			f.started(2)
@@ -85,12 +88,13 @@ func TestAdaptLeavesRealErrorsToTheUser(t *testing.T) {
 }
 
 func TestMiddlewareArchivesATaskThatIsRefusedForEver(t *testing.T) {
+	t.Parallel()
 	for name, stock := range map[string]asynq.Config{
 		"while it waits in the retry queue": worker.Adapt(asynq.Config{}),
 		"while it waits in its slot":        {},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, perSecond(100))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, perSecond(100))
 			f.timeout = time.Second
 			f.handle = func(ctx context.Context, _ *asynq.Task) error {
 				return worker.Pushback(ctx, "api", 200*time.Millisecond)
@@ -109,46 +113,47 @@ func TestMiddlewareArchivesATaskThatIsRefusedForEver(t *testing.T) {
 }
 
 func TestMiddlewareReportsToTheConfiguredProviders(t *testing.T) {
-	t.Parallel()
-	w := tracedWorker(t)
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
+	simulate(t, func(t *testing.T) {
+		w := tracedOn(t, simulatedRedis(t))
+		check := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
 		}
-	}
-	ctx, producer := w.cfg.TracerProvider.Tracer("test").Start(t.Context(), "request")
-	producer.End()
-	headers := propagation.MapCarrier{}
-	w.cfg.Propagator.Inject(ctx, headers)
-	_, err := asynq.NewClientFromRedisClient(w.rdb).Enqueue(asynq.NewTaskWithHeaders("send", []byte(tracedPayload), headers))
-	check(err)
-	check(w.cfg.Limiter.Pause(t.Context(), "mail", "acme", 0))
+		ctx, producer := w.cfg.TracerProvider.Tracer("test").Start(t.Context(), "request")
+		producer.End()
+		headers := propagation.MapCarrier{}
+		w.cfg.Propagator.Inject(ctx, headers)
+		_, err := asynq.NewClientFromRedisClient(w.rdb).Enqueue(asynq.NewTaskWithHeaders("send", []byte(tracedPayload), headers))
+		check(err)
+		check(w.cfg.Limiter.Pause(t.Context(), "mail", "acme", 0))
 
-	inHandler := make(chan trace.SpanContext, 1)
-	server := startStockServer(t, w.rdb, worker.Adapt(asynq.Config{}), w.cfg, "send", asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
-		inHandler <- trace.SpanContextFromContext(ctx)
-		return nil
-	}))
-	inspector := asynq.NewInspectorFromRedisClient(w.rdb)
-	w.await("the task deferred", func() bool { q, err := inspector.GetQueueInfo("default"); return err == nil && q.Retry == 1 })
-	if deferred := w.total("sluice.deferred"); deferred != 1 {
-		t.Errorf("%v deferrals were counted, want 1", deferred)
-	}
-	check(w.cfg.Limiter.Resume(t.Context(), "mail", "acme"))
-	_, err = inspector.RunAllRetryTasks("default")
-	check(err)
-	w.await("the task run", func() bool { return len(inHandler) > 0 })
-	server.Shutdown()
+		inHandler := make(chan trace.SpanContext, 1)
+		server := startStockServer(t, w.rdb, worker.Adapt(asynq.Config{}), w.cfg, "send", asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+			inHandler <- trace.SpanContextFromContext(ctx)
+			return nil
+		}))
+		inspector := asynq.NewInspectorFromRedisClient(w.rdb)
+		w.await("the task deferred", func() bool { q, err := inspector.GetQueueInfo("default"); return err == nil && q.Retry == 1 })
+		if deferred := w.total("sluice.deferred"); deferred != 1 {
+			t.Errorf("%v deferrals were counted, want 1", deferred)
+		}
+		check(w.cfg.Limiter.Resume(t.Context(), "mail", "acme"))
+		_, err = inspector.RunAllRetryTasks("default")
+		check(err)
+		w.await("the task run", func() bool { return len(inHandler) > 0 })
+		server.Shutdown()
 
-	spans := w.ended("process default")
-	if len(spans) != 1 {
-		t.Fatalf("%d process spans, want 1", len(spans))
-	}
-	if span := spans[0]; !span.SpanContext().Equal(<-inHandler) || span.Status().Code == codes.Error {
-		t.Errorf("the span is not the handler's, or has the status %v", span.Status())
-	}
-	if links := spans[0].Links(); len(links) != 1 || links[0].SpanContext.SpanID() != producer.SpanContext().SpanID() {
-		t.Errorf("links = %v, want one to the producer", links)
-	}
+		spans := w.ended("process default")
+		if len(spans) != 1 {
+			t.Fatalf("%d process spans, want 1", len(spans))
+		}
+		if span := spans[0]; !span.SpanContext().Equal(<-inHandler) || span.Status().Code == codes.Error {
+			t.Errorf("the span is not the handler's, or has the status %v", span.Status())
+		}
+		if links := spans[0].Links(); len(links) != 1 || links[0].SpanContext.SpanID() != producer.SpanContext().SpanID() {
+			t.Errorf("links = %v, want one to the producer", links)
+		}
+	})
 }

@@ -80,15 +80,17 @@ func TestAnOutageDoesNotSpendTheBacklog(t *testing.T) {
 }
 
 func TestAHangingAPILeavesTheSlotsToOtherTasks(t *testing.T) {
-	f := newFleet(t, perSecond(500))
-	limiter := f.limiter()
-	f.callAPI(limiter, 700*time.Millisecond, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	f.enqueue(100, "call", "hangs", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.untilDown(limiter)
-	f.enqueue(50, "free", "free")
-	f.until("the others have run", func() bool { return f.startsOf("free") == 50 })
-	if hung := f.startsOf("hangs"); hung > 3*f.asynq.Concurrency {
-		t.Errorf("%d calls hung in %d slots", hung, f.asynq.Concurrency)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(500))
+		limiter := f.limiter()
+		f.callAPI(limiter, 700*time.Millisecond, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		f.enqueue(100, "call", "hangs", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.untilDown(limiter)
+		f.enqueue(50, "free", "free")
+		f.until("the others have run", func() bool { return f.startsOf("free") == 50 })
+		if hung := f.startsOf("hangs"); hung > 3*f.asynq.Concurrency {
+			t.Errorf("%d calls hung in %d slots", hung, f.asynq.Concurrency)
+		}
+	})
 }

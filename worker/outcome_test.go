@@ -45,6 +45,7 @@ func (w *traced) countsBy(name string, labels ...attribute.Key) map[string]int64
 }
 
 func TestEachAttemptHasOneOutcome(t *testing.T) {
+	t.Parallel()
 	handler := asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		switch task.Type() {
 		case "send":
@@ -72,9 +73,8 @@ func TestEachAttemptHasOneOutcome(t *testing.T) {
 			return server.Shutdown
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			w := tracedWorker(t)
+		runSimulated(t, name, func(t *testing.T) {
+			w := tracedOn(t, simulatedRedis(t))
 			for _, taskType := range strings.Fields("send send send skip revoke panic slow last again") {
 				retries := map[string]int{"send": 5, "skip": 5, "again": 5}[taskType]
 				timeout := map[string]time.Duration{"slow": 2 * time.Second}[taskType]

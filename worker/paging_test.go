@@ -110,6 +110,7 @@ func TestTasksLargerThanAWindowFinishFromCheckpointsWithNoRepeats(t *testing.T) 
 }
 
 func TestATaskLargerThanAWindowFailsOnlyIfItCannotFinish(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		pages   int
 		per     time.Duration
@@ -120,8 +121,8 @@ func TestATaskLargerThanAWindowFailsOnlyIfItCannotFinish(t *testing.T) {
 		"exactly a window":      {5, 2 * time.Second, 50 * time.Millisecond, false},
 		"can wait for a window": {8, 500 * time.Millisecond, time.Minute, false},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(5, c.per))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(5, c.per))
 			limiter := f.limiter()
 			f.paging(limiter, c.pages, c.maxWait, false)
 			if !c.fails { // a rival takes some of the room
@@ -194,6 +195,7 @@ func TestMiddlewareSaysThatItKeepsNoCheckpoints(t *testing.T) {
 }
 
 func TestEachRequestCanBeSettled(t *testing.T) {
+	t.Parallel()
 	withSettle := func(ctx context.Context, client sdk, cost int64) error {
 		ctx, settle := throttle.WithSettle(ctx)
 		return errors.Join(client.get(ctx, "/"), settle(ctx, "api", cost))
@@ -210,8 +212,8 @@ func TestEachRequestCanBeSettled(t *testing.T) {
 		"wholly prepaid by the task": {"a 400", withSettle},
 		"with the task's own Settle": {"a 100", workerSettle},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(1000, time.Hour))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(1000, time.Hour))
 			f.requestNeeds = []throttle.Need{{Limit: "api", Key: "a", Cost: 100}}
 			limiter := f.limiter()
 			client := f.sdk(limiter, mockapi.New(mockapi.Config{}))

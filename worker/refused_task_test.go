@@ -69,6 +69,7 @@ func TestAPlainClientsNetworkErrorsHoldTheBacklog(t *testing.T) {
 	f.enqueue(100, "call", "a", asynq.MaxRetry(0))
 	limiter := f.limiter()
 	f.startWith(limiter)
+	f.untilDown(limiter)
 	f.until("none is pending or running", func() bool { q := f.queue(); return q.Pending+q.Active == 0 })
 	states, err := limiter.APIStates(t.Context())
 	f.check(err)

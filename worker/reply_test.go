@@ -109,52 +109,56 @@ func TestTheRetryOfATaskWithNoLimitsWaitsAsLongAsItsReplyAsks(t *testing.T) {
 }
 
 func TestTasksWaitAloneForASpentSideQuota(t *testing.T) {
-	f := newFleet(t, perSecond(100))
-	f.asynq.Concurrency = 1
-	f.rules["search"] = f.rules["call"]
-	var searches, others atomic.Int64
-	api := http.NewServeMux()
-	api.HandleFunc("/call/", func(http.ResponseWriter, *http.Request) { others.Add(1) })
-	api.HandleFunc("/search/", func(w http.ResponseWriter, r *http.Request) {
-		searches.Add(1)
-		answering(403, "", "x-ratelimit-resource: search", "x-ratelimit-remaining: 0", "x-ratelimit-reset: 3000")(w, r)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(100))
+		f.asynq.Concurrency = 1
+		f.rules["search"] = f.rules["call"]
+		var searches, others atomic.Int64
+		api := http.NewServeMux()
+		api.HandleFunc("/call/", func(http.ResponseWriter, *http.Request) { others.Add(1) })
+		api.HandleFunc("/search/", func(w http.ResponseWriter, r *http.Request) {
+			searches.Add(1)
+			answering(403, "", "x-ratelimit-resource: search", "x-ratelimit-remaining: 0", "x-ratelimit-reset: 3000")(w, r)
+		})
+		limiter := f.limiter()
+		client := f.sdk(limiter, api)
+		f.handle = func(ctx context.Context, task *asynq.Task) error { return client.get(ctx, "/"+task.Type()+"/issues") }
+		f.enqueue(4, "search", "a", asynq.MaxRetry(0))
+		f.enqueue(6, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.started(10)
+		f.parked(4)
+		f.costNothing()
+		if searches.Load() != 1 || others.Load() != 6 {
+			t.Errorf("the API saw %d searches and %d other calls, want 1 and 6", searches.Load(), others.Load())
+		}
 	})
-	limiter := f.limiter()
-	client := f.sdk(limiter, api)
-	f.handle = func(ctx context.Context, task *asynq.Task) error { return client.get(ctx, "/"+task.Type()+"/issues") }
-	f.enqueue(4, "search", "a", asynq.MaxRetry(0))
-	f.enqueue(6, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.started(10)
-	f.parked(4)
-	f.costNothing()
-	if searches.Load() != 1 || others.Load() != 6 {
-		t.Errorf("the API saw %d searches and %d other calls, want 1 and 6", searches.Load(), others.Load())
-	}
 }
 
 func TestATaskIsDeferredWhenItsClientRefusesToSend(t *testing.T) {
-	f := newFleet(t, perSecond(100))
-	f.asynq.Concurrency = 1
-	f.rules["missing"] = f.rules["call"]
-	api := http.NewServeMux()
-	api.Handle("/search/", answering(200, "", "x-ratelimit-resource: search", "x-ratelimit-remaining: 0", "x-ratelimit-reset: 3000"))
-	limiter := f.limiter()
-	client := f.sdk(limiter, api)
-	var spent atomic.Bool
-	f.handle = func(ctx context.Context, task *asynq.Task) error {
-		if task.Type() == "missing" {
-			return client.get(ctx, "/missing")
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(100))
+		f.asynq.Concurrency = 1
+		f.rules["missing"] = f.rules["call"]
+		api := http.NewServeMux()
+		api.Handle("/search/", answering(200, "", "x-ratelimit-resource: search", "x-ratelimit-remaining: 0", "x-ratelimit-reset: 3000"))
+		limiter := f.limiter()
+		client := f.sdk(limiter, api)
+		var spent atomic.Bool
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			if task.Type() == "missing" {
+				return client.get(ctx, "/missing")
+			}
+			if !spent.Swap(true) {
+				f.check(client.get(ctx, "/search/issues"))
+			}
+			return errors.New("the SDK failed")
 		}
-		if !spent.Swap(true) {
-			f.check(client.get(ctx, "/search/issues"))
+		f.enqueue(3, "call", "a", asynq.MaxRetry(0))
+		f.enqueue(1, "missing", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		if q := f.idle(4); q.Scheduled != 3 || q.Archived != 1 {
+			t.Errorf("%d tasks wait and %d are archived, want 3, and the one that got a 404", q.Scheduled, q.Archived)
 		}
-		return errors.New("the SDK failed")
-	}
-	f.enqueue(3, "call", "a", asynq.MaxRetry(0))
-	f.enqueue(1, "missing", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	if q := f.idle(4); q.Scheduled != 3 || q.Archived != 1 {
-		t.Errorf("%d tasks wait and %d are archived, want 3, and the one that got a 404", q.Scheduled, q.Archived)
-	}
+	})
 }

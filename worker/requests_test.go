@@ -53,35 +53,39 @@ func (f *fleet) requesting(count int, limiter *throttle.Limiter, api http.Handle
 }
 
 func TestATasksRequestsAreChargedOnceAndShareItsSlot(t *testing.T) {
-	f := newFleet(t, throttle.Limit{Rates: every(100, time.Hour).Rates, Concurrency: 1})
-	limiter, api := f.limiter(), mockapi.New(mockapi.Config{Latency: 5 * time.Millisecond})
-	f.requesting(3, limiter, api)
-	f.enqueue(4, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.drained(4)
-	usage, err := limiter.Usage(t.Context(), "api", "a")
-	f.check(err)
-	if report := api.Report(); report.Calls != 12 || report.PeakConcurrency != 1 || usage.Rates[0].Used != 12 || usage.Running != 0 {
-		t.Errorf("the API saw %+v and the limit is at %+v, want 12 calls and 12 tokens", report, usage)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, throttle.Limit{Rates: every(100, time.Hour).Rates, Concurrency: 1})
+		limiter, api := f.limiter(), mockapi.New(mockapi.Config{Latency: 5 * time.Millisecond})
+		f.requesting(3, limiter, api)
+		f.enqueue(4, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.drained(4)
+		usage, err := limiter.Usage(t.Context(), "api", "a")
+		f.check(err)
+		if report := api.Report(); report.Calls != 12 || report.PeakConcurrency != 1 || usage.Rates[0].Used != 12 || usage.Running != 0 {
+			t.Errorf("the API saw %+v and the limit is at %+v, want 12 calls and 12 tokens", report, usage)
+		}
+	})
 }
 
 func TestALaterRequestDefersItsTask(t *testing.T) {
-	f := newFleet(t, every(3, time.Hour))
-	f.asynq.Concurrency = 1
-	limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
-	f.requesting(2, limiter, api)
-	f.enqueue(2, "call", "a", asynq.MaxRetry(0))
-	f.startWith(limiter)
-	f.started(2)
-	f.parked(1)
-	f.check(limiter.Set(t.Context(), "api", "", throttle.Override{Rates: every(5, time.Hour).Rates}))
-	f.started(3)
-	f.parked(0)
-	f.costNothing()
-	if calls := api.Report().Calls; calls != 5 {
-		t.Errorf("%d requests, want 2, then 1, then 2 as the second task reran", calls)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(3, time.Hour))
+		f.asynq.Concurrency = 1
+		limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
+		f.requesting(2, limiter, api)
+		f.enqueue(2, "call", "a", asynq.MaxRetry(0))
+		f.startWith(limiter)
+		f.started(2)
+		f.parked(1)
+		f.check(limiter.Set(t.Context(), "api", "", throttle.Override{Rates: every(5, time.Hour).Rates}))
+		f.started(3)
+		f.parked(0)
+		f.costNothing()
+		if calls := api.Report().Calls; calls != 5 {
+			t.Errorf("%d requests, want 2, then 1, then 2 as the second task reran", calls)
+		}
+	})
 }
 
 func TestTasksWaitQuietlyForALimitThatOnlyTheirRequestsUse(t *testing.T) {
@@ -134,6 +138,7 @@ func TestA429ThroughTheTransportDefersItsTask(t *testing.T) {
 }
 
 func TestPrepaidRequestsStopAtAPause(t *testing.T) {
+	t.Parallel()
 	need := throttle.Need{Limit: "api", Key: "a"}
 	// Each case pauses the task's key after its first request, unless the reply to that request does.
 	for name, c := range map[string]struct {
@@ -156,8 +161,8 @@ func TestPrepaidRequestsStopAtAPause(t *testing.T) {
 			return other.Pause(context.Background(), "api", "a", 0)
 		}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(100, time.Hour))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(100, time.Hour))
 			f.requestNeeds = []throttle.Need{need}
 			limiter, other := f.limiter(), f.limiter()
 			var requests atomic.Int64
@@ -193,6 +198,7 @@ func TestPrepaidRequestsStopAtAPause(t *testing.T) {
 const spreadTime = 1500 * time.Millisecond
 
 func TestEachRequestAfterSettlingPaysForItself(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		payload string
 		settled int64
@@ -203,8 +209,8 @@ func TestEachRequestAfterSettlingPaysForItself(t *testing.T) {
 		"at the estimate":    {"a 500", 500, 5},
 		"below the estimate": {"a 500", 300, 7},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(1000, time.Hour))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(1000, time.Hour))
 			f.requestNeeds = []throttle.Need{{Limit: "api", Key: "a", Cost: 100}}
 			limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
 			client := f.sdk(limiter, api)
@@ -230,6 +236,7 @@ func TestEachRequestAfterSettlingPaysForItself(t *testing.T) {
 }
 
 func TestARequestNeverWaitsForItsOwnTasksSlot(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		limit throttle.Limit
 		needs []throttle.Need
@@ -239,8 +246,8 @@ func TestARequestNeverWaitsForItsOwnTasksSlot(t *testing.T) {
 		"a slot and a rate":      {limit: throttle.Limit{Concurrency: 1, Rates: every(1000, time.Hour).Rates}},
 		"needs given by request": {throttle.Limit{Concurrency: 1}, []throttle.Need{{Limit: "api", Key: "a"}}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, c.limit)
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, c.limit)
 			f.requestNeeds = c.needs
 			limiter, api := f.limiter(), mockapi.New(mockapi.Config{Latency: 20 * time.Millisecond})
 			client := f.sdk(limiter, api)
@@ -265,14 +272,15 @@ func TestARequestNeverWaitsForItsOwnTasksSlot(t *testing.T) {
 }
 
 func TestADeferredTaskWaitsForTheWholeCostOfItsRequest(t *testing.T) {
+	t.Parallel()
 	for name, need := range map[string]throttle.Need{
 		"under a second limit":          {Limit: "search", Cost: 600},
 		"under a key of a second limit": {Limit: "search", Key: "index", Cost: 600},
 		"under the task's own limit":    {Limit: "api", Key: "a", Cost: 600},
 	} {
-		t.Run(name, func(t *testing.T) {
+		runSimulated(t, name, func(t *testing.T) {
 			const tasks = 20
-			f := newFleet(t, every(1000, time.Hour))
+			f := newSimulatedFleet(t, every(1000, time.Hour))
 			f.limits["search"], f.requestNeeds = every(1000, time.Hour), []throttle.Need{need}
 			limiter, api := f.limiter(), mockapi.New(mockapi.Config{})
 			f.requesting(1, limiter, api)

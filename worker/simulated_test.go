@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/queue/intercept"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -33,20 +33,19 @@ func runSimulated(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { simulate(t, test) })
 }
 
+// simulatedTrip is how far away a simulated Redis is. With no delay, a loop that polls it would stop the clock.
+const simulatedTrip = 100 * time.Microsecond
+
+// simulatedRedis is for a test inside [simulate] that has no fleet.
+func simulatedRedis(t *testing.T) *redis.Client {
+	return redistest.Delayed(t, redistest.Simulated(t), simulatedTrip)
+}
+
 // newSimulatedFleet is newFleet inside [simulate].
 func newSimulatedFleet(t *testing.T, limit throttle.Limit) *fleet {
-	store, err := embedded.Start()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(store.Close)
-	options := store.Options()
-	options.PoolSize = 1000 // go-redis shares the timers of full pools, and a timer cannot leave its bubble
-	rdb := redis.NewClient(options)
-	t.Cleanup(func() { _ = rdb.Close() })
-	f := fleetOn(t, rdb, limit)
+	f := fleetOn(t, redistest.Simulated(t), limit)
 	f.simulated = true
-	f.moveRedisAway(100 * time.Microsecond) // with no delay, a loop that polls Redis would stop the clock
+	f.moveRedisAway(simulatedTrip)
 	return f
 }
 
@@ -66,5 +65,8 @@ type inProcess struct{ api http.Handler }
 func (p inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
 	reply := httptest.NewRecorder()
 	p.api.ServeHTTP(reply, httptest.NewRequestWithContext(req.Context(), req.Method, req.URL.String(), req.Body))
+	if err := req.Context().Err(); err != nil {
+		return nil, err
+	}
 	return reply.Result(), nil
 }

@@ -38,8 +38,10 @@ type traced struct {
 	errorsPassed atomic.Int64
 }
 
-func tracedWorker(t *testing.T) *traced {
-	w := &traced{t: t, rdb: redistest.Client(t), spans: tracetest.NewSpanRecorder(), metrics: sdkmetric.NewManualReader()}
+func tracedWorker(t *testing.T) *traced { return tracedOn(t, redistest.Client(t)) }
+
+func tracedOn(t *testing.T, rdb *redis.Client) *traced {
+	w := &traced{t: t, rdb: rdb, spans: tracetest.NewSpanRecorder(), metrics: sdkmetric.NewManualReader()}
 	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(w.metrics))
 	logger := slog.New(slog.NewTextHandler(&w.warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	limiter, err := throttle.New(w.rdb, throttle.Config{
@@ -136,36 +138,37 @@ func tracedAttribute(span sdktrace.ReadOnlySpan, key attribute.Key) attribute.Va
 const tracedPayload = `{"tenant": "acme"}`
 
 func TestWaitingIsNoErrorInTelemetry(t *testing.T) {
-	t.Parallel()
-	w := tracedWorker(t)
-	for range 10 {
-		if _, err := asynq.NewClientFromRedisClient(w.rdb).Enqueue(asynq.NewTask("send", []byte(tracedPayload))); err != nil {
-			t.Fatal(err)
+	simulate(t, func(t *testing.T) {
+		w := tracedOn(t, simulatedRedis(t))
+		for range 10 {
+			if _, err := asynq.NewClientFromRedisClient(w.rdb).Enqueue(asynq.NewTask("send", []byte(tracedPayload))); err != nil {
+				t.Fatal(err)
+			}
 		}
-	}
-	server := w.start(func(context.Context, *asynq.Task) error { return nil })
-	w.await("ten tasks", func() bool { return len(w.ended("process default")) >= 10 })
-	server.Shutdown()
+		server := w.start(func(context.Context, *asynq.Task) error { return nil })
+		w.await("ten tasks", func() bool { return len(w.ended("process default")) >= 10 })
+		server.Shutdown()
 
-	for _, span := range w.spans.Ended() {
-		if span.Status().Code == codes.Error || len(span.Events()) > 0 {
-			t.Errorf("%s has status %v and events %v", span.Name(), span.Status(), span.Events())
+		for _, span := range w.spans.Ended() {
+			if span.Status().Code == codes.Error || len(span.Events()) > 0 {
+				t.Errorf("%s has status %v and events %v", span.Name(), span.Status(), span.Events())
+			}
 		}
-	}
-	queue, err := asynq.NewInspectorFromRedisClient(w.rdb).GetQueueInfo("default")
-	if err != nil || queue.FailedTotal != 0 || queue.ProcessedTotal != 10 {
-		t.Errorf("queue = %+v, %v", queue, err)
-	}
-	if spans := len(w.ended("process default")); spans != 10 || w.errorsPassed.Load() != 0 || w.warnings.Len() > 0 {
-		t.Errorf("%d spans, %d calls of ErrorHandler, log %q", spans, w.errorsPassed.Load(), w.warnings.String())
-	}
-	// A permit that expires before its handler starts is taken again.
-	if admitted := w.total("sluice.admitted"); admitted < 10 {
-		t.Errorf("%v admitted", admitted)
-	}
-	if deferred, waits := w.total("sluice.deferred"), w.total("sluice.wait.duration"); waits == 0 || waits > deferred {
-		t.Errorf("%v deferrals and %v waits", deferred, waits)
-	}
+		queue, err := asynq.NewInspectorFromRedisClient(w.rdb).GetQueueInfo("default")
+		if err != nil || queue.FailedTotal != 0 || queue.ProcessedTotal != 10 {
+			t.Errorf("queue = %+v, %v", queue, err)
+		}
+		if spans := len(w.ended("process default")); spans != 10 || w.errorsPassed.Load() != 0 || w.warnings.Len() > 0 {
+			t.Errorf("%d spans, %d calls of ErrorHandler, log %q", spans, w.errorsPassed.Load(), w.warnings.String())
+		}
+		// A permit that expires before its handler starts is taken again.
+		if admitted := w.total("sluice.admitted"); admitted < 10 {
+			t.Errorf("%v admitted", admitted)
+		}
+		if deferred, waits := w.total("sluice.deferred"), w.total("sluice.wait.duration"); waits == 0 || waits > deferred {
+			t.Errorf("%v deferrals and %v waits", deferred, waits)
+		}
+	})
 }
 
 func TestADeferredTaskHasOneSpanLinkedToItsProducer(t *testing.T) {

@@ -26,9 +26,13 @@ func payloadTier(task *asynq.Task) (string, error) {
 }
 
 func newTieredFleet(t *testing.T, tierOf func(*asynq.Task) (string, error)) *fleet {
-	limit := every(2, time.Hour)
+	return withTiers(newFleet(t, every(2, time.Hour)), tierOf)
+}
+
+func withTiers(f *fleet, tierOf func(*asynq.Task) (string, error)) *fleet {
+	limit := f.limits["api"]
 	limit.Tiers = map[string]throttle.Override{"pro": {Rates: []throttle.Rate{{Count: 8, Per: time.Hour}}}}
-	f := newFleet(t, limit)
+	f.limits["api"] = limit
 	f.rules["call"] = []worker.Rule{{Limit: "api", Key: payloadKey, Tier: tierOf}}
 	return f
 }
@@ -64,29 +68,31 @@ func TestWaitingTasksFollowATierThatIsLookedUp(t *testing.T) {
 }
 
 func TestARuleThatFailsForNowHoldsOnlyItsTasksAndCostsThemNothing(t *testing.T) {
-	var away atomic.Bool
-	var lookups atomic.Int64
-	away.Store(true)
-	f := newTieredFleet(t, func(task *asynq.Task) (string, error) {
-		if string(task.Payload()) == "a" && away.Load() {
-			lookups.Add(1)
-			return "", fmt.Errorf("%w: the database is away", worker.ErrTemporary)
+	simulate(t, func(t *testing.T) {
+		var away atomic.Bool
+		var lookups atomic.Int64
+		away.Store(true)
+		f := withTiers(newSimulatedFleet(t, every(2, time.Hour)), func(task *asynq.Task) (string, error) {
+			if string(task.Payload()) == "a" && away.Load() {
+				lookups.Add(1)
+				return "", fmt.Errorf("%w: the database is away", worker.ErrTemporary)
+			}
+			return "pro", nil
+		})
+		f.start()
+		f.enqueue(3, "call", "a", asynq.MaxRetry(0))
+		f.enqueue(1, "call", "b")
+		f.started(1)
+		f.parked(3)
+		since := time.Now()
+		f.until("they are tried again", func() bool { return lookups.Load() >= 6 })
+		if most := 9 + 6*int64(time.Since(since).Seconds()); lookups.Load() > most {
+			t.Errorf("%d lookups, want at most %d", lookups.Load(), most)
 		}
-		return "pro", nil
+		away.Store(false)
+		f.complaints.Store(0)
+		f.drained(4)
 	})
-	f.start()
-	f.enqueue(3, "call", "a", asynq.MaxRetry(0))
-	f.enqueue(1, "call", "b")
-	f.started(1)
-	f.parked(3)
-	since := time.Now()
-	f.until("they are tried again", func() bool { return lookups.Load() >= 6 })
-	if most := 9 + 6*int64(time.Since(since).Seconds()); lookups.Load() > most {
-		t.Errorf("%d lookups, want at most %d", lookups.Load(), most)
-	}
-	away.Store(false)
-	f.complaints.Store(0)
-	f.drained(4)
 }
 
 func TestARuleThatFailsForAWholeBacklogIsNotAskedForEachTask(t *testing.T) {
@@ -184,24 +190,26 @@ func TestTenantsShareALimitByWeight(t *testing.T) {
 }
 
 func TestAnObservedLimitRunsEveryTaskEvenIfItsRuleFails(t *testing.T) {
-	limit := every(2, time.Hour)
-	limit.Mode = throttle.Observe
-	f := newFleet(t, limit)
-	f.asynq.Concurrency = 20 // a task that found no slot would be counted again, behind the others
-	f.handle = func(ctx context.Context, _ *asynq.Task) error { return worker.Settle(ctx, "api", 1) }
-	limiter := f.limiter()
-	f.startWith(limiter)
-	f.enqueue(5, "call", "a")
-	f.enqueue(3, "call", "")
-	f.enqueue(1, "call", "b 50")
-	if q := f.idle(9); q.Processed != 9 || q.Failed+q.Scheduled != 0 || f.pickups.Load() != 9 {
-		t.Errorf("after %d pickups the queue is %+v", f.pickups.Load(), q)
-	}
-	seen, err := admit.Of(limiter).Tally(t.Context(), "api")
-	f.check(err)
-	if want := []ledger.KeyTally{{Key: "a", WouldHold: 3}, {Key: "(unknown)", WouldHold: 3}, {Key: "b", WouldHold: 1}}; !slices.Equal(seen.Keys, want) {
-		t.Errorf("it would have held %v, want %v", seen.Keys, want)
-	}
+	simulate(t, func(t *testing.T) {
+		limit := every(2, time.Hour)
+		limit.Mode = throttle.Observe
+		f := newSimulatedFleet(t, limit)
+		f.asynq.Concurrency = 20 // a task that found no slot would be counted again, behind the others
+		f.handle = func(ctx context.Context, _ *asynq.Task) error { return worker.Settle(ctx, "api", 1) }
+		limiter := f.limiter()
+		f.startWith(limiter)
+		f.enqueue(5, "call", "a")
+		f.enqueue(3, "call", "")
+		f.enqueue(1, "call", "b 50")
+		if q := f.idle(9); q.Processed != 9 || q.Failed+q.Scheduled != 0 || f.pickups.Load() != 9 {
+			t.Errorf("after %d pickups the queue is %+v", f.pickups.Load(), q)
+		}
+		seen, err := admit.Of(limiter).Tally(t.Context(), "api")
+		f.check(err)
+		if want := []ledger.KeyTally{{Key: "a", WouldHold: 3}, {Key: "(unknown)", WouldHold: 3}, {Key: "b", WouldHold: 1}}; !slices.Equal(seen.Keys, want) {
+			t.Errorf("it would have held %v, want %v", seen.Keys, want)
+		}
+	})
 }
 
 func TestABacklogGoesWhenItsLimitIsNoLongerEnforced(t *testing.T) {

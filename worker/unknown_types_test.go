@@ -39,13 +39,10 @@ func (f *fleet) startVersion(handler asynq.Handler, types ...string) *version {
 	for _, name := range types {
 		rules[name] = f.rules[name]
 	}
-	rdb := redis.NewClient(&redis.Options{Addr: f.rdb.Options().Addr})
-	f.t.Cleanup(func() { _ = rdb.Close() })
-	rdb.AddHook(v)
 	cfg := f.asynq
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { f.errorsHandled.Add(1) })
 	var err error
-	v.Server, err = worker.NewServer(rdb, cfg, worker.Config{Limiter: f.limiter(), Tasks: rules, PushbackTimeout: f.timeout, Logger: slog.New(slog.DiscardHandler)})
+	v.Server, err = worker.NewServer(f.hookedRedis(v), cfg, worker.Config{Limiter: f.limiter(), Tasks: rules, PushbackTimeout: f.timeout, Logger: slog.New(slog.DiscardHandler)})
 	f.check(err)
 	f.check(v.Start(handler))
 	f.t.Cleanup(v.Shutdown)
@@ -77,13 +74,14 @@ func (f *fleet) unknown(want ...worker.UnknownType) {
 }
 
 func TestAnUnknownTypeWaitsForAWorkerThatKnowsIt(t *testing.T) {
+	t.Parallel()
 	for name, oldHandler := range map[string]func(*fleet) asynq.Handler{
 		"mux":         func(f *fleet) asynq.Handler { return f.mux("call") },
 		"wrapped mux": func(f *fleet) asynq.Handler { return asynq.HandlerFunc(f.mux("call").ProcessTask) },
 		"program":     func(f *fleet) asynq.Handler { return &reload.Handler{Handler: f} },
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, every(20, 200*time.Millisecond))
+		runSimulated(t, name, func(t *testing.T) {
+			f := newSimulatedFleet(t, every(20, 200*time.Millisecond))
 			f.rules["new"] = f.rules["call"]
 			ids := f.enqueue(40, "new", "a", asynq.MaxRetry(0))
 			f.enqueue(10, "free", "b", asynq.MaxRetry(0))

@@ -19,31 +19,33 @@ import (
 )
 
 func TestWaitingSpendsNoRetry(t *testing.T) {
-	f := newFleet(t, perSecond(1))
-	f.asynq.DelayedTaskCheckInterval = 20 * time.Millisecond
-	f.asynq.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return 0 }
-	f.handle = func(ctx context.Context, task *asynq.Task) error {
-		if retried, _ := asynq.GetRetryCount(ctx); retried == 0 || string(task.Payload()) == "always" {
-			return errors.New("a real failure")
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(1))
+		f.asynq.DelayedTaskCheckInterval = 20 * time.Millisecond
+		f.asynq.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return 0 }
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			if retried, _ := asynq.GetRetryCount(ctx); retried == 0 || string(task.Payload()) == "always" {
+				return errors.New("a real failure")
+			}
+			return nil
 		}
-		return nil
-	}
-	once := f.enqueue(1, "call", "once", asynq.MaxRetry(1), asynq.Retention(time.Hour))[0]
-	always := f.enqueue(1, "call", "always", asynq.MaxRetry(1))[0]
-	f.start()
-	f.until("both have ended", func() bool { q := f.queue(); return q.Completed == 1 && q.Archived == 1 })
+		once := f.enqueue(1, "call", "once", asynq.MaxRetry(1), asynq.Retention(time.Hour))[0]
+		always := f.enqueue(1, "call", "always", asynq.MaxRetry(1))[0]
+		f.start()
+		f.until("both have ended", func() bool { q := f.queue(); return q.Completed == 1 && q.Archived == 1 })
 
-	for id, want := range map[string]asynq.TaskState{once: asynq.TaskStateCompleted, always: asynq.TaskStateArchived} {
-		info, err := f.inspector.GetTaskInfo("default", id)
-		f.check(err)
-		if info.State != want || info.Retried != 1 || info.LastErr != "a real failure" {
-			t.Errorf("got %s after %d retries with %q, want %s after 1", info.State, info.Retried, info.LastErr, want)
+		for id, want := range map[string]asynq.TaskState{once: asynq.TaskStateCompleted, always: asynq.TaskStateArchived} {
+			info, err := f.inspector.GetTaskInfo("default", id)
+			f.check(err)
+			if info.State != want || info.Retried != 1 || info.LastErr != "a real failure" {
+				t.Errorf("got %s after %d retries with %q, want %s after 1", info.State, info.Retried, info.LastErr, want)
+			}
 		}
-	}
-	if starts, handled := len(f.api.Calls()), f.errorsHandled.Load(); starts != 4 || handled != 3 {
-		t.Errorf("%d starts and %d errors handled, want 4 and 3", starts, handled)
-	}
-	f.neverOver(1, time.Second)
+		if starts, handled := len(f.api.Calls()), f.errorsHandled.Load(); starts != 4 || handled != 3 {
+			t.Errorf("%d starts and %d errors handled, want 4 and 3", starts, handled)
+		}
+		f.neverOver(1, time.Second)
+	})
 }
 
 func TestAWaitingTaskKeepsItsIdentity(t *testing.T) {
@@ -79,14 +81,16 @@ func TestAWaitingTaskKeepsItsIdentity(t *testing.T) {
 }
 
 func TestTasksPickedUpTogetherAreAdmittedInOrder(t *testing.T) {
-	f := newFleet(t, every(3, time.Hour))
-	f.asynq.Concurrency = 20
-	ids := f.enqueue(20, "call", "a")
-	f.start()
-	f.parked(17)
-	if got := idsOf(f.started(3)); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(ids[:3]))) {
-		t.Errorf("started %v, want the first three of %v", got, ids)
-	}
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, every(3, time.Hour))
+		f.asynq.Concurrency = 20
+		ids := f.enqueue(20, "call", "a")
+		f.start()
+		f.parked(17)
+		if got := idsOf(f.started(3)); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(ids[:3]))) {
+			t.Errorf("started %v, want the first three of %v", got, ids)
+		}
+	})
 }
 
 func TestABacklogDelaysNobodyElse(t *testing.T) {
@@ -121,56 +125,60 @@ func TestParkedTasksOutliveTheirWorker(t *testing.T) {
 }
 
 func TestTheInspectorWorksOnWaitingTasks(t *testing.T) {
-	f := newFleet(t, perSecond(5))
-	f.asynq.Concurrency = 1
-	limiter := f.limiter()
-	f.check(limiter.Pause(t.Context(), "api", "", 0))
-	ids := f.enqueue(6, "call", "a")
-	f.startWith(limiter)
-	f.parked(6)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(5))
+		f.asynq.Concurrency = 1
+		limiter := f.limiter()
+		f.check(limiter.Pause(t.Context(), "api", "", 0))
+		ids := f.enqueue(6, "call", "a")
+		f.startWith(limiter)
+		f.parked(6)
 
-	f.check(f.inspector.DeleteTask("default", ids[0]))
-	f.check(f.inspector.ArchiveTask("default", ids[2]))
-	f.check(f.inspector.RunTask("default", ids[3]))
-	f.parked(4)
-	// A new task under a deleted one's ID keeps its own time.
-	f.enqueue(1, "call", "a", asynq.TaskID(ids[0]), asynq.ProcessIn(time.Hour))
+		f.check(f.inspector.DeleteTask("default", ids[0]))
+		f.check(f.inspector.ArchiveTask("default", ids[2]))
+		f.check(f.inspector.RunTask("default", ids[3]))
+		f.parked(4)
+		// A new task under a deleted one's ID keeps its own time.
+		f.enqueue(1, "call", "a", asynq.TaskID(ids[0]), asynq.ProcessIn(time.Hour))
 
-	f.check(f.inspector.PauseQueue("default"))
-	f.check(limiter.Resume(t.Context(), "api", ""))
-	time.Sleep(500 * time.Millisecond)
-	if starts := len(f.api.Calls()); starts != 0 {
-		t.Fatalf("%d tasks started in a paused queue", starts)
-	}
-	f.check(f.inspector.UnpauseQueue("default"))
-	f.started(4)
-	f.parked(1)
-	if got, want := idsOf(f.api.Calls()), []string{ids[1], ids[3], ids[4], ids[5]}; !slices.Equal(got, want) {
-		t.Errorf("started %v, want %v", got, want)
-	}
+		f.check(f.inspector.PauseQueue("default"))
+		f.check(limiter.Resume(t.Context(), "api", ""))
+		time.Sleep(500 * time.Millisecond)
+		if starts := len(f.api.Calls()); starts != 0 {
+			t.Fatalf("%d tasks started in a paused queue", starts)
+		}
+		f.check(f.inspector.UnpauseQueue("default"))
+		f.started(4)
+		f.parked(1)
+		if got, want := idsOf(f.api.Calls()), []string{ids[1], ids[3], ids[4], ids[5]}; !slices.Equal(got, want) {
+			t.Errorf("started %v, want %v", got, want)
+		}
+	})
 }
 
 func TestPendingTasksTakeTurnsWithLanes(t *testing.T) {
-	f := newFleet(t, perSecond(100))
-	free := make(chan struct{})
-	f.handle = func(context.Context, *asynq.Task) error { <-free; return nil }
-	limiter := f.limiter()
-	f.check(limiter.Pause(t.Context(), "api", "", 0))
-	f.enqueue(300, "call", "a")
-	f.startWith(limiter)
-	defer close(free)
-	f.parked(300)
-	f.check(limiter.Resume(t.Context(), "api", ""))
-	f.started(4)
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(100))
+		free := make(chan struct{})
+		f.handle = func(context.Context, *asynq.Task) error { <-free; return nil }
+		limiter := f.limiter()
+		f.check(limiter.Pause(t.Context(), "api", "", 0))
+		f.enqueue(300, "call", "a")
+		f.startWith(limiter)
+		defer close(free)
+		f.parked(300)
+		f.check(limiter.Resume(t.Context(), "api", ""))
+		f.started(4)
 
-	f.enqueue(1, "free", "b")
-	for turn := 1; turn <= 2; turn++ {
-		free <- struct{}{}
-		f.started(4 + turn)
-	}
-	if len(mockapi.ByKey(f.api.Calls())["b"]) != 1 {
-		t.Error("the task with no limit got neither of the next two free slots")
-	}
+		f.enqueue(1, "free", "b")
+		for turn := 1; turn <= 2; turn++ {
+			free <- struct{}{}
+			f.started(4 + turn)
+		}
+		if len(mockapi.ByKey(f.api.Calls())["b"]) != 1 {
+			t.Error("the task with no limit got neither of the next two free slots")
+		}
+	})
 }
 
 func TestALongHoldCostsNoPickups(t *testing.T) {
