@@ -14,14 +14,12 @@ type caller struct {
 	server *server.Server
 	peer   *server.Peer
 	reply  bytes.Buffer
-	reader *bufio.Reader
 }
 
 // newCaller replaces the server's hook, so set any other afterwards.
 func newCaller(srv *server.Server) (*caller, error) {
 	c := &caller{server: srv}
 	c.peer = server.NewPeer(bufio.NewWriter(&c.reply))
-	c.reader = bufio.NewReader(&c.reply)
 
 	// miniredis gives a script's commands a private context, which tells them that
 	// the store is locked already. Run one script to get hold of such a context.
@@ -49,7 +47,6 @@ func (c *caller) send(command []string) {
 // do runs a command and gives its reply as a script sees it.
 func (c *caller) do(l *lua.LState, command []string) (lua.LValue, error) {
 	c.send(command)
-	c.reader.Reset(&c.reply)
-	reply, err := server.ParseReply(c.reader)
-	return toLua(l, reply), err
+	reply, _, err := readReply(l, c.reply.String())
+	return reply, err
 }

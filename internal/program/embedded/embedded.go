@@ -3,8 +3,8 @@
 // nothing outside the process can reach it: it has no port or socket.
 //
 // The store is miniredis, with shortcuts past what is slow in it: [scripts] reuses
-// one Lua state, [ranks] keeps large sorted sets in order, and [keyspace] ages
-// only the keys that expire.
+// one Lua state, [quickStrings] reads each Lua pattern once, [ranks] keeps large
+// sorted sets in order, and [keyspace] ages only the keys that expire.
 package embedded
 
 import (

@@ -33,6 +33,7 @@ func (in *interpreter) reset() {
 	for _, open := range []lua.LGFunction{lua.OpenPackage, lua.OpenBase, lua.OpenCoroutine, lua.OpenTable, lua.OpenString, lua.OpenMath} {
 		open(l)
 	}
+	quickenStrings(l)
 	luajson.Loader(l)
 	l.SetGlobal("cjson", l.Get(-1))
 	l.SetTop(0)
@@ -110,7 +111,7 @@ func (in *interpreter) command(l *lua.LState) []string {
 		if !lua.LVCanConvToString(arg) {
 			in.fail(l, "Lua redis lib command arguments must be strings or integers")
 		}
-		args[i] = arg.String()
+		args[i] = textOf(arg)
 	}
 	return args
 }

@@ -3,19 +3,13 @@ package embedded
 import (
 	"crypto/sha1"
 	"encoding/hex"
-	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 	lua "github.com/yuin/gopher-lua"
-	"github.com/yuin/gopher-lua/parse"
 )
-
-// rareAPI matches a use of what [interpreter] lacks: parts of Redis's Lua API,
-// another database, and a refusal of scripts within scripts.
-var rareAPI = regexp.MustCompile(`\bredis\.(log|LOG_|sha1hex|set|replicate)|\b(os|server)\.\w|(?i:['"](select|eval\w*)['"])`)
 
 // scripts answers EVALSHA in place of miniredis, which builds a Lua state for
 // each call. It leaves all that is unusual to miniredis, which still sees every
@@ -44,11 +38,11 @@ func (s *scripts) handle(peer *server.Peer, command string, args []string) bool 
 		return s.run(peer, args)
 	case "EVAL":
 		if len(args) > 0 {
-			s.compile(args[0])
+			s.load(args[0])
 		}
 	case "SCRIPT":
 		if len(args) == 2 && strings.EqualFold(args[0], "LOAD") {
-			s.compile(args[1])
+			s.load(args[1])
 		} else if len(args) > 0 && strings.EqualFold(args[0], "FLUSH") {
 			s.compiled.Clear()
 		}
@@ -60,19 +54,10 @@ func (s *scripts) handle(peer *server.Peer, command string, args []string) bool 
 	return false
 }
 
-// compile ignores a script with a syntax error, which miniredis goes on to report.
-func (s *scripts) compile(source string) {
-	sum := sha1.Sum([]byte(source))
-	sha := hex.EncodeToString(sum[:])
-	if _, known := s.compiled.Load(sha); known || rareAPI.MatchString(source) {
-		return
-	}
-	chunk, err := parse.Parse(strings.NewReader(source), "<string>")
-	if err != nil {
-		return
-	}
-	if proto, err := lua.Compile(chunk, ""); err == nil {
-		s.compiled.Store(sha, proto)
+func (s *scripts) load(source string) {
+	if code := compile(source); code != nil {
+		sum := sha1.Sum([]byte(source))
+		s.compiled.Store(hex.EncodeToString(sum[:]), code)
 	}
 }
 

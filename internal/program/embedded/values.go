@@ -1,28 +1,46 @@
 package embedded
 
 import (
+	"errors"
+	"strconv"
+	"strings"
+
 	"github.com/alicebob/miniredis/v2/server"
 	lua "github.com/yuin/gopher-lua"
 )
 
-// toLua converts a result of [server.ParseReply].
-func toLua(l *lua.LState, reply any) lua.LValue {
-	switch reply := reply.(type) {
-	case int:
-		return lua.LNumber(reply)
-	case string:
-		return lua.LString(reply)
-	case server.Simple:
-		return tagged(l, "ok", string(reply))
-	case []any:
-		table := l.CreateTable(len(reply), 0)
-		for _, element := range reply {
-			table.Append(toLua(l, element))
-		}
-		return table
-	default:
-		return lua.LFalse
+// readReply converts the first of miniredis's replies in text, and gives what follows it.
+func readReply(l *lua.LState, text string) (reply lua.LValue, rest string, err error) {
+	line, rest, _ := strings.Cut(text, "\r\n")
+	if line == "" {
+		return lua.LFalse, "", server.ErrProtocol
 	}
+	kind, line := line[0], line[1:]
+	switch kind {
+	case '+':
+		return tagged(l, "ok", line), rest, nil
+	case '-':
+		return lua.LFalse, rest, errors.New(line)
+	}
+	number, err := strconv.Atoi(line)
+	switch {
+	case err != nil || !strings.ContainsRune(":$*", rune(kind)):
+		return lua.LFalse, "", server.ErrProtocol
+	case kind == ':':
+		return lua.LNumber(number), rest, nil
+	case number < 0:
+		return lua.LFalse, rest, nil
+	case kind == '$':
+		return lua.LString(rest[:number]), rest[number+len("\r\n"):], nil
+	}
+	table := l.CreateTable(number, 0)
+	for i := range number {
+		if reply, rest, err = readReply(l, rest); err != nil {
+			return lua.LFalse, "", err
+		}
+		table.RawSetInt(i+1, reply)
+	}
+	return table, rest, nil
 }
 
 // writeReply converts what a script returned.
