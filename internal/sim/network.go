@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"bytes"
 	"context"
 	"math/rand/v2"
 	"net"
@@ -19,6 +18,9 @@ const loopback = 100 * time.Microsecond
 
 // poolSize is never reached. go-redis shares the timers of full pools, and a timer cannot leave its bubble.
 const poolSize = 1000
+
+// bufferSize is small, since a fleet opens hundreds of connections.
+const bufferSize = 4 << 10
 
 // A link is one process's way to Redis.
 type link struct {
@@ -40,6 +42,7 @@ func (l *link) client() *redis.Client {
 	options := l.store.Options()
 	options.Dialer = l.dial
 	options.PoolSize = poolSize
+	options.ReadBufferSize, options.WriteBufferSize = bufferSize, bufferSize
 	return redis.NewClient(options)
 }
 
@@ -53,55 +56,9 @@ func (l *link) dial(ctx context.Context, network, addr string) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	client, near := net.Pipe()
-	l.conns[near] = true
-	go l.carry(store, near, func() bool { return false })
-	go l.carry(near, store, l.losesReply)
-	return socket{client}, nil
-}
-
-// A socket fails as TCP does when the other end has gone, so that go-redis treats it the same.
-type socket struct{ net.Conn }
-
-func (s socket) SetDeadline(t time.Time) error      { _ = s.Conn.SetDeadline(t); return nil }
-func (s socket) SetReadDeadline(t time.Time) error  { _ = s.Conn.SetReadDeadline(t); return nil }
-func (s socket) SetWriteDeadline(t time.Time) error { _ = s.Conn.SetWriteDeadline(t); return nil }
-
-// Write succeeds even on a closed pipe. The read that follows finds the end.
-func (s socket) Write(p []byte) (int, error) {
-	_, _ = s.Conn.Write(p)
-	return len(p), nil
-}
-
-type packet struct {
-	data []byte
-	due  time.Time
-}
-
-// carry delivers what one end sends, a one-way trip later, and hangs up when that end does.
-func (l *link) carry(to, from net.Conn, lose func() bool) {
-	packets := make(chan packet, 256)
-	go func() {
-		defer close(packets)
-		buffer := make([]byte, 32<<10)
-		for {
-			n, err := from.Read(buffer)
-			if err != nil {
-				return
-			}
-			packets <- packet{bytes.Clone(buffer[:n]), time.Now().Add(l.oneWay)}
-		}
-	}()
-	for p := range packets {
-		time.Sleep(time.Until(p.due))
-		l.awaitThaw()
-		if lose() {
-			to.Close()
-		}
-		_, _ = to.Write(p.data) // the other direction notices an end that has closed
-	}
-	to.Close()
-	l.change(func() { delete(l.conns, to) })
+	s := newSocket(l, store)
+	l.conns[s] = true
+	return s, nil
 }
 
 func (l *link) change(f func()) {
@@ -127,9 +84,16 @@ func (l *link) isDead() bool {
 	return l.dead
 }
 
-func (l *link) awaitThaw() {
+// thawed gives the first moment from a given one at which the link is not frozen.
+func (l *link) thawed(from time.Time) time.Time {
 	l.mu.Lock()
-	until := l.frozenUntil
-	l.mu.Unlock()
-	time.Sleep(time.Until(until))
+	defer l.mu.Unlock()
+	if l.frozenUntil.After(from) {
+		return l.frozenUntil
+	}
+	return from
+}
+
+func (l *link) awaitThaw() {
+	time.Sleep(time.Until(l.thawed(time.Now())))
 }
