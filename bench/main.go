@@ -61,6 +61,8 @@ var scenarios = []scenario{
 	{"shares4", "the same, with Redis 4 ms away", measureShares(4 * time.Millisecond)},
 	{"urgent", "urgent calls behind a backlog of 100,000", measureUrgent(0)},
 	{"urgent4", "the same, with Redis 4 ms away", measureUrgent(4 * time.Millisecond)},
+	{"dead", "a healthy tenant beside 3 or 100 whose calls all fail (minutes)", measureDeadTenants},
+	{"hidden", "200 tenants at an API that allows 40 a second under a shared 100", measureSharedHiddenLimit},
 	{"changing", "an API that allows 60, 20 and 90 a second under a declared 120", measureChanging},
 	{"steady", "an API that allows a steady 60 a second under a declared 120", measureSteady},
 	{"random", "an API that refuses one call in ten whatever the rate", measureRandom},
