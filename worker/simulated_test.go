@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,17 +15,11 @@ import (
 
 // simulate runs a test that mostly waits in simulated time, beside the others.
 func simulate(t *testing.T, test func(*testing.T)) {
-	t.Parallel()
 	// The check runs once in a process, and what it leaves behind must belong to no bubble.
 	if err := intercept.CheckContract(); err != nil {
 		t.Fatal(err)
 	}
-	synctest.Test(t, func(t *testing.T) {
-		// A bubble's clock starts in 2000, which is so early that the scripts take a time for a turn.
-		time.Sleep(time.Until(time.Date(2027, time.January, 4, 0, 0, 0, 0, time.UTC)))
-		t.Cleanup(func() { time.Sleep(time.Minute) }) // calls that were given up on come to their end
-		test(t)
-	})
+	redistest.InBubble(t, test)
 }
 
 func runSimulated(t *testing.T, name string, test func(*testing.T)) {

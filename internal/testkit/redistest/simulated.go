@@ -4,14 +4,27 @@ import (
 	"context"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/sluice/sluice/internal/program/embedded"
 )
 
-// Simulated returns a client of an empty embedded store, for a synctest bubble. It uses
+// InBubble runs a test in simulated time, beside the others.
+func InBubble(t *testing.T, test func(*testing.T)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		// A bubble's clock starts in 2000, which is so early that the scripts take a time for a turn.
+		time.Sleep(time.Until(time.Date(2027, time.January, 4, 0, 0, 0, 0, time.UTC)))
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // calls that were given up on come to their end
+		test(t)
+	})
+}
+
+// Simulated returns a client of an empty embedded store, for a test [InBubble]. It uses
 // no socket, so pub/sub, deadlines and the expiry of keys all go by the bubble's clock.
 func Simulated(t testing.TB) *redis.Client {
 	t.Helper()
@@ -35,7 +48,11 @@ func Delayed(t testing.TB, rdb *redis.Client, delay time.Duration) *redis.Client
 		}
 		return slowConn{conn, delay}, nil
 	}
-	return closeLater(t, redis.NewClient(&redis.Options{Addr: near.Addr, PoolSize: near.PoolSize, Dialer: dial}))
+	return closeLater(t, redis.NewClient(&redis.Options{
+		Addr: near.Addr, PoolSize: near.PoolSize, Dialer: dial,
+		// go-redis holds a lock while it asks for these, and a wait for a lock stops a bubble's clock.
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}))
 }
 
 type slowConn struct {
