@@ -4,9 +4,7 @@ import (
 	"flag"
 	"testing"
 
-	"go.uber.org/goleak"
-
-	"github.com/sluice/sluice/internal/testkit/cores"
+	"github.com/sluice/sluice/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -14,6 +12,5 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	cores.Share()
-	goleak.VerifyTestMain(m)
+	testkit.Main(m)
 }

@@ -5,9 +5,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
-	"github.com/sluice/sluice/internal/testkit/cores"
+	"github.com/sluice/sluice/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -16,6 +15,5 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	logging.Disable() // go-redis would print each dial of a server that a test has stopped
-	cores.Share()
-	goleak.VerifyTestMain(m)
+	testkit.Main(m)
 }

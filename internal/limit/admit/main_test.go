@@ -7,20 +7,16 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/ledger"
+	"github.com/sluice/sluice/internal/testkit"
 	"github.com/sluice/sluice/internal/testkit/clocktest"
-	"github.com/sluice/sluice/internal/testkit/cores"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
-func TestMain(m *testing.M) {
-	cores.Share()
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 // inSimulatedTime gives test a limiter on a real store, with one limit named "api".
 func inSimulatedTime(t *testing.T, window ledger.Window, test func(*testing.T, *Limiter), hooks ...redis.Hook) {

@@ -7,21 +7,16 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/env"
 	"github.com/sluice/sluice/internal/limit/ledger"
+	"github.com/sluice/sluice/internal/testkit"
 	"github.com/sluice/sluice/internal/testkit/clocktest"
-	"github.com/sluice/sluice/internal/testkit/cores"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
-func TestMain(m *testing.M) {
-	cores.Share()
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 // inSimulatedTime gives test a counter on a real store, with one sliding limit named "api".
 func inSimulatedTime(t *testing.T, count int64, period time.Duration, test func(*testing.T, *Counter)) {
