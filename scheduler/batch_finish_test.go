@@ -40,19 +40,20 @@ func TestExpectedFinishFollowsTheLimits(t *testing.T) {
 }
 
 func TestExpectedFinishWithNoLimitsFollowsThePace(t *testing.T) {
-	s := newSite(t, "1/h")
-	client := s.client()
-	info := must(client.EnqueueBatch(t.Context(), scheduler.Batch{ID: "b", Tasks: generate(400, func(int) (*asynq.Task, error) {
-		return asynq.NewTask("unlimited", nil), nil
-	})}))
-	if !info.ExpectedFinish.IsZero() {
-		t.Errorf("nothing has run, yet the finish is %v", info.ExpectedFinish)
-	}
-	s.work(func(string) error { time.Sleep(100 * time.Millisecond); return nil })
-	s.await("a run time", func() bool { info = must(client.Batch(t.Context(), "b")); return !info.ExpectedFinish.IsZero() })
-	// Eight slots cannot be faster than this, and the pace so far includes every delay.
-	least, most := time.Duration(info.Waiting)*100*time.Millisecond/8, time.Since(info.Created)*time.Duration(info.Waiting)/time.Duration(info.Done)
-	if left := time.Until(info.ExpectedFinish); left < least/2 || left > most+time.Second {
-		t.Errorf("%v left, want %v to %v: %+v", left, least, most, info)
-	}
+	onSimulatedSite(t, "1/h", func(t *testing.T, s *site) {
+		client := s.client()
+		info := must(client.EnqueueBatch(t.Context(), scheduler.Batch{ID: "b", Tasks: generate(400, func(int) (*asynq.Task, error) {
+			return asynq.NewTask("unlimited", nil), nil
+		})}))
+		if !info.ExpectedFinish.IsZero() {
+			t.Errorf("nothing has run, yet the finish is %v", info.ExpectedFinish)
+		}
+		s.work(func(string) error { time.Sleep(100 * time.Millisecond); return nil })
+		s.await("a run time", func() bool { info = must(client.Batch(t.Context(), "b")); return !info.ExpectedFinish.IsZero() })
+		// Eight slots cannot be faster than this, and the pace so far includes every delay.
+		least, most := time.Duration(info.Waiting)*100*time.Millisecond/8, time.Since(info.Created)*time.Duration(info.Waiting)/time.Duration(info.Done)
+		if left := time.Until(info.ExpectedFinish); left < least/2 || left > most+time.Second {
+			t.Errorf("%v left, want %v to %v: %+v", left, least, most, info)
+		}
+	})
 }

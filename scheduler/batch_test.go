@@ -40,22 +40,23 @@ func TestBatchWaitsInOrderAndNeverInPending(t *testing.T) {
 }
 
 func TestBatchTasksArePickedUpOnce(t *testing.T) {
-	const total = 300
-	s := newSite(t, "50/250ms")
-	var pickups atomic.Int64
-	for range 3 {
-		s.work(nil, watching(func(cmd redis.Cmder) {
-			// A script that makes a task active replies "started" for it.
-			if script, ok := cmd.(*redis.Cmd); ok {
-				pickups.Add(int64(strings.Count(fmt.Sprint(script.Val()), "started ")))
-			}
-		}))
-	}
-	must(s.client().EnqueueBatch(t.Context(), scheduler.Batch{ID: "b", Tasks: mails("a", total)}))
-	s.awaitEnd("b")
-	if got := pickups.Load(); got < total || got > total*11/10 {
-		t.Errorf("%d pickups for %d tasks", got, total)
-	}
+	onSimulatedSite(t, "50/250ms", func(t *testing.T, s *site) {
+		const total = 300
+		var pickups atomic.Int64
+		for range 3 {
+			s.work(nil, watching(func(cmd redis.Cmder) {
+				// A script that makes a task active replies "started" for it.
+				if script, ok := cmd.(*redis.Cmd); ok {
+					pickups.Add(int64(strings.Count(fmt.Sprint(script.Val()), "started ")))
+				}
+			}))
+		}
+		must(s.client().EnqueueBatch(t.Context(), scheduler.Batch{ID: "b", Tasks: mails("a", total)}))
+		s.awaitEnd("b")
+		if got := pickups.Load(); got < total || got > total*11/10 {
+			t.Errorf("%d pickups for %d tasks", got, total)
+		}
+	})
 }
 
 func TestBatchKilledTwiceRunsEachTaskOnce(t *testing.T) {

@@ -16,13 +16,14 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/queue/intercept"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
 
-const patience = 45 * time.Second
+const patience = 3 * time.Minute
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -47,6 +48,19 @@ func newSite(t *testing.T, rate string) *site {
 		rdb := redis.NewClient(&redis.Options{Addr: addr})
 		t.Cleanup(func() { rdb.Close() })
 		return rdb
+	})
+}
+
+// onSimulatedSite runs a test whose result would depend on the machine's speed.
+func onSimulatedSite(t *testing.T, rate string, test func(*testing.T, *site)) {
+	// The check runs once in a process, and what it leaves behind must belong to no bubble.
+	if err := intercept.CheckContract(); err != nil {
+		t.Fatal(err)
+	}
+	redistest.InBubble(t, func(t *testing.T) {
+		store := redistest.Simulated(t)
+		// With no delay, a loop that polls Redis would stop the clock.
+		test(t, siteOn(t, rate, func() redis.UniversalClient { return redistest.Delayed(t, store, 100*time.Microsecond) }))
 	})
 }
 

@@ -60,7 +60,7 @@ func TestConcurrentCallersGetExactlyTheLimit(t *testing.T) {
 		for range 8 {
 			callers.Go(func() {
 				// Tokens that others prefetched come back a moment later.
-				for full := time.Now(); admitted.Load() < limit && time.Since(full) < 20*time.Second; {
+				for full := time.Now(); admitted.Load() < limit && time.Since(full) < 2*time.Minute; {
 					if p, err := l.Take(t.Context(), api); err == nil && p.OK {
 						admitted.Add(1)
 					} else {
@@ -80,45 +80,47 @@ func TestConcurrentCallersGetExactlyTheLimit(t *testing.T) {
 }
 
 func TestWaitEndsWithItsContext(t *testing.T) {
-	t.Parallel()
-	l := newLimiter(t, redistest.Client(t), hourly(1))
-	_, err := l.Wait(t.Context(), api)
-	must(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	p, err := l.Wait(ctx, api)
-	if limited, ok := errors.AsType[*throttle.LimitedError](err); p.OK || !errors.Is(err, context.DeadlineExceeded) || !ok || limited.RetryAfter < 59*time.Minute {
-		t.Errorf("got %v", err)
-	}
+	redistest.InBubble(t, func(t *testing.T) {
+		l := newLimiter(t, redistest.Simulated(t), hourly(1))
+		_, err := l.Wait(t.Context(), api)
+		must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		p, err := l.Wait(ctx, api)
+		if limited, ok := errors.AsType[*throttle.LimitedError](err); p.OK || !errors.Is(err, context.DeadlineExceeded) || !ok || limited.RetryAfter < 59*time.Minute {
+			t.Errorf("got %v", err)
+		}
+	})
 }
 
 func TestWaitersGoInOrderAsSlotsAreFreed(t *testing.T) {
-	t.Parallel()
-	rdb, limit := redistest.Client(t), throttle.Limit{Concurrency: 1}
-	held, err := newLimiter(t, rdb, limit).Wait(t.Context(), api)
-	must(t, err)
-	l := newLimiter(t, rdb, limit)
-	var order []int
-	var mu sync.Mutex
-	var waiters sync.WaitGroup
-	for i := range 4 {
-		waiters.Go(func() {
-			p, err := l.Wait(t.Context(), api)
-			if err != nil {
-				t.Error(err)
-			}
-			defer p.Done()
-			mu.Lock()
-			defer mu.Unlock()
-			order = append(order, i)
-		})
-		time.Sleep(500 * time.Millisecond)
-	}
-	held.Done()
-	waiters.Wait()
-	if !slices.Equal(order, []int{0, 1, 2, 3}) {
-		t.Errorf("admitted in the order %v", order)
-	}
+	redistest.InBubble(t, func(t *testing.T) {
+		rdb, limit := redistest.Simulated(t), throttle.Limit{Concurrency: 1}
+		held, err := newLimiter(t, rdb, limit).Wait(t.Context(), api)
+		must(t, err)
+		l := newLimiter(t, rdb, limit)
+		var order []int
+		var mu sync.Mutex
+		var waiters sync.WaitGroup
+		for i := range 4 {
+			waiters.Go(func() {
+				p, err := l.Wait(t.Context(), api)
+				if err != nil {
+					t.Error(err)
+				}
+				defer p.Done()
+				mu.Lock()
+				defer mu.Unlock()
+				order = append(order, i)
+			})
+			time.Sleep(500 * time.Millisecond)
+		}
+		held.Done()
+		waiters.Wait()
+		if !slices.Equal(order, []int{0, 1, 2, 3}) {
+			t.Errorf("admitted in the order %v", order)
+		}
+	})
 }
 
 func TestWatchHearsOfRoomFromAnotherProcess(t *testing.T) {
@@ -148,14 +150,15 @@ func TestWatchHearsOfRoomFromAnotherProcess(t *testing.T) {
 }
 
 func TestASilentRedisGivesATypedErrorByTheDeadline(t *testing.T) {
-	t.Parallel()
-	l := newLimiter(t, unreachable(t), hourly(1))
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	started := time.Now()
-	if p, err := l.Take(ctx, api); p.OK || !errors.Is(err, throttle.ErrUnavailable) || time.Since(started) > 1900*time.Millisecond {
-		t.Errorf("got %v after %s, want ErrUnavailable before the client's own timeout", err, time.Since(started))
-	}
+	redistest.InBubble(t, func(t *testing.T) {
+		l := newLimiter(t, unreachable(t), hourly(1))
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		started := time.Now()
+		if p, err := l.Take(ctx, api); p.OK || !errors.Is(err, throttle.ErrUnavailable) || time.Since(started) != 50*time.Millisecond {
+			t.Errorf("got %v after %s, want ErrUnavailable at the deadline", err, time.Since(started))
+		}
+	})
 }
 
 func TestAClosedLimiterAdmitsNothing(t *testing.T) {

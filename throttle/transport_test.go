@@ -2,8 +2,10 @@ package throttle_test
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,8 +19,10 @@ func limitedGet(t *testing.T, limit throttle.Limit, handler http.Handler) func(k
 	t.Parallel()
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
+	// This is less than any wait that the tests meet, and more than a stall of the machine.
+	const maxWait = 30 * time.Second
 	client := &http.Client{Transport: &throttle.Transport{
-		Limiter: newLimiter(t, redistest.Client(t), limit), Base: server.Client().Transport, MaxWait: time.Second,
+		Limiter: newLimiter(t, redistest.Client(t), limit), Base: server.Client().Transport, MaxWait: maxWait,
 		Needs: func(r *http.Request) ([]throttle.Need, error) {
 			return []throttle.Need{{Limit: "api", Key: r.URL.Query().Get("key")}}, nil
 		},
@@ -52,20 +56,31 @@ func TestTransportPausesAKeyThatWasPushedBack(t *testing.T) {
 	}
 }
 
+// replyWithBody answers every request with a body that has to be closed.
+type replyWithBody struct{}
+
+func (replyWithBody) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader("a body"))}, nil
+}
+
 func TestTransportHoldsASlotUntilTheBodyIsClosed(t *testing.T) {
-	get := limitedGet(t, throttle.Limit{Concurrency: 1}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write([]byte("a body"))
-	}))
-	first, err := get("a")
-	must(t, err)
-	if resp, err := get("a"); !errors.As(err, new(*throttle.LimitedError)) {
-		defer resp.Body.Close()
-		t.Errorf("with the slot held, got %v", err)
-	}
-	must(t, first.Body.Close())
-	second, err := get("a")
-	must(t, err)
-	must(t, second.Body.Close())
+	redistest.InBubble(t, func(t *testing.T) {
+		client := &http.Client{Transport: &throttle.Transport{
+			Limiter: newLimiter(t, redistest.Simulated(t), throttle.Limit{Concurrency: 1}), Base: replyWithBody{}, MaxWait: time.Second,
+			Needs: func(*http.Request) ([]throttle.Need, error) { return []throttle.Need{api}, nil },
+		}}
+		const url = "http://api.invalid/" // never dialled
+		first, err := client.Get(url)
+		must(t, err)
+		if resp, err := client.Get(url); !errors.As(err, new(*throttle.LimitedError)) {
+			defer resp.Body.Close()
+			t.Errorf("with the slot held, got %v", err)
+		}
+		must(t, first.Body.Close())
+		second, err := client.Get(url)
+		must(t, err)
+		must(t, second.Body.Close())
+	})
 }
 
 func TestTransportCountsTheRequestsThatNetHTTPSendsAgain(t *testing.T) {

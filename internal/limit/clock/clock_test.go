@@ -52,11 +52,13 @@ func TestWorkersFollowTheRecordAndNotTheirWallClocks(t *testing.T) {
 	t.Parallel()
 	rdb := redistest.Client(t)
 	first, second := newClock(t, rdb), newClock(t, rdb)
+	began := time.Now()
 	sync(t, false, first)
+	firstSync := time.Since(began) // the record can be behind by that much
 	shiftRecord(t, rdb, first, time.Hour)
 	time.Sleep(300 * time.Millisecond) // so that the record has an age to allow for
 	sync(t, false, second, first)
-	lead(t, second, time.Hour, 250*time.Millisecond)
+	lead(t, second, time.Hour, firstSync+250*time.Millisecond)
 
 	now := time.Now()
 	firstEarliest, firstLatest := first.Bounds(now.Sub(first.start))
@@ -70,6 +72,7 @@ func TestSharedTimeNeverStepsBack(t *testing.T) {
 	t.Parallel()
 	rdb := redistest.Client(t)
 	survivor := newClock(t, rdb)
+	began := time.Now()
 	sync(t, false, survivor)
 	shiftRecord(t, rdb, survivor, time.Hour)
 	sync(t, false, survivor)
@@ -88,25 +91,26 @@ func TestSharedTimeNeverStepsBack(t *testing.T) {
 		if survivor.Now().Before(before) {
 			t.Errorf("%s: time stepped back", name)
 		}
-		lead(t, newcomer, time.Hour, time.Second)
+		lead(t, newcomer, time.Hour, time.Second+time.Since(began)) // each repair can lose the time that it takes
 	}
 }
 
 func TestTheLeasePassesOnAndOnlyItsHolderSlews(t *testing.T) {
-	t.Parallel()
-	rdb := redistest.Client(t)
-	holder, other := newClock(t, rdb), newClock(t, rdb)
-	sync(t, false, holder)
-	shiftRecord(t, rdb, holder, time.Hour)
-	record := func() int64 { n, _ := rdb.Get(t.Context(), holder.keys[0]).Int64(); return n }
-	start := record()
-	sync(t, true, holder, other)
-	if got := other.Lease().Holder; got != holder.name || record() != start-slewStep {
-		t.Fatalf("the holder is %q and the record moved by %d, want %q and one step", got, record()-start, holder.name)
-	}
-	time.Sleep(leaseTTL + 50*time.Millisecond)
-	sync(t, true, other)
-	if got := other.Lease().Holder; got != other.name || record() != start-2*slewStep {
-		t.Errorf("after the takeover the holder is %q and the record has moved by %d", got, record()-start)
-	}
+	redistest.InBubble(t, func(t *testing.T) {
+		rdb := redistest.Simulated(t)
+		holder, other := newClock(t, rdb), newClock(t, rdb)
+		sync(t, false, holder)
+		shiftRecord(t, rdb, holder, time.Hour)
+		record := func() int64 { n, _ := rdb.Get(t.Context(), holder.keys[0]).Int64(); return n }
+		start := record()
+		sync(t, true, holder, other)
+		if got := other.Lease().Holder; got != holder.name || record() != start-slewStep {
+			t.Fatalf("the holder is %q and the record moved by %d, want %q and one step", got, record()-start, holder.name)
+		}
+		time.Sleep(leaseTTL + 50*time.Millisecond)
+		sync(t, true, other)
+		if got := other.Lease().Holder; got != other.name || record() != start-2*slewStep {
+			t.Errorf("after the takeover the holder is %q and the record has moved by %d", got, record()-start)
+		}
+	})
 }
