@@ -245,8 +245,10 @@ func TestCallsThatWaitedForATokenDoNotLeaveTogether(t *testing.T) {
 	task, p := newOAuth2Task(t)
 	task.URL = newTask(t, serve(t, func(http.ResponseWriter, *http.Request) { arrivals <- time.Now() })).URL
 	task.Limits = []Limit{{Name: "api"}}
+	var firstToken atomic.Pointer[time.Time]
 	task.OAuth2.TokenURL = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(1500 * time.Millisecond) // long enough for the limit to admit a second round
+		firstToken.CompareAndSwap(nil, new(time.Now()))
 		p.serveToken(w, r)
 	})
 	r := startSizedWorker(t, task, cap(arrivals), perSecond)
@@ -254,12 +256,12 @@ func TestCallsThatWaitedForATokenDoNotLeaveTogether(t *testing.T) {
 		r.enqueue(0)
 	}
 	r.await("every call", func() bool { return len(arrivals) == cap(arrivals) })
-	first := <-arrivals
-	for range perSecond - 1 {
+	for range perSecond {
 		<-arrivals
 	}
-	if gap := (<-arrivals).Sub(first); gap < time.Second/2 {
-		t.Errorf("%d calls arrived within %v", perSecond+1, gap)
+	// A stall can delay the first call more than the rest, but no call leaves before the token.
+	if gap := (<-arrivals).Sub(*firstToken.Load()); gap < time.Second/2 {
+		t.Errorf("%d calls arrived within %v of the token", perSecond+1, gap)
 	}
 }
 

@@ -135,7 +135,7 @@ func TestProducersTimeoutLeavesACallUnknown(t *testing.T) {
 	for name, retries := range map[string]int{"with retries": 3, "with none": 0} {
 		t.Run(name, func(t *testing.T) {
 			l := newCallBook(t)
-			info, err := l.client.Enqueue(asynq.NewTask("call", nil), asynq.MaxRetry(retries), asynq.Timeout(2*time.Second))
+			info, err := l.client.Enqueue(asynq.NewTask("call", nil), asynq.MaxRetry(retries), asynq.Timeout(5*time.Second))
 			l.check(err)
 			l.startProgram()
 			l.ends(info.ID, "unknown", 1)

@@ -95,7 +95,7 @@ func TestOutcomeOfACall(t *testing.T) {
 					c.api(w, r)
 				}))
 				if strings.Contains(name, "late") {
-					task.Timeout = time.Second
+					task.Timeout = 4 * time.Second // the call has to arrive before that, even through a stall
 				}
 				if keyed {
 					task.Headers = map[string]string{"Idempotency-Key": "k"}

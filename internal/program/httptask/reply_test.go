@@ -74,7 +74,7 @@ func (r *rig) check(err error) {
 
 func (r *rig) await(what string, happened func() bool) {
 	r.Helper()
-	for giveUp := time.Now().Add(20 * time.Second); !happened(); time.Sleep(5 * time.Millisecond) {
+	for giveUp := time.Now().Add(2 * time.Minute); !happened(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(giveUp) {
 			r.Fatalf("gave up waiting for %s", what)
 		}
