@@ -20,6 +20,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 // agingInterval is how early or late a key may expire. Aging visits every key
@@ -75,8 +76,12 @@ func Start() (*Store, error) {
 
 // Options gives what a client needs to reach the store.
 func (s *Store) Options() *redis.Options {
-	// go-redis would look a host name up, and takes no address for localhost:6379. Nothing can listen on port 0.
-	return &redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial}
+	return &redis.Options{
+		// go-redis would look a host name up, and takes no address for localhost:6379. Nothing can listen on port 0.
+		Addr: "127.0.0.1:0", Dialer: s.dial,
+		// The store sends none. go-redis holds a lock while it asks for them, which can stop a simulated clock.
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
 }
 
 func (s *Store) dial(context.Context, string, string) (net.Conn, error) {
