@@ -62,6 +62,12 @@ var mixes = map[string]func(*Scenario){
 		s.Types = append(s.Types, TaskType{Name: "heavy", Needs: []Need{{Limit: "plan", PerTenant: true}, {Limit: "api", Cost: 5}}})
 		s.Loads = append(s.Loads, Load{Type: "heavy", Tenants: Tenants{First: 1, Count: 1}, Each: 60})
 	},
+	"a backlog beside many tenants that have had their only heavy task": func(s *Scenario) {
+		s.Workers, s.Slots, s.Limits["api"] = 1, 4, perSecond(100)
+		s.addTenants(1, 250)
+		s.Types[0].Needs[1].Cost = 2
+		s.Loads = append(s.Loads, Load{Type: "call", Tenants: Tenants{First: 1, Count: 150}, Each: 1})
+	},
 	"a concurrency limit": func(s *Scenario) {
 		s.Limits["api"] = throttle.Limit{Concurrency: 3}
 		s.Types[0].Takes = 200 * ms

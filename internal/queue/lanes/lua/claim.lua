@@ -201,7 +201,7 @@ local function claimFromGate(gate, most)
   local laneCount = #lanes / 2
   local lastTurn = tonumber(lanes[2 * math.min(laneCount, quota + 1)] or 0)
   local list, count, nextTurn, otherClaimEnd = {}, 0, false, nil
-  local allWeights = 0
+  local allWeights, anyWasEmpty = 0, false
   for i = 1, math.min(laneCount, quota) do
     allWeights = allWeights + weightOf(lanes[2 * i - 1])
   end
@@ -229,6 +229,7 @@ local function claimFromGate(gate, most)
     elseif not hasMore and not ends then
       leaveGate(gate, lane)
       redis.call('HDEL', base .. 'moves', lane)
+      staleBudget, anyWasEmpty = staleBudget - 1, true
     end
   end
 
@@ -236,8 +237,10 @@ local function claimFromGate(gate, most)
     leaveGate(gate, '')
   elseif count == 0 and otherClaimEnd then
     setDue('XX', otherClaimEnd, gate) -- that round's commit says when it is due
+  elseif count == 0 and anyWasEmpty and staleBudget > 0 then
+    return claimFromGate(gate, most) -- hundreds of empty lanes may stand before the next that has a task
   elseif count == 0 then
-    setDue('XX', now, gate) -- a budget ran out, or these lanes were empty; the next call goes on
+    setDue('XX', now, gate) -- a budget ran out; the next call goes on
   else
     setDue('CH', isOpen and now or claimEnd, gate)
     local weight = string.format('%.3f', extraWeight + (laneCount > quota and redis.call('ZCARD', base .. 'gate:' .. gate) or laneCount))
