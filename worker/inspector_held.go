@@ -34,6 +34,7 @@ func heldTypes[T RuleFailure | UnknownType](ctx context.Context, s *snapshot, ps
 
 // addHeldTypes reports the tasks that wait under pseudo-limits, and takes those out of waiting.
 func (s *snapshot) addHeldTypes(ctx context.Context, status *Status, waiting map[string]int64) (err error) {
+	delete(waiting, queue.NoLimit) // the forecast counts them as waiting for slots
 	if status.RuleFailures, err = heldTypes[RuleFailure](ctx, s, queue.RuleFailed, waiting); err != nil {
 		return err
 	}

@@ -42,6 +42,14 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 	if err := s.nameHolder(ctx, &task, position.HeldAt, position.Lane.Gates()); err != nil {
 		return TaskStatus{}, err
 	}
+	if task.Pause == nil && !breakerOpen(task.API) {
+		if task.NeedsSlot, err = s.survey.WaitsForSlot(ctx, position, task.Type); err != nil {
+			return TaskStatus{}, err
+		}
+	}
+	if task.NeedsSlot {
+		task.Limit, task.Key, task.API = "", "", nil
+	}
 	ask, _ := position.Asks.Of(task.Limit)
 	task.Tier = ask.Tier
 	f, err := s.forecast(ctx, forecast.Query{Lanes: []survey.QueueLane{position.QueueLane}})

@@ -50,6 +50,8 @@ type run struct {
 	wasRefused bool
 	// deferTask has the task run again later. It tells false if the API has pushed it back for too long.
 	deferTask func(context.Context, dispatch.Deferral) bool
+	// giveWay parks the task if the error says that it gave up its slot at a checkpoint. Middleware has none.
+	giveWay func(context.Context, error) bool
 }
 
 // run gives the handler's error, and whether the task was deferred for it.
@@ -72,6 +74,9 @@ func (rn *runner) run(ctx context.Context, r run) (deferred bool, err error) {
 	// Failures are counted where timeouts and panics are seen too.
 	if err == nil && ctx.Err() == nil {
 		rn.countOutcome(ctx, r.task, nil)
+	}
+	if err != nil && r.giveWay != nil && r.giveWay(ctx, err) {
+		return true, err
 	}
 	if err == nil || r.admission == nil {
 		return false, err

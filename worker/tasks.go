@@ -135,8 +135,8 @@ func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
 		gates = append(gates, awaited)
 	}
 	for _, gate := range gates {
-		if name, key := gate.Split(); name != "" && name != queue.RuleFailed && name != queue.UnknownType {
-			limits = append(limits, TaskLimit{Limit: name, Key: key})
+		if gate.Kind == queue.ForLimit {
+			limits = append(limits, TaskLimit{Limit: gate.Limit, Key: gate.Key})
 		}
 	}
 	if len(limits) == 0 {

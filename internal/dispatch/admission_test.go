@@ -62,7 +62,7 @@ func TestEveryAdmissionThatIsNotStartedIsCancelled(t *testing.T) {
 		store.pending[1] = edited
 		store.pending = store.pending[1:] // a0 is deleted
 	})
-	d := start(t, 5, limiter, store)
+	d := start(t, 8, limiter, store)
 	next := func() string {
 		for range 10 {
 			if message := d.Next(); message != "" {

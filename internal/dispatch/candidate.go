@@ -46,6 +46,10 @@ type candidate struct {
 	// weight is that of the task at the gate where it was claimed, or 0 if its limits have no weights.
 	weight float64
 
+	// seat is its hold on a slot until the commit. If it may have none, slotGate is where it is to wait.
+	seat     *seat
+	slotGate queue.Gate
+
 	verdict    admit.Verdict
 	admittedAt time.Time
 }
@@ -67,6 +71,8 @@ func (c *candidate) limited() bool { return c.err == nil && len(c.needs) > 0 }
 // lane gives the lane that the task belongs in. It is not the one that it is in, if its payload or the rules have changed.
 func (c *candidate) lane() queue.Lane {
 	switch lane := laneFor(c.needs); {
+	case lane.IsZero():
+		return queue.NoLimitLane(c.taskType)
 	case lane == c.Lane.Plain():
 		return c.Lane
 	case c.wasUnknown():

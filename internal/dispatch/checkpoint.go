@@ -8,12 +8,20 @@ import (
 var errNotHeld = errors.New("this run no longer has the task: it has ended, timed out or been deleted")
 
 // SaveCheckpoint stores data with the task. It waits out an outage of Redis until ctx ends.
+// It gives [ErrGiveWay] if data is stored, and the handler should now return.
 func (p *Pickup) SaveCheckpoint(ctx context.Context, data []byte) error {
 	err := p.whileHeld(ctx, func(store Store) (bool, error) { return store.SaveCheckpoint(ctx, p.attempt, p.task.ID, data) })
-	if admission := p.task.verdict.Admission; err == nil && admission != nil {
+	if err != nil {
+		return err
+	}
+	if admission := p.task.verdict.Admission; admission != nil {
 		admission.NoteCheckpoint()
 	}
-	return err
+	if p.progress.noteSaved(data) && p.slotIsWanted(ctx) {
+		p.progress.noteAsked()
+		return ErrGiveWay
+	}
+	return nil
 }
 
 // LoadCheckpoint gives what any run of the task last saved, or nil.
@@ -22,6 +30,9 @@ func (p *Pickup) LoadCheckpoint(ctx context.Context) (data []byte, err error) {
 		data, held, err = store.LoadCheckpoint(ctx, p.attempt, p.task.ID)
 		return held, err
 	})
+	if err == nil {
+		p.progress.noteLoaded(data)
+	}
 	return data, err
 }
 

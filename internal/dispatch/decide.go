@@ -30,6 +30,8 @@ type group struct {
 	head *laneHead
 	// hasMore means that others wait behind them at the gate.
 	hasMore bool
+	// leftSome means that some tasks became surplus, since they may have no slot just yet.
+	leftSome bool
 	// weight is that of all the lanes at the gate, or 0 if their tenants have no weights.
 	weight float64
 
@@ -140,6 +142,8 @@ type decision struct {
 	slotsLeft int
 	// stopping means that the worker stops, and so leaves tasks as it found them.
 	stopping bool
+	// leftSome is that of any of its groups.
+	leftSome bool
 	// discount is how much less the started tasks count against their queue's share, for their weights.
 	discount float64
 	// refusals are the gates that refused a task, with the time at which each is to be tried again.
@@ -222,7 +226,9 @@ func (c *candidate) asks() (asks queue.Asks) {
 }
 
 // refusedAt gives the gate where the task's lane is to wait.
-func (c *candidate) refusedAt() queue.Gate { return c.lane().WaitsAt(gateOf(c.verdict.Refusal)) }
+func (c *candidate) refusedAt() queue.Gate {
+	return cmp.Or(c.slotGate, c.lane().WaitsAt(gateOf(c.verdict.Refusal)))
+}
 
 func (d *decision) noteRefusal(c *candidate) (gate queue.Gate, due int64) {
 	gate, due = c.refusedAt(), d.now+c.verdict.Refusal.RetryAfter.Microseconds()

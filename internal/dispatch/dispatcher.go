@@ -14,8 +14,10 @@
 //
 //   - pickup.go and handover.go follow a started task until asynq is done with it
 //   - ending.go archives a task that can never run
+//   - shares.go says who may take a free slot, and slot_wait.go has the others wait
 //   - unknown.go leaves tasks for workers that know their type
-//   - checkpoint.go keeps a handler's progress, and estimate.go what a type's requests usually take
+//   - checkpoint.go keeps a handler's progress, and give_way.go has it give up its slot there
+//   - estimate.go keeps what a type's requests usually take
 //   - events.go and queue_state.go are what the planner hears and remembers
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
@@ -43,6 +45,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 	"github.com/sluice/sluice/internal/rules"
 )
@@ -56,6 +59,7 @@ type Store interface {
 	PutBack(ctx context.Context, attempt string, t lanes.Task) error
 	SaveCheckpoint(ctx context.Context, attempt, id string, data []byte) (held bool, err error)
 	LoadCheckpoint(ctx context.Context, attempt, id string) (data []byte, held bool, err error)
+	OthersWait(ctx context.Context, now int64, lane queue.Lane, slotGates []queue.Gate, anyDue bool) (bool, error)
 	ForgetCall(ctx context.Context, attempt, id string) error
 	KeepAnswer(ctx context.Context, id string, result []byte) error
 	RoundTrip() time.Duration
@@ -146,6 +150,8 @@ type Dispatcher struct {
 	heads                   map[queueLane]*laneHead
 	// outageRetryAt is the latest time at which a gate whose Redis is away is to be tried again.
 	outageRetryAt time.Time
+	// nextGiveWayAt is when another task may be asked for its slot.
+	nextGiveWayAt time.Time
 }
 
 // New makes no Redis call.

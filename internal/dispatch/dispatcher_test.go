@@ -15,7 +15,7 @@ func TestOneClaimAndOneCommitFillAllFreeSlots(t *testing.T) {
 	for name, keys := range map[string][]string{"no limits": {unlimited}, "one key": {"a"}, "several keys": {"a", "b", "c", unlimited}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				const slots = 40
+				const slots = fewestSharedSlots - 1 // with more, some would be kept from tasks that may hang
 				store := newStore("q")
 				for _, key := range keys {
 					store.enqueue(t, key, slots/len(keys))

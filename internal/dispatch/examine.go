@@ -87,14 +87,13 @@ func (d *Dispatcher) examinerAt(claim lanes.GateClaim) func(lanes.Task) *candida
 		}
 		newest[lane.Lane] = d.applyRules(lanes.Task{Message: lane.Newest}).needs
 	}
-	name, key := claim.Gate.Split()
 	return func(task lanes.Task) *candidate {
 		c := d.examine(task)
 		// A task that only the new tier rules out keeps its own, or it would fail after its wait.
 		if needs := withTiersOf(newest[task.Lane], c.needs); needs != nil && d.cfg.Limiter.Check(needs) == nil {
 			c.needs = needs
 		}
-		c.weight = d.cfg.Limiter.WeightAt(c.needs, name, key)
+		c.weight = d.weightAt(c, claim.Gate)
 		return c
 	}
 }

@@ -262,6 +262,10 @@ func (*fakeStore) FindUrgent(context.Context, int64, int64, []string) (lanes.Fou
 	return lanes.Found{}, nil
 }
 
+func (*fakeStore) OthersWait(context.Context, int64, queue.Lane, []queue.Gate, bool) (bool, error) {
+	return false, nil
+}
+
 func (*fakeStore) RoundTrip() time.Duration { return trip }
 
 func (s *fakeStore) calls() (claims, commits int) {

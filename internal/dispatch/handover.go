@@ -128,7 +128,10 @@ func (ps *pickups) finish(p *Pickup) (parked bool) {
 	}
 	ps.mu.Unlock()
 	if first {
-		p.dispatcher.update(func(plan *planner, _ time.Time) { plan.slotFreed() })
+		p.dispatcher.update(func(plan *planner, now time.Time) {
+			plan.slotFreed()
+			plan.shares.ended(p.seat, p.didItsWork.Load(), now)
+		})
 	}
 	return parked
 }

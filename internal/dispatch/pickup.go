@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -24,6 +25,11 @@ type Pickup struct {
 	task       *candidate
 	waitedAt   queue.Gate // zero if it came from the pending list
 
+	seat *seat
+	// didItsWork means that the handler has succeeded, or has saved its progress and given way.
+	didItsWork atomic.Bool
+	progress   progress
+
 	gone chan struct{} // closed when asynq is done with it
 	// These two are guarded by the dispatcher's pickups, and serve for when asynq drops the task without a word.
 	forget   *time.Timer
@@ -38,6 +44,9 @@ type Pickup struct {
 }
 
 func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c *candidate) *Pickup {
+	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit { // it is no limit's
+		gate = queue.Gate{}
+	}
 	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{})}
 }
 

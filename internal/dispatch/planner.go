@@ -71,6 +71,8 @@ type planner struct {
 	longestPoll time.Duration
 	level       turns.Level
 
+	shares *shares
+
 	slots, running int
 	lag            time.Duration
 	lostAt         time.Time // when the lag last grew
@@ -85,7 +87,7 @@ type planner struct {
 
 func newPlanner(slots int, priorities map[string]int, strict bool, poll time.Duration) *planner {
 	p := &planner{
-		slots: slots, strict: strict,
+		slots: slots, shares: newShares(slots), strict: strict,
 		// More queues make an idle worker's polls dearer, so they come less often.
 		longestPoll: cmp.Or(poll, min(max(100*time.Millisecond, time.Duration(len(priorities))*30*time.Millisecond), 200*time.Millisecond)),
 		rounds:      map[*round]struct{}{}, busyGates: map[queue.Gate]*round{},
@@ -283,7 +285,7 @@ func (p *planner) backlog(q *queueState, now time.Time) (tasks int) {
 			tasks += parked
 		}
 	}
-	if slices.ContainsFunc(q.view.knownTypes, func(gate queue.Gate) bool { return p.busyGates[gate] == nil }) {
+	if slices.ContainsFunc(p.wantedGates(q, now), func(gate queue.Gate) bool { return p.busyGates[gate] == nil }) {
 		tasks += max(q.view.Scheduled, 1)
 	}
 	return tasks + q.view.Rechecks
@@ -350,7 +352,7 @@ func (p *planner) nextLook(q *queueState, free int, now time.Time) (at time.Time
 
 func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 	r := &round{queue: q, booked: slots, lapsesAt: now.Add(p.patience(q)), earlyBy: q.earlyBy()}
-	r.request = lanes.ClaimRequest{Slots: slots, Wake: q.takeWakes(), KnownTypes: q.view.knownTypes}
+	r.request = lanes.ClaimRequest{Slots: slots, Wake: q.takeWakes(), KnownTypes: p.wantedGates(q, now)}
 	if !q.view.FirstGate.IsZero() && now.Sub(q.lastSweepAt) >= sweepInterval {
 		r.request.Sweep, q.lastSweepAt = true, now
 	}

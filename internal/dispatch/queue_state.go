@@ -26,6 +26,8 @@ type view struct {
 	roundTrip                      time.Duration
 	// knownTypes are the type gates whose tasks this worker can run.
 	knownTypes []queue.Gate
+	// slotGates are likewise those where tasks wait for a slot.
+	slotGates []queue.Gate
 }
 
 // queueState is what the planner knows of one queue.

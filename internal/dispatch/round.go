@@ -64,7 +64,7 @@ func (d *Dispatcher) store(r *round) Store { return d.cfg.Queues[r.queue.name].S
 // localView puts a view's times on this process's clock.
 func (d *Dispatcher) localView(store Store, v lanes.View, now time.Time) view {
 	return view{
-		View: v, roundTrip: store.RoundTrip(), knownTypes: d.knownAmong(v.TypeGates),
+		View: v, roundTrip: store.RoundTrip(), knownTypes: d.knownAmong(v.TypeGates), slotGates: d.slotGatesAmong(v.TypeGates),
 		firstDue: d.localTime(v.FirstDue, now), secondDue: d.localTime(v.SecondDue, now), urgentDue: d.localTime(v.UrgentDue, now),
 	}
 }
@@ -98,7 +98,7 @@ func (d *Dispatcher) runPending(r *round, claim lanes.Claim) {
 		tasks[i] = d.examine(task)
 	}
 	if !claim.View.FirstGate.IsZero() {
-		tasks = d.parkBehindOthers(r, tasks)
+		tasks = d.parkBehindOthers(r, tasks, claim.View)
 	}
 	quota := min(claim.PendingQuota, len(tasks))
 	d.update(func(p *planner, now time.Time) {
@@ -126,11 +126,14 @@ func (d *Dispatcher) mayWait(c *candidate) bool {
 }
 
 // parkBehindOthers gives the tasks that are still pending.
-func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate) []*candidate {
+func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate, v lanes.View) []*candidate {
 	dec := d.newDecision(0)
+	// Even a task that no limit holds may have others ahead of it then.
+	someWaitForSlots := v.FirstGate.Kind == queue.ForNoLimit ||
+		slices.ContainsFunc(v.TypeGates, func(gate queue.Gate) bool { return gate.Kind == queue.ForSlot })
 	for _, c := range tasks {
 		// A task that can never fit must fail now, not at the end of a long wait.
-		if d.mayWait(c) && d.cfg.Limiter.Check(c.needs) == nil {
+		if d.mayWait(c) && d.cfg.Limiter.Check(c.needs) == nil || someWaitForSlots && c.fate == runs && !d.mayWait(c) {
 			dec.move(c, lanes.Move{Action: lanes.ParkBehind, Parking: lanes.Parking{Lane: c.lane(), Pace: d.cfg.Limiter.Pace(c.needs...)}})
 		} else if c.fate == awaitsType {
 			dec.parkUnknown(c)
@@ -153,6 +156,7 @@ func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate) []*candidate
 // together share a commit. If every task passes, allPassed is called before the last commit.
 func (d *Dispatcher) admitAndCommit(r *round, groups []*group, allPassed func()) {
 	askedAt, trip := time.Now(), d.store(r).RoundTrip()
+	d.seatTasks(r, groups)
 	answered := make(chan *group, len(groups))
 	for _, g := range groups {
 		if len(groups) == 1 {
@@ -167,7 +171,7 @@ func (d *Dispatcher) admitAndCommit(r *round, groups []*group, allPassed func())
 		// Tokens are short-lived, so those in hand wait only a moment for the rest.
 		together := gather(answered, left, time.Millisecond+trip/4)
 		left -= len(together)
-		if slices.ContainsFunc(together, (*group).anyRefused) {
+		if slices.ContainsFunc(together, func(g *group) bool { return g.leftSome || g.anyRefused() }) {
 			allPassed = nil
 		}
 		if left > 0 {
@@ -205,7 +209,10 @@ func gather(answered <-chan *group, most int, moment time.Duration) []*group {
 // admit gets a verdict for each of the group's limited tasks.
 func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	// At a side gate a heavy lane is a party of its own, so room is saved for it while the light ones go on.
-	batch := admit.Batch{Party: d.party + g.gate.SideSuffix(), Weight: g.weight}
+	batch := admit.Batch{Party: d.party, Weight: g.weight}
+	if g.gate.Kind != queue.ForSlot {
+		batch.Party += g.gate.SideSuffix()
+	}
 	// On a busy worker tokens would expire before their tasks start, and each exchange would make it busier.
 	lag := time.Duration(d.startLag.Load())
 	if g.open { // with room to spare, tokens that last too long cost nothing
@@ -289,6 +296,8 @@ func (d *Dispatcher) commitGroups(r *round, groups []*group, askedAt time.Time) 
 	dec.stopping = d.stopping.Err() != nil
 	for _, g := range groups {
 		dec.add(g)
+		d.sendHome(dec, g)
+		dec.leftSome = dec.leftSome || g.leftSome
 	}
 	d.commit(r, dec, confirmed, askedAt)
 	d.releaseHeads(groups)
@@ -334,10 +343,14 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 		if d.stopping.Err() != nil {
 			running = 0
 		}
+		p.shares.unseat(dec.tasks, started[:running])
 		for _, pickup := range started[:running] {
 			d.ready <- pickup // there is room for one in each slot
 		}
 		slotless = started[running:]
+		if dec.leftSome && running == 0 { // the next claim would find the same
+			r.queue.restUntil = now.Add(shortestPoll)
+		}
 		for gate, due := range dec.refusals {
 			p.gateSleeps(r.queue, gate, d.localTime(due, now), now)
 			d.wakeIfChanged(gate, askedAt, now)
@@ -363,5 +376,8 @@ func (d *Dispatcher) countDeferral(queueName string, gate queue.Gate, reason lim
 		reason = reasonLine
 	}
 	name, _ := gate.Split()
+	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit {
+		name = ""
+	}
 	d.cfg.Deferred(context.Background(), queueName, name, string(reason))
 }

@@ -20,6 +20,8 @@ import (
 //	%21rule=<type>       ForRule
 //	%21type=<type>       ForUnknownType
 //	%21type=#t<type>     ForType
+//	%21none=<type>       ForNoLimit
+//	%21type=#s<type>:<lane>  ForSlot
 //	gate#cost            a side gate
 //	gate#! gate#cost!    urgent side gates
 //
@@ -33,11 +35,13 @@ import (
 const (
 	RuleFailed  = "!rule"
 	UnknownType = "!type"
+	NoLimit     = "!none"
 )
 
 const (
 	batchSign, taskSign, onlyTypeSign  = "batch:", "!", "!type "
 	sideSign, typeSign, urgentGateSign = "#", "t", "!"
+	slotSign, slotLaneSign             = "s", ":"
 	gateSeparator, urgentLaneSign      = "&", "=urgent&"
 	apartSign                          = gateSeparator + "="
 	noGate                             = "-"
@@ -50,6 +54,8 @@ func GateOf(limit, key string) Gate {
 		return Gate{Kind: ForRule, Name: key}
 	case UnknownType:
 		return Gate{Kind: ForUnknownType, Name: key}
+	case NoLimit:
+		return Gate{Kind: ForNoLimit, Name: key}
 	case "":
 		if id, found := strings.CutPrefix(key, taskSign); found {
 			return Gate{Kind: ForTask, Name: id}
@@ -72,6 +78,8 @@ func (g Gate) Split() (limit, key string) {
 		return RuleFailed, g.Name
 	case ForUnknownType:
 		return UnknownType, g.Name
+	case ForNoLimit:
+		return NoLimit, g.Name
 	default:
 		return g.Limit, g.Key
 	}
@@ -89,6 +97,9 @@ func (g Gate) String() string {
 func (g Gate) SideSuffix() string {
 	if g.Kind == ForType {
 		return sideSign + typeSign + url.QueryEscape(g.Name)
+	}
+	if g.Kind == ForSlot {
+		return sideSign + slotSign + url.QueryEscape(g.Name) + slotLaneSign + url.QueryEscape(g.lane)
 	}
 	if g.side == (side{}) {
 		return ""
@@ -108,6 +119,10 @@ func ParseGate(name string) Gate {
 	pair, suffix, _ := strings.Cut(name, sideSign)
 	if taskType, found := strings.CutPrefix(suffix, typeSign); found {
 		return TypeGate(unescape(taskType))
+	}
+	if names, found := strings.CutPrefix(suffix, slotSign); found {
+		taskType, lane, _ := strings.Cut(names, slotLaneSign)
+		return Gate{Kind: ForSlot, Name: unescape(taskType), lane: unescape(lane)}
 	}
 	limit, key, _ := keys.SplitPair(pair)
 	gate := GateOf(limit, key)

@@ -17,7 +17,7 @@ func sampleGates(text string) (gates []Gate) {
 	for _, main := range []Gate{GateOf("api", text), GateOf("api", ""), BatchLane(text).Gates()[0], {Kind: ForTask, Name: text}, GateOf(RuleFailed, text), TypeGate(text).Main()} {
 		gates = append(gates, main, main.Side(0), main.Side(50), main.Urgent(), main.Side(50).Urgent())
 	}
-	return append(gates, TypeGate(text))
+	return append(gates, TypeGate(text), NoLimitLane(text).Gates()[0], SlotGate(text, Lane{}), SlotGate(text, LaneOf(GateOf("api", text)).Urgent()))
 }
 
 func sampleLanes(text string) []Lane {
@@ -114,7 +114,7 @@ func TestLuaReadsGatesAsGoDoes(t *testing.T) {
 	for _, text := range oddTexts {
 		for _, gate := range sampleGates(text) {
 			got := decode("gate", gate)
-			if got.Text("main") != gate.Main().String() || got.Has("urgent") != gate.IsUrgent() || got.Has("isTypeGate") != (gate.Kind == ForType) ||
+			if got.Text("main") != gate.Main().String() || got.Has("urgent") != gate.IsUrgent() || got.Has("isTypeGate") != (gate.Kind == ForType || gate.Kind == ForSlot) ||
 				got.Text("urgentGate") != gate.Main().Urgent().String() || got.Text("mainTypeGate") != TypeGate(text).Main().String() {
 				t.Errorf("Lua reads %q as %v", gate, got)
 			}

@@ -17,6 +17,10 @@ const (
 	ForUnknownType
 	// ForType is where lanes wait for a worker that knows a type.
 	ForType
+	// ForNoLimit counts the tasks of a type that have no limits, and were parked for want of a worker's slot.
+	ForNoLimit
+	// ForSlot is where lanes wait for a worker that can spare them a slot.
+	ForSlot
 )
 
 // A Gate is where lanes wait, and take turns to pass. The zero value is no gate.
@@ -28,6 +32,8 @@ type Gate struct {
 	Name string
 
 	side side
+	// lane is set if a ForSlot gate is for one lane's tasks of the type.
+	lane string
 }
 
 // side sets a side gate apart from its main gate.
@@ -41,6 +47,12 @@ type side struct {
 
 // TypeGate gives the gate where lanes wait for a worker that knows a type of task.
 func TypeGate(taskType string) Gate { return Gate{Kind: ForType, Name: taskType} }
+
+// SlotGate gives the gate where a lane waits whose tasks of a type hold too many of a worker's slots.
+// With no lane, it gives the gate where the type's lanes take turns for slots.
+func SlotGate(taskType string, lane Lane) Gate {
+	return Gate{Kind: ForSlot, Name: taskType, lane: lane.String()}
+}
 
 // IsZero tells whether g is no gate.
 func (g Gate) IsZero() bool { return g == Gate{} }
@@ -62,9 +74,9 @@ func (g Gate) Urgent() Gate {
 func (g Gate) IsUrgent() bool { return g.side.urgent }
 
 // Main gives the gate that g is a side gate of, or else g itself.
-// All type gates are side gates of one gate, so that Redis keeps a set of them.
+// All type gates and slot gates are side gates of one gate, so that Redis keeps a set of them.
 func (g Gate) Main() Gate {
-	if g.Kind == ForType {
+	if g.Kind == ForType || g.Kind == ForSlot {
 		return Gate{Kind: ForUnknownType}
 	}
 	g.side = side{}

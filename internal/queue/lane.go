@@ -21,6 +21,9 @@ func BatchLane(batch string) Lane { return LaneOf(Gate{Kind: ForBatch, Name: bat
 // UnknownLane gives the lane of tasks that were met by a worker which does not know their type.
 func UnknownLane(taskType string) Lane { return LaneOf(Gate{Kind: ForUnknownType, Name: taskType}) }
 
+// NoLimitLane gives the lane of a type's tasks that have no limits.
+func NoLimitLane(taskType string) Lane { return LaneOf(Gate{Kind: ForNoLimit, Name: taskType}) }
+
 // RuleLane gives the lane, and the gate, where a task waits alone while its rule fails.
 func RuleLane(taskType, taskID string) (Lane, Gate) {
 	return LaneOf(Gate{Kind: ForRule, Name: taskType}).Alone(taskID)

@@ -65,7 +65,7 @@ type View struct {
 	// UrgentGate is the urgent gate that is due first, at UrgentDue, if there is one.
 	UrgentGate queue.Gate
 	UrgentDue  int64
-	// TypeGates are where lanes wait for a worker that knows their type, or a random few if there are many.
+	// TypeGates are where lanes wait for a worker that knows their type or can spare them a slot, or a random few if there are many.
 	TypeGates []queue.Gate
 }
 

@@ -1,7 +1,7 @@
 -- The text that Redis keeps for gates, lanes, widths and marks. No other script knows its signs.
 -- ../codec.go is this file's twin, and lists them. Names stay URL-escaped here.
 
--- Type gates are side gates of this one.
+-- Type gates are side gates of this one. A slot gate is a type gate to the scripts.
 local MAIN_TYPE_GATE = '%21type='
 
 -- decodeGate gives {main = the gate that it is a side gate of, if it is one; urgent; isTypeGate}.
@@ -10,7 +10,7 @@ local function decodeGate(name)
   if not main then
     return {}
   end
-  return {main = main, urgent = string.sub(side, -1) == '!', isTypeGate = string.sub(side, 1, 1) == 't'}
+  return {main = main, urgent = string.sub(side, -1) == '!', isTypeGate = string.find(side, '^[ts]') ~= nil}
 end
 
 -- urgentGateOf gives where urgent lanes wait in place of a main gate.

@@ -16,9 +16,9 @@ func needsOf(figures *survey.LaneFigures) (needs []limit.Need) {
 		gates = append(gates, awaited)
 	}
 	for _, gate := range gates {
-		if name, key := gate.Split(); name != "" && name != queue.RuleFailed && name != queue.UnknownType {
-			ask, _ := figures.Asks.Of(name)
-			needs = append(needs, limit.Need{Limit: name, Key: key, Tier: ask.Tier})
+		if gate.Kind == queue.ForLimit {
+			ask, _ := figures.Asks.Of(gate.Limit)
+			needs = append(needs, limit.Need{Limit: gate.Limit, Key: gate.Key, Tier: ask.Tier})
 		}
 	}
 	return needs

@@ -24,6 +24,8 @@ type TaskStatus struct {
 	RuleFailed bool `json:"rule_failed,omitempty"`
 	// UnknownType tells that a waiting task is held until a worker knows its type.
 	UnknownType bool `json:"unknown_type,omitempty"`
+	// NeedsSlot tells that a waiting task is held until a worker can spare it a slot.
+	NeedsSlot bool `json:"needs_slot,omitempty"`
 	// Limit and Key hold a waiting task. Limit is empty if only its turn does.
 	Limit string          `json:"limit,omitempty"`
 	Key   string          `json:"key,omitempty"`

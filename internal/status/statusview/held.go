@@ -17,6 +17,9 @@ func (p *page) heldType(task report.TaskStatus) {
 	if task.RuleFailed {
 		p.row("Held by", "a failing rule, which is tried again; the workers log its error")
 	}
+	if task.NeedsSlot {
+		p.row("Held by", "a worker slot; the last free ones are kept for other keys and types")
+	}
 	if task.UnknownType {
 		p.row("Held by", "its type, until a worker that knows it has a free slot")
 	}

@@ -12,7 +12,7 @@
 -- args.wake         gates where room may have opened early
 -- args.skip         gates to leave alone
 -- args.knownOpen    a gate that the worker has just found open in another queue
--- args.knownTypes   type gates to treat as due
+-- args.knownTypes   type gates and slot gates to treat as due
 -- args.withNewest   to give the message of each lane's last task, whose tiers the others follow
 --
 -- Reply: the fields of Claim in ../claim.go
