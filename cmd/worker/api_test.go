@@ -50,7 +50,7 @@ tasks: {call: {url: "${API}", limits: [{name: daily}, {name: api, pushback: true
 }
 
 func TestLearntRateIsShownUntilReset(t *testing.T) {
-	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 10, Per: time.Second, Bare: true})
+	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 3, Per: time.Second, Bare: true})
 	s := newSite(t, shared+limited("{rate: 100/s}"), api)
 	p := s.pipe(numbered(2000), "batch --task call -")
 	s.await("the learnt rate in the progress", func() bool { return strings.Contains(p.stderr.String(), "finished, paced at ") })

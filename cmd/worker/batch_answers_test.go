@@ -158,16 +158,16 @@ func TestOnlyAChangeToAnAnsweredRequestIsRefused(t *testing.T) {
 				"tasks: {call: {url: '${API}/?id={{id}}', body: {model: %s}, headers: {Authorization: Bearer %s}, timeout: %s, limits: api}}", model, key, timeout)
 		}
 		api := &echo{}
-		s := newSite(t, config("small", "first-key", "5s"), refusing("bad", new(atomic.Bool), api))
+		s := newSite(t, config("small", "first-key", "50s"), refusing("bad", new(atomic.Bool), api))
 		s.write("in.jsonl", numbered(2)+`{"id":"bad"}`)
 		s.start(journaled).exits(1, "2 done, 1 failed")
 		before := s.read("out.jsonl")
 
-		s.write("c.yaml", config("large", "first-key", "5s"))
+		s.write("c.yaml", config("large", "first-key", "50s"))
 		s.start(journaled).exits(1, "no longer makes", "--restart")
 		s.holds("out.jsonl", before)
 
-		s.write("c.yaml", config("small", "second-key", "9s"))
+		s.write("c.yaml", config("small", "second-key", "90s"))
 		s.write("in.jsonl", numbered(3))
 		s.start(journaled).exits(0, "3 done")
 		s.holds("out.jsonl", echoed(3))

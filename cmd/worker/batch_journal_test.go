@@ -168,31 +168,36 @@ func TestSummaryGroupsFailuresByCause(t *testing.T) {
 	s.calledOnceEach(api, 20)
 }
 
+// stopsUntilMended runs a batch against an API that refuses every call, and gives how
+// many it refused. Once the API is mended, the same command has to make each call once.
+func stopsUntilMended(t *testing.T, store, flags string, refuse http.HandlerFunc, says ...string) int64 {
+	var refused atomic.Int64
+	var mended atomic.Bool
+	api := mockapi.New(mockapi.Config{})
+	s := newSite(t, store+"concurrency: 4\n"+limited("{rate: 5000/s}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if mended.Load() {
+			api.ServeHTTP(w, r)
+			return
+		}
+		refused.Add(1)
+		refuse(w, r)
+	}))
+	s.write("in.jsonl", numbered(200))
+	command := journaled + " --id b " + flags
+	s.start(command).exits(1, says...)
+	mended.Store(true)
+	s.start(command).exits(0, "200 done")
+	s.calledOnceEach(api, 200)
+	return refused.Load()
+}
+
 func TestTooManyFailuresStopARunThatCanBeCarriedOn(t *testing.T) {
-	for name, store := range map[string]string{"journal": "", "Redis": shared} {
-		t.Run(name, func(t *testing.T) {
-			var refused atomic.Int64
-			var mended atomic.Bool
-			api := mockapi.New(mockapi.Config{})
-			s := newSite(t, store+"concurrency: 4\n"+limited("{rate: 5000/s}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if mended.Load() {
-					api.ServeHTTP(w, r)
-					return
-				}
-				refused.Add(1)
-				http.Error(w, "bad field", http.StatusBadRequest)
-			}))
-			s.write("in.jsonl", numbered(200))
-			const command = journaled + " --id b --max-failures 5"
-			s.start(command).exits(1, "stopped by --max-failures 5", "like line 1: HTTP 400")
-			if n := refused.Load(); n < 5 || n > 5+2*4 {
-				t.Errorf("%d calls were refused", n)
-			}
-			mended.Store(true)
-			s.start(command).exits(0, "200 done")
-			s.calledOnceEach(api, 200)
-		})
-	}
+	inEachStore(t, func(t *testing.T, store string) {
+		badField := func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "bad field", http.StatusBadRequest) }
+		if n := stopsUntilMended(t, store, "--max-failures 5", badField, "stopped by --max-failures 5", "like line 1: HTTP 400"); n < 5 || n > 5+2*4 {
+			t.Errorf("%d calls were refused", n)
+		}
+	})
 }
 
 func TestSampleKeepsInputFields(t *testing.T) {

@@ -34,10 +34,17 @@ func (s *site) get(p *process, path string) string {
 		address = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(p.stdout.String() + p.stderr.String())
 		return address != ""
 	})
-	resp, err := http.Get(address + path)
-	if err != nil {
-		s.Fatal(err)
-	}
+	var resp *http.Response
+	s.await("a reading that Redis answers in time", func() bool {
+		var err error
+		if resp, err = http.Get(address + path); err != nil {
+			s.Fatal(err)
+		}
+		if resp.StatusCode == http.StatusServiceUnavailable {
+			resp.Body.Close()
+		}
+		return resp.StatusCode != http.StatusServiceUnavailable
+	})
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	if err != nil || resp.StatusCode != http.StatusOK {

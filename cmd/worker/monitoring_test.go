@@ -83,7 +83,7 @@ func TestGrafanasQueriesParse(t *testing.T) {
 }
 
 func TestAWorkerExportsAllThatAlertsAndGrafanaName(t *testing.T) {
-	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 5, Per: time.Second})
+	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 2, Per: time.Second})
 	s := newSite(t, shared+"concurrency: 2\nlisten: 127.0.0.1:0\n"+limited("{rate: 50/s}")+
 		"schedules: {broken: {cron: '@every 1s', task: call, file: missing.jsonl}}", api)
 	s.pipe(numbered(500), "enqueue --task call -").exits(0)

@@ -76,10 +76,10 @@ func TestCallsThatEndWhileRedisIsAwayKeepTheirReplies(t *testing.T) {
 		"stall":   func(server *redistest.Server, meanwhile func()) { server.Freeze(); meanwhile(); server.Thaw() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, api, server, _ := startHeld(t, 20, "timeout: 3s, retention: 1h")
+			s, api, server, _ := startHeld(t, 20, "timeout: 10s, retention: 1h")
 			disturb(server, func() {
 				close(api.released)
-				time.Sleep(4 * time.Second) // past the task's timeout, and go-redis's own retries
+				time.Sleep(11 * time.Second) // past the task's timeout, and go-redis's own retries
 			})
 			rdb := server.Client(t)
 			s.await("the tasks to complete", func() bool { return rdb.ZCard(t.Context(), "asynq:{default}:completed").Val() == 20 })

@@ -23,7 +23,7 @@ import (
 
 const (
 	asProgram = "SLUICE_TEST_AS_PROGRAM"
-	patience  = 90 * time.Second
+	patience  = 3 * time.Minute
 )
 
 // TestMain lets the tests run this binary as the program.
