@@ -20,7 +20,8 @@ func TestCheckerCatchesALimiterThatAdmitsOneTooMany(t *testing.T) {
 	load.config = strings.Replace(load.config, "tenant: {rate: 8/s}", "tenant: {rate: 9/s}", 1)
 	tr := newTrial(t, parallel(t, plainWorker), redisAt(redistest.Real(t).Addr), load)
 	tr.start(3)
-	tr.awaitFullRate()
+	// On a starved machine it can take many windows until one is surely too full.
+	eventually(patience, func() bool { return evidence{calls: tr.calls()}.checkBound(load.bounds[0]) != nil })
 	if err := tr.drain().verdict(); !errors.Is(err, errOver) {
 		t.Errorf("the verdict is %v, want %v", err, errOver)
 	}

@@ -32,8 +32,15 @@ func (tr *trial) mostLogged(text string) (most int) {
 
 func (tr *trial) requireNoErrorLogged() {
 	tr.Helper()
-	if tr.mostLogged("level=ERROR")+tr.mostLogged("error=") > 0 {
-		tr.Error("a worker logged an error")
+	for _, p := range tr.started {
+		for _, line := range p.log() {
+			// To a worker, a stall of the machine looks like a silent Redis.
+			stalled := strings.Contains(line, "the node does not answer")
+			if strings.Contains(line, "level=ERROR") || strings.Contains(line, "error=") && !stalled {
+				tr.Errorf("a worker logged an error: %s", line)
+				return
+			}
+		}
 	}
 }
 

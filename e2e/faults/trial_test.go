@@ -27,6 +27,8 @@ const (
 	patience = 60 * time.Second
 	// starvedWakeUp is how late sleepers wake on a machine that has no CPU to spare.
 	starvedWakeUp = 1500 * time.Microsecond
+	// stall is how late a single sleeper wakes if the machine stood still for long enough to cost a trial its rate.
+	stall = 200 * time.Millisecond
 )
 
 // A deployment is the lines of a config that say where Redis is.
@@ -171,30 +173,35 @@ func (tr *trial) measureRate(measure func() (enough bool)) {
 		if enough {
 			return
 		}
-		tr.Logf("the rate fell short, and sleepers woke %v late", late)
-		if late <= starvedWakeUp || time.Now().After(giveUp) {
+		tr.Logf("the rate fell short, and sleepers woke %v late on average and %v at worst", late.mean, late.worst)
+		if late.mean <= starvedWakeUp && late.worst <= stall || time.Now().After(giveUp) {
 			return
 		}
 	}
 }
 
-// measureWakeUps finds how late a short sleep ends, on average, until stop is called.
-func measureWakeUps() (stop func() time.Duration) {
+type lateness struct{ mean, worst time.Duration }
+
+// measureWakeUps finds how late a short sleep ends, until stop is called.
+func measureWakeUps() (stop func() lateness) {
 	const nap = 10 * time.Millisecond
-	done, result := make(chan struct{}), make(chan time.Duration)
+	done, result := make(chan struct{}), make(chan lateness)
 	go func() {
 		start := time.Now()
+		var worst time.Duration
 		for naps := time.Duration(1); ; naps++ {
+			due := time.Now().Add(nap)
 			time.Sleep(nap)
+			worst = max(worst, time.Since(due))
 			select {
 			case <-done:
-				result <- time.Since(start)/naps - nap
+				result <- lateness{time.Since(start)/naps - nap, worst}
 				return
 			default:
 			}
 		}
 	}()
-	return func() time.Duration {
+	return func() lateness {
 		close(done)
 		return <-result
 	}

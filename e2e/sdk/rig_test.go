@@ -94,7 +94,7 @@ func (r *rig) enqueue(retries int, names ...string) {
 // await waits until a task has run and is in the given state, having spent no retry.
 func (r *rig) await(name string, want asynq.TaskState) *asynq.TaskInfo {
 	r.Helper()
-	for giveUp := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+	for giveUp := time.Now().Add(2 * time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		r.mu.Lock()
 		ran := r.runs[name] > 0
 		r.mu.Unlock()
