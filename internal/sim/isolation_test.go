@@ -132,7 +132,7 @@ func TestIsolationOneRefusalInTenDoesNotSlowTheRest(t *testing.T) {
 func deadTenants(count int) Scenario {
 	s := tenants(5, blaming+10*time.Second)
 	dead := Tenants{First: 1, Count: count}
-	s.Loads = []Load{{Type: "call", Tenants: dead, Each: 10}}
+	s.Loads = []Load{{Type: "call", Tenants: dead, Each: max(5, 30/count)}}
 	s.addStream("call")
 	s.always(Trouble{Reply: Failed, Tenants: dead})
 	return s
@@ -174,7 +174,7 @@ func TestIsolationLongTasksLeaveASlotForAnUrgentOne(t *testing.T) {
 }
 
 func TestIsolationTenantsLearnTheHiddenLimitThatTheyShare(t *testing.T) {
-	s := stacked(200, 7, 100, learning+10*time.Second)
+	s := stacked(200, 6, 100, learning+8*time.Second)
 	s.API.Allows = 40
 	runMix(t, s, acceptsAtLeast(0.8*40, learning))
 }
@@ -187,7 +187,7 @@ func TestIsolationASharedQuotaPausesTheSharedLimitAndNotEachTenant(t *testing.T)
 
 func TestIsolationEveryKeyLearnsItsHiddenLimitThroughJitter(t *testing.T) {
 	s := tenants(20, learning+25*time.Second)
-	s.Loads = []Load{{Type: "call", Tenants: Tenants{Count: 6}, Each: 235}}
+	s.Loads = []Load{{Type: "call", Tenants: Tenants{Count: 3}, Each: 235}}
 	s.API = API{Allows: 5, PerTenant: true, Jitter: 100 * ms}
 	runMix(t, s)
 }

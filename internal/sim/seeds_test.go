@@ -10,6 +10,7 @@ import (
 
 var (
 	soak      = flag.Duration("soak", 0, "run new seeds for this long")
+	full      = flag.Bool("full", false, "run all the fixed seeds, which takes twice as long")
 	firstSeed = flag.Uint64("seed", 0, "the seed to run, or with which a soak begins")
 )
 
@@ -23,12 +24,21 @@ func trySeeds(t *testing.T, generate func(uint64) Scenario, first, count uint64)
 }
 
 func TestPromisesHoldForFixedSeeds(t *testing.T) {
-	trySeeds(t, Generate, 0, 20)
+	trySeeds(t, Generate, 0, 8)
+	if *full {
+		trySeeds(t, Generate, 8, 12)
+	}
 	trySeeds(t, Generate, 1030, 1) // a client enqueues while its earlier tasks are pending
 }
 
 func TestIsolationHoldsForFixedSeeds(t *testing.T) {
-	trySeeds(t, GenerateIsolation, 0, uint64(len(isolationCases)))
+	if *full {
+		trySeeds(t, GenerateIsolation, 0, uint64(len(isolationCases)))
+		return
+	}
+	// In these kinds of trouble, its size and place matter most.
+	trySeeds(t, GenerateIsolation, 0, 1)
+	trySeeds(t, GenerateIsolation, 3, 3)
 }
 
 func TestPromisesHoldForNewSeeds(t *testing.T) {
