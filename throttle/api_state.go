@@ -16,6 +16,8 @@ type APIState struct {
 	Key   string `json:"key"`
 	// AllKeys means that this is the state of the whole limit, whose calls failed on many keys.
 	AllKeys bool `json:"all_keys,omitzero"`
+	// Type is set with AllKeys if only the tasks of that type fail, and are held.
+	Type string `json:"type,omitzero"`
 	// LearntRate is the tokens a second that the key is held to. It is zero while only its declared rates hold it.
 	LearntRate float64 `json:"learnt_rate,omitzero"`
 	// DownSince is when the breaker opened, and NextProbe when a call may try the API again. They are zero while it is closed.
@@ -25,6 +27,8 @@ type APIState struct {
 	OutOfCredit bool `json:"out_of_credit,omitzero"`
 	// Unauthorized means that it is open because the API refuses the credentials.
 	Unauthorized bool `json:"unauthorized,omitzero"`
+	// Refusing means that it is open because the API has told one key after another to wait.
+	Refusing bool `json:"refusing,omitzero"`
 	// Status and Message are the API's latest refusal or failure, which came at SaidAt. Status is zero if
 	// there was no reply. Message is redacted and at most 200 bytes, but it is the API's own text.
 	Status  int       `json:"status,omitzero"`
@@ -48,10 +52,11 @@ func apiStateOf(r limit.Reading) *APIState {
 		return nil
 	}
 	return &APIState{
-		Limit: r.Limit, Key: r.Key, AllKeys: r.AllKeys, LearntRate: r.API.LearntRate,
+		Limit: r.Limit, Key: r.Key, AllKeys: r.AllKeys, Type: r.Type, LearntRate: r.API.LearntRate,
 		DownSince: timeOf(r.API.DownSince), NextProbe: timeOf(r.API.NextProbe),
 		OutOfCredit: r.API.Breaker == ledger.OpenForCredit, Unauthorized: r.API.Breaker == ledger.OpenUnauthorized,
-		Status: r.Words.Status, Message: r.Words.Message, SaidAt: timeOf(r.SaidAt),
+		Refusing: r.API.Breaker == ledger.OpenRefusing,
+		Status:   r.Words.Status, Message: r.Words.Message, SaidAt: timeOf(r.SaidAt),
 	}
 }
 

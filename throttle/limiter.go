@@ -62,6 +62,11 @@ func New(rdb redis.UniversalClient, cfg Config) (*Limiter, error) {
 		if err != nil {
 			return nil, fmt.Errorf("throttle: limit %q: %w", name, err)
 		}
+		for i, reply := range cfg.Limits[name].Replies {
+			if _, declared := cfg.Limits[reply.Limit]; reply.Limit != "" && !declared {
+				return nil, fmt.Errorf("throttle: limit %q: %w", name, fieldErrorf("replies", "rule %d: no limit is named %q", i+1, reply.Limit))
+			}
+		}
 		declarations[name] = declaration
 	}
 	core, err := admit.New(rdb, admit.Config{

@@ -41,6 +41,8 @@ type Reply struct {
 	// For is how long to wait, with ActionWait or ActionRetry: a duration such
 	// as "30s", or a path to seconds in the body. The default is what the reply asks for.
 	For string
+	// Limit names the call's limit that ActionWait pauses. By default Sluice finds out which is to blame.
+	Limit string
 }
 
 func checkReplies(replies []Reply) *FieldError {

@@ -109,11 +109,17 @@ func (t *Transport) admit(req *http.Request) (admit.Admission, error) {
 	if maxWait > 0 {
 		giveUp = time.Now().Add(maxWait)
 	}
-	if refusal, err := t.Limiter.core().AwaitRoute(req.Context(), needs, req, giveUp); refusal.Refused() {
-		return admit.Admission{}, errorOf(refusal, err)
+	for l := t.Limiter.core(); ; {
+		if refusal, err := l.AwaitRoute(req.Context(), needs, req, giveUp); refusal.Refused() {
+			return admit.Admission{}, errorOf(refusal, err)
+		}
+		admission, refusal, err := l.AdmitRequest(req.Context(), needs, giveUp)
+		// The admission may be the first that this process hears of a spent route.
+		if !admission.Admitted() || !l.SpentRoute(needs, req).Refused() {
+			return admission, errorOf(refusal, err)
+		}
+		admission.Cancel()
 	}
-	admission, refusal, err := t.Limiter.core().AdmitRequest(req.Context(), needs, giveUp)
-	return admission, errorOf(refusal, err)
 }
 
 func (t *Transport) needsOf(req *http.Request, task *admit.Admission) ([]limit.Need, error) {

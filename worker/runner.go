@@ -46,8 +46,7 @@ type run struct {
 	admission *admit.Admission // started; nil for a task with no limits
 	waited    time.Duration
 	waitedFor string // a limit
-	// wasRefused means that the task's last run ended in a pushback with no wait.
-	wasRefused bool
+	history   follow.History
 	// deferTask has the task run again later. It tells false if the API has pushed it back for too long.
 	deferTask func(context.Context, dispatch.Deferral) bool
 	// giveWay parks the task if the error says that it gave up its slot at a checkpoint. Middleware has none.
@@ -100,7 +99,8 @@ func (r run) callHandler(ctx context.Context) error {
 	}
 	defer r.admission.Done()
 	retried, _ := asynq.GetRetryCount(ctx)
-	r.admission.Task().SetHistory(follow.History{Refused: r.wasRefused, Failed: retried > 0})
+	r.history.Failed = retried > 0
+	r.admission.Task().SetHistory(r.history)
 	ctx = admit.NewContext(ctx, r.admission)
 	err := followReplies(ctx, r.handler, r.task)
 	noteHealth(ctx, r.admission, err)
@@ -138,6 +138,7 @@ func (rn *runner) deferralFor(err error, admission *admit.Admission) (why dispat
 		return why
 	}
 	why.Refusal, why.PushedBack = admission.Task().Deferral()
+	why.Alone = why.Refusal.Strike == limit.TaskAtFault
 	requests := admission.Requests(why.Refusal.KeyName())
 	why.Allowance = requests.Shortfall
 	if why.Refusal.Reason == limit.ReasonRate && why.Refusal.RetryAfter <= longestGuessedWait {

@@ -31,6 +31,8 @@ type candidate struct {
 	policy   *Policy
 	needs    []limit.Need
 	taskType string
+	// typeIsHeld means that tasks of its type fail, and wait apart. hasFailed means that this one has failed before.
+	typeIsHeld, hasFailed bool
 	// once means that starting the task may begin a call that must not be made twice.
 	once bool
 	// keepsResult means that the task stays in Redis when it is done.
@@ -73,13 +75,23 @@ func (c *candidate) lane() queue.Lane {
 	switch lane := laneFor(c.needs); {
 	case lane.IsZero():
 		return queue.NoLimitLane(c.taskType)
-	case lane == c.Lane.Plain():
+	case c.typeIsHeld && !c.waitsAlone():
+		return lane.Failing(c.taskType)
+	case lane == c.Lane.Plain() && c.Lane.FailingType() == "":
 		return c.Lane
 	case c.wasUnknown():
 		return lane.OfType(c.taskType)
 	default:
 		return lane
 	}
+}
+
+func (c *candidate) taskNeeds() admit.TaskNeeds {
+	needs := admit.TaskNeeds{Needs: c.needs, Allowance: c.allowance, Place: c.Place}
+	if c.typeIsHeld {
+		needs.HeldType = c.taskType
+	}
+	return needs
 }
 
 // lacked gives what the task's requests lacked when it was deferred.

@@ -128,6 +128,9 @@ func (c *candidate) refused() bool { return c.verdict.Refusal.Refused() }
 // gateOf gives the gate where a lane waits after a refusal of its first task.
 func gateOf(refusal limit.Refusal) queue.Gate {
 	gate := queue.GateOf(refusal.Limit, refusal.Key)
+	if refusal.Type != "" {
+		return gate.Failing(refusal.Type)
+	}
 	if refusal.LighterFits {
 		return gate.Side(refusal.Cost)
 	}

@@ -21,6 +21,7 @@
 //   - events.go and queue_state.go are what the planner hears and remembers
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
+//   - probe.go picks the task that probes an open breaker
 //   - wake.go hears of room that opens early
 //   - heads.go and strict.go keep the order while a round is slow
 package dispatch
@@ -54,6 +55,7 @@ import (
 type Store interface {
 	Claim(context.Context, lanes.ClaimRequest) (lanes.Claim, error)
 	FindUrgent(ctx context.Context, now, claimEnd int64, types []string) (lanes.Found, error)
+	Sample(context.Context, queue.Gate) (lanes.Sample, error)
 	Commit(ctx context.Context, now int64, c lanes.Commit) ([]lanes.Result, lanes.View, error)
 	Park(ctx context.Context, now int64, attempt string, t lanes.Task, p lanes.Parking) error
 	PutBack(ctx context.Context, attempt string, t lanes.Task) error
@@ -73,6 +75,9 @@ type Limiter interface {
 	WeightAt(needs []limit.Need, limit, key string) float64
 	UseTiers([]limit.Need) (changed []limit.Need)
 	ObservesAll([]limit.Need) bool
+	HoldsType(needs []limit.Need, taskType string) bool
+	Suspicion(needs []limit.Need, taskType string) int
+	ProbesMade(limit.Refusal) int64
 	Now() time.Time
 	ReadClock(context.Context) (clock.Lease, error)
 	Watch(func(limit.Change)) (stop func())

@@ -43,7 +43,7 @@ func TestAnAllowanceFollowsWhatFinishedTasksNeeded(t *testing.T) {
 
 func TestARefusedTasksBackoffDoublesUpToFiveMinutes(t *testing.T) {
 	for refusals, want := range map[int]time.Duration{2: time.Second, 3: 2 * time.Second, 10: 256 * time.Second, 11: 5 * time.Minute, 500: 5 * time.Minute} {
-		if got := backoffAfter(refusals); got != want {
+		if got, _ := ownWait(limit.Refusal{Strike: limit.InDoubt}, refusals); got != want {
 			t.Errorf("after %d refusals it waits %s, want %s", refusals, got, want)
 		}
 	}

@@ -53,6 +53,7 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 		c.err = errCutShort
 	default:
 		c.needs, c.err = c.policy.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
+		c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
 		c.allowance = d.estimates.allowanceFor(c)
 		c.once, c.keepsResult = settings.Once && c.err == nil, message.Retention > 0
 	}

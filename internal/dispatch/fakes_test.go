@@ -459,3 +459,11 @@ func wantIDs(t *testing.T, what string, got, want []string) {
 		t.Errorf("%s: %q, want %q", what, got, want)
 	}
 }
+
+func (*fakeStore) Sample(context.Context, queue.Gate) (lanes.Sample, error) {
+	return lanes.Sample{}, nil
+}
+
+func (*fakeLimiter) HoldsType([]limit.Need, string) bool { return false }
+func (*fakeLimiter) Suspicion([]limit.Need, string) int  { return 0 }
+func (*fakeLimiter) ProbesMade(limit.Refusal) int64      { return 0 }

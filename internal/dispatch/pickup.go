@@ -62,7 +62,7 @@ func (p *Pickup) Handler() asynq.Handler {
 	return p.task.policy.Handler
 }
 
-// WasRefused tells whether the task's last run ended in a pushback with no wait.
+// WasRefused tells whether the task's last run ended in a pushback.
 func (p *Pickup) WasRefused() bool { return p.task.Hold.Refusals > 0 }
 
 // Waited gives how long the task waited in a lane, and for which limit, if it did.
@@ -124,10 +124,17 @@ type Deferral struct {
 // A task that the API keeps refusing backs off by itself, doubling between these.
 const firstBackoff, longestBackoff = time.Second, 5 * time.Minute
 
-// backoffAfter gives the wait of a task that was refused so many times in a row, from the second on.
-func backoffAfter(refusals int) time.Duration {
+// ownWait tells whether a task that the API has refused so many times in a row waits alone, and for how long.
+func ownWait(refusal limit.Refusal, refusals int) (wait time.Duration, alone bool) {
 	const mostDoublings = 16 // so that the shift cannot overflow
-	return min(firstBackoff<<min(refusals-2, mostDoublings), longestBackoff)
+	switch {
+	case refusals < 2:
+		return 0, false
+	case refusal.Strike == limit.KeyWasTold: // others go first after the pause, which shows whether they pass
+		return refusal.RetryAfter + firstBackoff, true
+	default:
+		return max(refusal.RetryAfter, min(firstBackoff<<min(refusals-2, mostDoublings), longestBackoff)), true
+	}
 }
 
 // Defer sends the task back to its place. It tells false, and does
@@ -154,11 +161,11 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 			p.dispatcher.estimates.follow(typeAtLimit{task.taskType, why.Refusal.Limit})
 		}
 	}
-	if why.Refusal.Bare {
+	if why.Refusal.Strike != limit.NoStrike {
 		task.Hold.Refusals = refusals + 1
 	}
-	if task.Hold.Refusals > 1 { // the task itself may be what the API refuses
-		why.Alone, why.Refusal.RetryAfter = true, max(why.Refusal.RetryAfter, backoffAfter(task.Hold.Refusals))
+	if wait, alone := ownWait(why.Refusal, task.Hold.Refusals); alone {
+		why.Alone, why.Refusal.RetryAfter = true, wait
 	}
 	switch {
 	case why.Alone || !ownGate && len(task.needs) == limit.MaxNeeds: // a task with so many needs cannot add an allowance

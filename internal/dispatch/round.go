@@ -225,7 +225,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
-			asked, batch.Tasks = append(asked, c), append(batch.Tasks, admit.TaskNeeds{Needs: c.needs, Allowance: c.allowance, Place: c.Place})
+			asked, batch.Tasks = append(asked, c), append(batch.Tasks, c.taskNeeds())
 		}
 	}
 	if asked == nil {
@@ -256,6 +256,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		}
 	}
 	g.tasks = slices.DeleteFunc(g.tasks, func(c *candidate) bool { return c.fate == ends })
+	d.probeIfDue(r, g, batch, trip+3*togetherWithin)
 	return g
 }
 

@@ -2,6 +2,8 @@ package limit
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -117,7 +119,10 @@ func (lim *Limit) rulesWith(entries map[live.Entry]string) *Rules {
 	for _, err := range misfits {
 		lim.log.Warn("a live change does not fit its limit, and is ignored", "limit", lim.Name, "error", err)
 	}
-	rules.Outage = len(lim.liveValues(entries, live.Outage)) > 0
+	outages := lim.liveValues(entries, live.Outage)
+	_, rules.Outage = outages[""]
+	delete(outages, "")
+	rules.FailingTypes = slices.Sorted(maps.Keys(outages))
 	rules.pauses = map[string]int64{}
 	for key, value := range lim.liveValues(entries, live.Pause) {
 		rules.pauses[key] = pauseEnd(value)
@@ -126,10 +131,14 @@ func (lim *Limit) rulesWith(entries map[live.Entry]string) *Rules {
 }
 
 func scopeOf(entry live.Entry) Scope {
-	if entry.Kind == live.SetTier {
+	switch entry.Kind {
+	case live.SetTier:
 		return Scope{Tier: entry.Key}
+	case live.Outage:
+		return Scope{}
+	default:
+		return Scope{Key: entry.Key}
 	}
-	return Scope{Key: entry.Key}
 }
 
 // setValues picks out the values that operators have set on the limit.

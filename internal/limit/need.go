@@ -85,9 +85,25 @@ type Refusal struct {
 	// LighterFits means that the key has room for a lighter call, and that
 	// keeping that room free would not soon help this one.
 	LighterFits bool
-	// Bare means a pushback for which the API named no wait.
-	Bare bool
+	// Type is set if only tasks of that type are held, under all of the limit's keys.
+	Type string
+	// Strike is set if the API has refused a task's own call, and says how far the task is to blame.
+	Strike Strike
 }
+
+// A Strike is a refusal that counts against a task, if its last run ended in one too.
+type Strike uint8
+
+const (
+	// NoStrike is any refusal by Sluice itself.
+	NoStrike Strike = iota
+	// KeyWasTold means that the API named a wait, which the whole key obeys.
+	KeyWasTold
+	// InDoubt means that it named none, so the task may be what it refuses.
+	InDoubt
+	// TaskAtFault means that other calls pass, and the key goes on.
+	TaskAtFault
+)
 
 // KeyName gives the key that refused.
 func (r Refusal) KeyName() KeyName { return KeyName{r.Limit, r.Key} }

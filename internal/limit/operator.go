@@ -114,7 +114,7 @@ func (r *Registry) OperatorPauses() (pauses []ledger.PausedKey) {
 	return pauses
 }
 
-// Outage is the state of a whole limit's breaker, as all processes are told it.
+// Outage is how a whole limit or a task type is held, as all processes are told it.
 type Outage string
 
 // The states.
@@ -122,14 +122,15 @@ const (
 	NoOutage         Outage = ""
 	OutageOpen       Outage = "open"
 	OutageRecovering Outage = "recovering"
+	OutageSlowed     Outage = "slowed"
 )
 
-// OutageOf gives the state last seen.
-func (r *Registry) OutageOf(limit string) Outage {
-	return Outage(r.live.snapshot().Entries[live.Entry{Kind: live.Outage, Limit: limit}])
+// OutageOf gives the state last seen, of a task type or, with none, of the whole limit.
+func (r *Registry) OutageOf(limit, taskType string) Outage {
+	return Outage(r.live.snapshot().Entries[live.Entry{Kind: live.Outage, Limit: limit, Key: taskType}])
 }
 
 // PutOutage tells every process of a new state, which wakes the limit's gates.
-func (r *Registry) PutOutage(ctx context.Context, limit string, state Outage) error {
-	return r.put(ctx, live.Entry{Kind: live.Outage, Limit: limit}, string(state))
+func (r *Registry) PutOutage(ctx context.Context, limit, taskType string, state Outage) error {
+	return r.put(ctx, live.Entry{Kind: live.Outage, Limit: limit, Key: taskType}, string(state))
 }

@@ -5,8 +5,9 @@ import "github.com/sluice/sluice/internal/limit/ledger"
 // Reading is one key as it stands in Redis. Its times are on the shared clock.
 type Reading struct {
 	Limit, Key string
-	// AllKeys means that the breaker and the words are those of the whole limit.
+	// AllKeys means that the API's state and words are those of the whole limit or, if Type is set, of that task type.
 	AllKeys bool
+	Type    string
 	ledger.State
 	Bounds *Bounds
 	Now    int64

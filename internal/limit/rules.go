@@ -56,8 +56,10 @@ type Rules struct {
 	Observe bool
 	// Weighted means that some of the bounds have a weight.
 	Weighted bool
-	// Outage means that every call has to pass the breaker of the whole limit.
+	// Outage means that every call has to pass the ledger of the whole limit.
 	Outage bool
+	// FailingTypes are the types of task that have to pass a ledger of their own.
+	FailingTypes []string
 
 	// onTier caches OnTier by Scope. Working out every pair at each change would be too slow.
 	onTier sync.Map

@@ -23,6 +23,7 @@ import (
 //	%21none=<type>       ForNoLimit
 //	%21type=#s<type>:<lane>  ForSlot
 //	gate#cost            a side gate
+//	gate#f<type>         the side gate of a type that fails
 //	gate#! gate#cost!    urgent side gates
 //
 // A lane is its gates, sorted and joined by "&". It starts with "=urgent&" if it is urgent, and may end in one of
@@ -30,6 +31,7 @@ import (
 //	&=<gate>             from Awaiting
 //	&=%21<task ID>       from Alone
 //	&=%21type+<type>     from OfType
+//	&=failing+<type>     from Failing
 
 // These stand in place of a limit where Redis counts the tasks that wait. The key is the tasks' type.
 const (
@@ -44,6 +46,7 @@ const (
 	slotSign, slotLaneSign             = "s", ":"
 	gateSeparator, urgentLaneSign      = "&", "=urgent&"
 	apartSign                          = gateSeparator + "="
+	failingGateSign, failingLaneSign   = "f", "failing "
 	noGate                             = "-"
 )
 
@@ -108,6 +111,9 @@ func (g Gate) SideSuffix() string {
 	if g.side.aside {
 		suffix += strconv.FormatInt(g.side.cost, 10)
 	}
+	if g.side.failingType != "" {
+		suffix += failingGateSign + url.QueryEscape(g.side.failingType)
+	}
 	if g.side.urgent {
 		suffix += urgentGateSign
 	}
@@ -127,8 +133,11 @@ func ParseGate(name string) Gate {
 	limit, key, _ := keys.SplitPair(pair)
 	gate := GateOf(limit, key)
 	cost, urgent := strings.CutSuffix(suffix, urgentGateSign)
-	gate.side = side{aside: cost != "", urgent: urgent}
-	if gate.side.aside {
+	gate.side.urgent = urgent
+	if taskType, found := strings.CutPrefix(cost, failingGateSign); found {
+		gate.side.failingType = unescape(taskType)
+	} else if cost != "" {
+		gate.side.aside = true
 		gate.side.cost, _ = strconv.ParseInt(cost, 10, 64)
 	}
 	return gate
@@ -174,6 +183,8 @@ func (l Lane) String() string {
 		name += apartSign + url.QueryEscape(taskSign+l.aloneTask)
 	case l.onlyType != "":
 		name += apartSign + url.QueryEscape(onlyTypeSign+l.onlyType)
+	case l.failingType != "":
+		name += apartSign + url.QueryEscape(failingLaneSign+l.failingType)
 	}
 	return name
 }
@@ -188,6 +199,8 @@ func ParseLane(name string) Lane {
 		lane.onlyType = taskType
 	} else if id, found := strings.CutPrefix(apart, taskSign); found {
 		lane.aloneTask = id
+	} else if taskType, found := strings.CutPrefix(apart, failingLaneSign); found {
+		lane.failingType = taskType
 	} else {
 		lane.awaited = ParseGate(apart)
 	}

@@ -41,6 +41,8 @@ type side struct {
 	// aside means that the gate's lanes let others pass the main gate. cost is that of their first tasks.
 	aside bool
 	cost  int64
+	// failingType means that the gate's lanes wait for the API to take tasks of that type again.
+	failingType string
 	// urgent means that the gate's lanes are urgent.
 	urgent bool
 }
@@ -61,6 +63,13 @@ func (g Gate) IsZero() bool { return g == Gate{} }
 func (g Gate) Side(cost int64) Gate {
 	g = g.Main()
 	g.side = side{aside: true, cost: cost}
+	return g
+}
+
+// Failing gives the side gate where a type's tasks wait while they fail, and other types pass.
+func (g Gate) Failing(taskType string) Gate {
+	g = g.Main()
+	g.side = side{failingType: taskType}
 	return g
 }
 

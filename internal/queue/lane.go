@@ -7,9 +7,10 @@ type Lane struct {
 	urgent bool
 
 	// At most one of these sets the lane apart from the others with the same gates.
-	awaited   Gate
-	aloneTask string
-	onlyType  string
+	awaited     Gate
+	aloneTask   string
+	onlyType    string
+	failingType string
 }
 
 // LaneOf gives the lane of a set of gates, in whatever order they come.
@@ -83,5 +84,15 @@ func (l Lane) OfType(taskType string) Lane {
 	return l
 }
 
-// Plain gives the lane without what Awaiting, Alone or OfType added.
+// Failing gives the lane where the tasks of l wait whose type fails, so that they are not in the way of the rest.
+func (l Lane) Failing(taskType string) Lane {
+	l = l.Plain()
+	l.failingType = taskType
+	return l
+}
+
+// FailingType gives the type that Failing added, or "".
+func (l Lane) FailingType() string { return l.failingType }
+
+// Plain gives the lane without what Awaiting, Alone, OfType or Failing added.
 func (l Lane) Plain() Lane { return Lane{gates: l.gates, urgent: l.urgent} }

@@ -46,6 +46,6 @@ type Hold struct {
 	AllowanceAt Gate
 	// Tried is what its requests asked of AllowanceAt, if it ran out of room midway and may need much more.
 	Tried int64
-	// Refusals is how many runs in a row ended in a pushback with no wait.
+	// Refusals is how many runs in a row ended in a pushback.
 	Refusals int
 }

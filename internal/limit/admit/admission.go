@@ -39,6 +39,7 @@ type Admission struct {
 	urgent   bool
 	count    uint8
 	paused   uint8 // the share that a pushback pauses by default
+	isNamed  bool  // the user has chosen that share
 	limiter  *Limiter
 	task     *task // nil for a direct caller
 	shares   [limit.MaxNeeds]counter.Share
@@ -49,6 +50,7 @@ func (a *Admission) ownShares() counter.Shares { return a.shares[:a.count] }
 // hold makes an admission of a call that has a share for each need.
 func (a *Admission) hold(l *Limiter, needs []limit.Need) {
 	a.limiter, a.state, a.count, a.paused = l, held, uint8(len(needs)), uint8(limit.PausedByDefault(needs))
+	a.isNamed = needs[a.paused].Pushback
 }
 
 func (a *Admission) lock() {
@@ -138,6 +140,7 @@ func (a *Admission) Made(ctx context.Context) follow.Call {
 	a.callMade = true
 	if a.count > 0 {
 		call.Follower, call.Shares, call.Paused = a.limiter.Follower, slices.Clone(a.ownShares()), int(a.paused)
+		call.IsNamed = a.isNamed
 	}
 	return call
 }

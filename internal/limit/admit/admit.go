@@ -19,10 +19,12 @@ type call struct {
 	stages [limit.MaxNeeds]int
 	// observed has the needs whose limits were not enforced when the call came.
 	observed [limit.MaxNeeds]bool
-	// since is when an urgent call began to wait, on the shared clock.
+	// since is when a task or an urgent call began to wait, on the shared clock.
 	since int64
 
-	passed []*counter.Limit // whose breakers let it through
+	// heldType is the type of a task that has to pass that type's ledger.
+	heldType string
+	passed   []*counter.Key // the scopes that let it through
 
 	admission Admission
 	refusal   limit.Refusal
@@ -73,7 +75,7 @@ func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
 			l.ask(ctx, t.demands(calls, stage), t, laterStages)
 		}
 	}
-	l.passLimitBreakers(ctx, calls, t)
+	l.passScopes(ctx, calls, t)
 	var refunded []*counter.Key
 	for i := range calls {
 		if c := &calls[i]; !c.stopped() {
@@ -153,11 +155,12 @@ func (l *Limiter) resolve(ctx context.Context, calls []call, t terms) {
 			if c.refusal = refusedBy[k]; !c.refusal.Refused() {
 				c.refusal = k.KnownRefusal(c.needs[j].Tokens(), t.party, t.lender.slotOn(k) != nil)
 			}
-			if !c.refusal.Refused() {
-				c.refusal = l.KnownOutage(k, t.caller())
-			}
 			if c.refusal.Refused() {
 				refuseLaterCalls(k, c.refusal)
+			} else {
+				c.refusal = l.knownHold(c, j, t)
+			}
+			if c.refusal.Refused() {
 				break
 			}
 		}
@@ -265,7 +268,7 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 
 func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages int) {
 	trip := d.key.RoundTrip()
-	o := counter.Order{Costs: d.costs, Party: t.party, NeededFor: time.Duration(laterStages) * trip, Slot: t.lender.slotOn(d.key)}
+	o := counter.Order{Costs: d.costs, Party: t.party, NeededFor: time.Duration(laterStages) * trip, Slot: t.lender.slotOn(d.key), Probe: t.probe}
 	o.Party.Grace, o.Party.Weight = o.Party.Grace+2*trip, l.weightOf(d, t.line)
 	if first := d.askers[0]; first.call.observed[first.need] {
 		d.shares = d.key.CountOnly(ctx, o)
@@ -325,36 +328,4 @@ func tierShutsOut(k *counter.Key, tier string, ahead []call) bool {
 		}
 	}
 	return false
-}
-
-// passLimitBreakers comes last in an admit, so that a probe goes to a call that will be made.
-func (l *Limiter) passLimitBreakers(ctx context.Context, calls []call, t terms) {
-	for i := range calls {
-		c := &calls[i]
-		for j := 0; !c.stopped() && j < len(c.needs); j++ {
-			if lim := c.keys[j].Limit; lim.Rules().Outage && !c.observed[j] && !slices.Contains(c.passed, lim) {
-				l.passBreaker(ctx, lim, calls[i:], t)
-			}
-		}
-	}
-}
-
-// passBreaker asks the limit's breaker once, for all the calls that are under the limit.
-func (l *Limiter) passBreaker(ctx context.Context, lim *counter.Limit, calls []call, t terms) {
-	var asking []*call
-	var keys []*counter.Key
-	for i := range calls {
-		c := &calls[i]
-		if j := slices.IndexFunc(c.keys[:], func(k *counter.Key) bool { return k != nil && k.Limit == lim }); j >= 0 && !c.stopped() {
-			asking, keys = append(asking, c), append(keys, c.keys[j])
-		}
-	}
-	refusals, err := l.PassBreaker(ctx, keys, t.caller())
-	for i, c := range asking {
-		if err != nil {
-			c.fail(keys[i], err)
-		} else if c.refusal = refusals[i]; !c.refusal.Refused() {
-			c.passed = append(c.passed, lim)
-		}
-	}
 }

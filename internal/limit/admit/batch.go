@@ -18,6 +18,8 @@ type TaskNeeds struct {
 	Allowance limit.Need
 	// Place is when the task was first seen, on the shared clock. Urgent tasks go in that order.
 	Place int64
+	// HeldType is the task's type, if the task waits apart because HoldsType.
+	HeldType string
 }
 
 // Batch asks for the admission of some tasks, in order.
@@ -33,6 +35,8 @@ type Batch struct {
 	Weight float64
 	// StartDelay is how long it takes to start the tasks, once they are admitted.
 	StartDelay time.Duration
+	// Probe means that the task was picked to probe an open breaker. No other may, unless it is likely to pass.
+	Probe bool
 }
 
 // Verdict is the answer for one task of a Batch: an admission, a refusal or a final error.
@@ -51,7 +55,7 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	calls, allowances := make([]call, len(b.Tasks)), make([]allowancePart, len(b.Tasks))
 	for i, task := range b.Tasks {
 		calls[i].needs, allowances[i] = l.withAllowance(task, b.Urgent)
-		calls[i].since = task.Place
+		calls[i].since, calls[i].heldType = task.Place, task.HeldType
 	}
 	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, waits: true, batch: &b}
 	if b.Urgent { // its gate sleeps until there is room, however long that is
@@ -59,6 +63,9 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	}
 	t.line = lineState{at: b.Tight.KeyName(), moreWait: b.MoreWait, weight: b.Weight}
 	t.party.Grace = ledger.MinGrace + 2*b.StartDelay
+	if !b.Probe {
+		t.probe = ledger.NoProbe
+	}
 	l.admit(ctx, calls, t)
 	verdicts := make([]Verdict, len(calls))
 	for i := range calls {

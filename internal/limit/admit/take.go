@@ -61,8 +61,11 @@ type terms struct {
 	// lender is the task that makes the call, if one does. It lends its concurrency slots.
 	lender *Admission
 	line   lineState
+	probe  ledger.Probe
 
 	batch *Batch // nil for a direct caller
 }
 
-func (t terms) caller() follow.Caller { return follow.Caller{Party: t.party, AtGate: t.batch != nil} }
+func (t terms) caller() follow.Caller {
+	return follow.Caller{Party: t.party, AtGate: t.batch != nil, Probe: t.probe}
+}

@@ -78,7 +78,7 @@ func (a *Admission) Needs() (needs []limit.Need) {
 	for i, s := range a.ownShares() {
 		if cost := a.task.declared[i]; cost > 0 {
 			k := s.Key()
-			needs = append(needs, limit.Need{Limit: k.Limit.Name, Key: k.Name, Cost: cost, Pushback: i == int(a.paused), Tier: k.Tier(), Urgent: a.urgent})
+			needs = append(needs, limit.Need{Limit: k.Limit.Name, Key: k.Name, Cost: cost, Pushback: a.isNamed && i == int(a.paused), Tier: k.Tier(), Urgent: a.urgent})
 		}
 	}
 	return needs

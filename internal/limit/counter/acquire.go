@@ -21,6 +21,7 @@ type Order struct {
 	// Since is when each urgent call began to wait, and MoreWait means that others wait behind them.
 	Since    []int64
 	MoreWait bool
+	Probe    ledger.Probe
 
 	// observing means that the limit is not enforced.
 	observing bool

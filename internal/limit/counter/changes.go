@@ -58,6 +58,9 @@ func (c *Counter) announce(change limit.Change) {
 	}
 }
 
+// Release ends this process's own hold on a key, and wakes those whom it has refused.
+func (c *Counter) Release(k *Key) { c.announce(limit.Change{Limit: k.Limit.Name, Key: k.Name}) }
+
 // AnnounceEverything is for when changes may have been missed.
 func (c *Counter) AnnounceEverything() {
 	for _, name := range c.registry.AllNames() {

@@ -42,11 +42,12 @@ type Counter struct {
 // Limit has the keys of one declared limit.
 type Limit struct {
 	*limit.Limit
-	// Whole has the breaker of the whole limit, and no bounds.
+	// Whole is the scope of the whole limit.
 	Whole *Key
 
 	counter *Counter
 	keys    *xsync.Map[string, *Key]
+	types   *xsync.Map[string, *Key]
 	tally   tally
 
 	admitted                       *stripes
@@ -79,8 +80,8 @@ func (c *Counter) Limit(name string) *Limit {
 	defer c.adding.Unlock()
 	limits := maps.Clone(c.limits())
 	if limits[name] == nil {
-		lim := &Limit{Limit: declared, counter: c, keys: xsync.NewMap[string, *Key](), admitted: new(stripes)}
-		lim.Whole = &Key{Limit: lim, env: c.env, RedisKey: c.env.Space.Ledger(name, "") + ":all"}
+		lim := &Limit{Limit: declared, counter: c, keys: xsync.NewMap[string, *Key](), types: xsync.NewMap[string, *Key](), admitted: new(stripes)}
+		lim.Whole = lim.newScope("")
 		limits[name] = lim
 		c.byName.Store(&limits)
 	}
@@ -105,8 +106,11 @@ func (c *Counter) followNewRules(change limit.Change) {
 }
 
 func (c *Counter) eachKeyOf(change limit.Change, f func(*Key)) {
-	if lim := c.limits()[change.Limit]; lim != nil && change.AllKeys {
-		f(lim.Whole)
+	lim := c.limits()[change.Limit]
+	if lim != nil && change.Key == "" {
+		lim.EachScope(f)
+	}
+	if lim != nil && change.AllKeys {
 		lim.EachKey(f)
 	} else if k := c.Cached(limit.KeyName{Limit: change.Limit, Key: change.Key}); k != nil {
 		f(k)

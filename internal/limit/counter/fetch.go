@@ -25,7 +25,7 @@ var errTooSlow = errors.New("its replies keep coming after their tokens have exp
 func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error) {
 	c := k.Limit.counter
 	request := ledger.Request{Costs: o.Costs, MostTokens: sum(o.Costs) + o.prefetch, Party: o.Party, Unspent: o.unspent, Previous: k.spacer.previous()}
-	request.Tier, request.Observing = k.Tier(), o.observing
+	request.Tier, request.Observing, request.Probe = k.Tier(), o.observing, o.Probe
 	if o.Party.IsUrgent() {
 		request.WaitingSince = o.waitingSince()
 	}
@@ -122,7 +122,7 @@ func (k *Key) divide(result ledger.Result, o Order, holders []string, expires ti
 	if result.Tokens == 0 {
 		return nil
 	}
-	if k != k.Limit.Whole {
+	if !k.isScope {
 		k.Limit.fetched.Add(1)
 	}
 	newGrant := func() *grant {

@@ -19,10 +19,13 @@ type Key struct {
 	Limit    *Limit
 	Name     string
 	RedisKey string
+	// TaskType is set for the scope of a task type.
+	TaskType string
 	// Trouble lives as long as the key does, and is kept by package follow.
 	Trouble Trouble
 
 	env        *env.Env
+	isScope    bool
 	tier       atomic.Pointer[string]
 	prefetched atomic.Pointer[grant] // the latest grant, which may have tokens left
 	waiters    atomic.Int32
@@ -59,6 +62,10 @@ type Trouble struct {
 	Capped atomic.Bool
 	// ListedUntil is when the key leaves the index of troubled keys.
 	ListedUntil atomic.Int64
+	// Passed and Failed say how the last call went that this process made, if it has made one.
+	Passed, Failed atomic.Bool
+	// ClientRefusesUntil is the local time until which the API's own client may refuse to send calls.
+	ClientRefusesUntil atomic.Int64
 }
 
 // rememberedRefusal spares Redis the calls that it would refuse again.
@@ -78,11 +85,16 @@ var noBounds limit.Bounds
 func (k *Key) KeyName() limit.KeyName { return limit.KeyName{Limit: k.Limit.Name, Key: k.Name} }
 
 // Current gives the key of this name that is in the cache, which k itself may have left.
-func (k *Key) Current() *Key { return k.Limit.Key(k.Name) }
+func (k *Key) Current() *Key {
+	if k.isScope {
+		return k
+	}
+	return k.Limit.Key(k.Name)
+}
 
 // Bounds gives what holds the key now, in its tier.
 func (k *Key) Bounds() *limit.Bounds {
-	if k == k.Limit.Whole {
+	if k.isScope {
 		return &noBounds
 	}
 	return k.Limit.Rules().Of(k.Name, k.Tier())
@@ -112,7 +124,7 @@ func (k *Key) Until(shared int64) time.Duration {
 
 // Refusal makes one by this key.
 func (k *Key) Refusal(reason limit.Reason, cost int64, retryAfter time.Duration) limit.Refusal {
-	return limit.Refusal{Limit: k.Limit.Name, Key: k.Name, Reason: reason, Cost: cost, RetryAfter: max(retryAfter, time.Microsecond)}
+	return limit.Refusal{Limit: k.Limit.Name, Key: k.Name, Type: k.TaskType, Reason: reason, Cost: cost, RetryAfter: max(retryAfter, time.Microsecond)}
 }
 
 // operatorRefusal gives the refusal of a key that an operator has paused, or set too low for the cost.

@@ -12,6 +12,8 @@ import (
 type Share struct {
 	// Cost is what Redis surely counts for the call itself, and Allowance what it counts for a task's later requests.
 	Cost, Allowance int64
+	// WholePosition is the call's Position in the ledger of the whole limit, if it had to pass that.
+	WholePosition int64
 
 	grant     *grant
 	leftAfter int64 // in the grant, just after this share
@@ -43,7 +45,7 @@ func (s *Share) IsProbe() bool { return s.grant.isProbe }
 
 // Part gives a share of the same grant, for tokens that the caller has taken out of s.
 func (s *Share) Part(cost int64) Share {
-	return Share{grant: s.grant, Cost: cost, leftAfter: s.leftAfter}
+	return Share{grant: s.grant, Cost: cost, WholePosition: s.WholePosition, leftAfter: s.leftAfter}
 }
 
 // StandIn gives a share for a request that s pays for. It gives nothing back.
@@ -130,7 +132,7 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 		})
 		if len(shares) > 0 {
 			*s = shares[0]
-			s.Cost, s.Allowance = old.Cost, old.Allowance
+			s.Cost, s.Allowance, s.WholePosition = old.Cost, old.Allowance, old.WholePosition
 			s.grant.inheritTurn(old.grant)
 		}
 	}

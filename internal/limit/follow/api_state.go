@@ -33,6 +33,7 @@ var eventMessages = map[ledger.Event]string{
 	ledger.Learning:  "the API allows less than the declared rate; slowing down to what it accepts",
 	ledger.Forgotten: "the API accepts the declared rate again",
 	ledger.Recovered: "the API is back; releasing its tasks",
+	ledger.Narrowed:  "other calls succeed, so only those that failed are to blame; releasing the rest",
 }
 
 // publish remembers a state, logs any change, and lists the key for status. That may fail, since no limit depends on it.
@@ -42,8 +43,8 @@ func (f *Follower) publish(ctx context.Context, k *counter.Key, state ledger.API
 	if event != ledger.NoEvent {
 		f.logEvent(ctx, k, state, event, words)
 	}
-	if k == lim.Whole {
-		f.shareOutage(ctx, lim, state)
+	if k.IsScope() {
+		f.shareOutage(ctx, k, state)
 		return
 	}
 	// Listed for a little longer than the state lasts, so that not every refusal has to renew it.
@@ -65,12 +66,14 @@ func (f *Follower) publish(ctx context.Context, k *counter.Key, state ledger.API
 
 func (f *Follower) logEvent(ctx context.Context, k *counter.Key, state ledger.APIState, event ledger.Event, words ledger.Words) {
 	log := f.env.Log.With("limit", k.Limit.Name)
-	if k == k.Limit.Whole {
+	if k.TaskType != "" {
+		log = log.With("type", k.TaskType)
+	} else if k.IsScope() {
 		log = log.With("keys", "all")
 	} else if f.env.KeyLabels && k.Name != "" { // a key may be a secret
 		log = log.With("key", k.Name)
 	}
-	if words != (ledger.Words{}) && event != ledger.Recovered {
+	if words != (ledger.Words{}) && event != ledger.Recovered && event != ledger.Narrowed {
 		log = log.With("status", words.Status, "message", words.Message)
 	}
 	if event == ledger.Opened {
@@ -102,12 +105,12 @@ func (f *Follower) Troubled(ctx context.Context) ([]limit.Reading, error) {
 	}
 	var readings []limit.Reading
 	for _, name := range f.registry.Names() {
-		if lim := f.counter.Limit(name); lim.Rules().Outage {
-			state, err := f.ledgers.Read(ctx, lim.Whole.AtNow())
+		for _, scope := range heldScopesOf(f.counter.Limit(name)) {
+			state, err := f.ledgers.Read(ctx, scope.AtNow())
 			if err != nil {
 				return nil, limit.Unavailable(err)
 			}
-			readings = append(readings, limit.Reading{Limit: name, AllKeys: true, State: state})
+			readings = append(readings, limit.Reading{Limit: name, AllKeys: true, Type: scope.TaskType, State: state})
 		}
 	}
 	listed, err := f.ledgers.ListTroubled(ctx, f.env.Now().UnixMicro(), most)
@@ -130,44 +133,64 @@ func (f *Follower) Troubled(ctx context.Context) ([]limit.Reading, error) {
 	return readings[:min(len(readings), most)], nil
 }
 
+func heldScopesOf(lim *counter.Limit) (scopes []*counter.Key) {
+	if lim.Rules().Outage {
+		scopes = append(scopes, lim.Whole)
+	}
+	for _, taskType := range lim.Rules().FailingTypes {
+		scopes = append(scopes, lim.Scope(taskType))
+	}
+	return scopes
+}
+
 // Forget drops what was learnt of the API behind one key of a declared limit, or behind all if key is empty.
 func (f *Follower) Forget(ctx context.Context, name, key string) error {
-	lim := f.counter.Limit(name)
 	if err := f.registry.Refresh(ctx); err != nil {
 		return err
 	}
-	troubled := []*counter.Key{lim.Key(key)}
+	return f.forKeys(ctx, name, key, f.ledgers.ListTroubled, func(k *counter.Key) error {
+		if err := f.ledgers.Forget(ctx, k.AtNow()); err != nil {
+			return err
+		}
+		f.publish(ctx, k, ledger.APIState{}, ledger.NoEvent, ledger.Words{})
+		return nil
+	})
+}
+
+// An index lists up to most keys that have trouble of some kind, or all if most is 0.
+type index func(ctx context.Context, now int64, most int) ([]ledger.PausedKey, error)
+
+// forKeys releases one key of a limit. If key is empty, it also releases the limit's scopes and its keys in an index.
+func (f *Follower) forKeys(ctx context.Context, name, key string, list index, release func(*counter.Key) error) error {
+	lim := f.counter.Limit(name)
+	keys := []*counter.Key{lim.Key(key)}
 	if key == "" {
-		listed, err := f.ledgers.ListTroubled(ctx, f.env.Now().UnixMicro(), 0)
+		listed, err := list(ctx, f.env.Now().UnixMicro(), 0)
 		if err != nil {
 			return limit.Unavailable(err)
 		}
-		troubled = append(troubled, lim.Whole)
+		keys = append(keys, heldScopesOf(lim)...)
 		for _, k := range listed {
 			if k.Limit == lim.Name {
-				troubled = append(troubled, lim.Key(k.Key))
+				keys = append(keys, lim.Key(k.Key))
 			}
 		}
 	}
 	var calls errgroup.Group
 	calls.SetLimit(64)
-	for _, k := range troubled {
+	for _, k := range keys {
 		calls.Go(func() error {
 			defer k.ForgetRefusal()
-			remember(k, ledger.APIState{})
-			return f.ledgers.Forget(ctx, k.AtNow())
+			return release(k)
 		})
 	}
-	if err := calls.Wait(); err != nil || key != "" || !lim.Rules().Outage {
-		return limit.Unavailable(err)
-	}
-	return f.registry.PutOutage(ctx, name, limit.NoOutage)
+	return limit.Unavailable(calls.Wait())
 }
 
 // AddTrouble fills in a limit's lowest learnt rate, open breakers and last status, as this process last saw its keys.
 func (f *Follower) AddTrouble(stats *telemetry.LimitStats) {
 	lim, now := f.counter.Limit(stats.Limit), f.env.Now().UnixMicro()
-	stats.LastStatus = f.stateOf(lim).lastStatus.Load()
+	stats.LastStatus = f.evidenceOf(lim).lastStatus.Load()
 	count := func(k *counter.Key) {
 		api := k.Trouble.State.Load()
 		if api == nil || api.KeepUntil < now {

@@ -47,26 +47,19 @@ func (r *ReplyLog) HoldIfDenied(ctx context.Context, task *Task) limit.Refusal {
 	task.noteHealthReported()
 	ctx = context.WithoutCancel(ctx)
 	f, k, lim := d.follower, d.share.Key().Current(), d.share.Key().Limit
-	f.stateOf(lim).lastStatus.Store(&words.Status)
+	f.noteStatus(lim, words)
 	report := ledger.Report{Health: d.health, Stamp: d.share.Stamp(), Words: words, TaskDigest: digestOf(r.taskID)}
 	// If Redis is away the task counts as newly denied, and so it waits.
 	var err error
 	if report.FirstDenied, err = f.ledgers.FirstDenial(ctx, r.queue, r.taskID, report.Stamp); err != nil {
 		report.FirstDenied = report.Stamp
 	}
-	wasDown := k.Trouble.State.Load().IsDown()
-	isOwn := f.reportHealth(ctx, k, report).TaskAtFault
-	if k.Name != "" {
-		// A key that was held already does not count toward holding the others.
-		report.KeyDigest, report.IsRetry = digestOf(k.Name), wasDown
-		isOwn = f.reportHealth(ctx, lim.Whole, report).TaskAtFault && isOwn
-	}
-	if isOwn {
+	if (Call{Follower: f, Task: task}).blameFailure(ctx, k, report) {
 		return limit.Refusal{}
 	}
 	// As after a pushback with no wait, a task that is denied again backs off alone, and so others get to probe.
 	refusal := k.Refusal(limit.ReasonOutage, 0, time.Millisecond)
-	refusal.Bare = true
+	refusal.Strike = limit.InDoubt
 	task.NoteDeferral(refusal)
 	return refusal
 }

@@ -2,7 +2,6 @@ package follow
 
 import (
 	"context"
-	"hash/fnv"
 	"strconv"
 	"time"
 
@@ -11,8 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
-// ReportHealth feeds the breakers of the call's key and limit. For OutOfCredit it
-// gives the refusal that the call's task is deferred with, and else none.
+// ReportHealth feeds the breakers. For OutOfCredit it gives the refusal that the call's task is deferred with, and else none.
 func (c Call) ReportHealth(ctx context.Context, h ledger.Health, words ledger.Words) limit.Refusal {
 	c.Task.noteHealthReported()
 	if len(c.Shares) == 0 {
@@ -23,47 +21,23 @@ func (c Call) ReportHealth(ctx context.Context, h ledger.Health, words ledger.Wo
 	// The others must hear of it even if this call's time is up.
 	ctx = context.WithoutCancel(ctx)
 	report := ledger.Report{Health: h, Stamp: paused.Stamp(), Words: words, Took: paused.Age(), IsRetry: c.Task.past().Failed}
-	switch h {
-	case ledger.Answered:
-		// Success matters only to a breaker that has counted failures, so a healthy key makes no call.
-		// Any of the call's keys may have let it through as a probe.
-		for _, s := range c.Shares {
-			report.Stamp = s.Stamp()
-			for _, k := range []*counter.Key{s.Key().Current(), s.Key().Limit.Whole} {
-				if isWatched(k) {
-					f.reportHealth(ctx, k, report)
-				}
-			}
-		}
-	case ledger.OutOfCredit:
-		f.stateOf(lim).lastStatus.Store(&words.Status)
+	if h == ledger.Answered || h == ledger.Refused {
+		c.creditAnswer(ctx, report)
+		return limit.Refusal{}
+	}
+	f.noteStatus(lim, words)
+	if h == ledger.OutOfCredit {
 		refusal := k.Refusal(limit.ReasonOutage, 0, max(k.Until(f.reportHealth(ctx, k, report).NextProbe), time.Second))
 		c.Task.NoteDeferral(refusal)
 		return refusal
-	default:
-		f.stateOf(lim).lastStatus.Store(&words.Status)
-		if !lim.Declared().Breaker {
-			break
-		}
-		if h == ledger.Unauthorized { // the caller knows that no task is at fault, so each report is a new denial
-			report.TaskDigest, report.FirstDenied = digestOf(strconv.FormatInt(paused.Stamp(), 10)), paused.Stamp()
-		}
-		// A key that was held already says nothing new about the others.
-		wasDown := k.Trouble.State.Load().IsDown()
-		f.reportHealth(ctx, k, report)
-		if k.Name != "" && (!wasDown || lim.Rules().Outage) {
-			report.KeyDigest = digestOf(k.Name)
-			f.reportHealth(ctx, lim.Whole, report)
-		}
+	}
+	if h == ledger.Unauthorized { // the caller knows that no task is at fault, so each report is a new denial
+		report.TaskDigest, report.FirstDenied = digestOf(strconv.FormatInt(paused.Stamp(), 10)), paused.Stamp()
+	}
+	if lim.Declared().Breaker {
+		c.blameFailure(ctx, k, report)
 	}
 	return limit.Refusal{}
-}
-
-// digestOf is never 0.
-func digestOf(name string) uint32 {
-	digest := fnv.New32a()
-	digest.Write([]byte(name))
-	return max(digest.Sum32(), 1)
 }
 
 // reportHealth may fail, which leaves the breaker as it was.
@@ -80,7 +54,7 @@ func (f *Follower) reportHealth(ctx context.Context, k *counter.Key, r ledger.Re
 	}
 	state, event := verdict.APIState, verdict.Event
 	f.publish(ctx, k, state, event, r.Words)
-	if event == ledger.Recovered {
+	if event == ledger.Recovered || event == ledger.Narrowed {
 		k.ForgetRefusal()
 	} else if state.IsDown() {
 		k.HoldLocally(k.Refusal(limit.ReasonOutage, 0, k.Until(state.NextProbe)))

@@ -17,39 +17,69 @@ func (c Call) Pushback(ctx context.Context, name string, wait time.Duration) (li
 	if err != nil {
 		return limit.Refusal{}, err
 	}
-	return c.pause(ctx, &c.Shares[i], wait, ledger.Words{}), nil
+	c.ReportHealth(ctx, ledger.Refused, ledger.Words{})
+	return c.pushBack(ctx, &c.Shares[i], name != "" || c.IsNamed, wait, ledger.Words{}), nil
 }
 
-func (c Call) pause(ctx context.Context, s *counter.Share, wait time.Duration, words ledger.Words) limit.Refusal {
-	f, k, lim := c.Follower, s.Key().Current(), s.Key().Limit
+// pushBack is told whether the share's limit was named as the one to pause.
+func (c Call) pushBack(ctx context.Context, s *counter.Share, isNamed bool, wait time.Duration, words ledger.Words) limit.Refusal {
+	k, longest := s.Key().Current(), s.Key().Limit.Declared().MaxPause
+	wait = min(max(wait, 0), longest)
 	// The others must hear of the pause even if this call's time is up.
-	ctx = context.WithoutCancel(ctx)
-	wait = min(max(wait, 0), lim.Declared().MaxPause)
-	f.stateOf(lim).lastStatus.Store(&words.Status)
-	// This process stops at once, without waiting for Redis to say for how long.
-	k.HoldLocally(k.Refusal(limit.ReasonPushback, 0, cmp.Or(wait, 2*k.RoundTrip()+time.Millisecond)))
-	k.DropPrefetched()
-	ends, state, event, err := f.ledgers.Pause(ctx, k.AtNow(), ledger.Pushback{
-		Wait: wait, MaxLength: lim.Declared().MaxPause, Words: words, Adapts: lim.Declared().Adapt, IsRepeat: c.Task.past().Refused,
-		Stamp: s.Stamp(), Position: s.Position(), Cost: max(s.Cost, 1),
+	pause, err := c.blameRefusal(context.WithoutCancel(ctx), s, isNamed, ledger.Pushback{
+		Wait: wait, Words: words, IsRepeat: c.Task.past().Refused, Stamp: s.Stamp(), Position: s.Position(), Cost: max(s.Cost, 1),
 	})
-	refusal := k.Refusal(limit.ReasonPushback, 0, k.Until(ends))
-	if err != nil {
-		refusal.RetryAfter = cmp.Or(wait, min(time.Second, lim.Declared().MaxPause))
+	refusal := k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends))
+	switch refusal.Strike = limit.KeyWasTold; {
+	case pause.TaskAtFault:
+		refusal.Strike, refusal.RetryAfter = limit.TaskAtFault, wait
+	case wait == 0:
+		refusal.Strike = limit.InDoubt
 	}
-	refusal.Bare = wait == 0
-	k.HoldLocally(refusal)
+	if err != nil {
+		refusal.RetryAfter = cmp.Or(wait, min(time.Second, longest))
+		k.HoldLocally(refusal)
+	}
 	c.Task.NoteDeferral(refusal)
-	if err != nil {
-		return refusal
+	return refusal
+}
+
+// waitAlone is for a refusal that the API says is about this call alone.
+func (c Call) waitAlone(wait time.Duration) limit.Refusal {
+	k := c.pausedKey()
+	refusal := k.Refusal(limit.ReasonPushback, 0, min(cmp.Or(wait, time.Second), k.Limit.Declared().MaxPause))
+	refusal.Strike = limit.TaskAtFault
+	c.Task.NoteDeferral(refusal)
+	return refusal
+}
+
+// pause fills in what p needs of the key's limit.
+func (f *Follower) pause(ctx context.Context, k *counter.Key, p ledger.Pushback) (ledger.Pause, error) {
+	lim, at := k.Limit, k.AtNow()
+	p.MaxLength, p.Adapts, p.SteadyRate = lim.Declared().MaxPause, lim.Declared().Adapt, at.Spec.SteadyRate()
+	if k.IsScope() { // no more can be asked of the API than all the keys allow
+		p.SteadyRate = lim.Rules().Base.Spec.SteadyRate() * float64(max(lim.ActiveKeys(), 1))
 	}
-	f.publish(ctx, k, state, event, words)
+	f.noteStatus(lim, p.Words)
+	// This process stops at once, without waiting for Redis to say for how long.
+	k.HoldLocally(k.Refusal(limit.ReasonPushback, 0, cmp.Or(p.Wait, 2*k.RoundTrip()+time.Millisecond)))
+	k.DropPrefetched()
+	pause, err := f.ledgers.Pause(ctx, at, p)
+	if err != nil {
+		return pause, err
+	}
+	if pause.TaskAtFault {
+		f.counter.Release(k)
+		return pause, nil
+	}
+	k.HoldLocally(k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends)))
+	f.publish(ctx, k, pause.APIState, pause.Event, p.Words)
 	f.env.Metrics.Paused(ctx, lim.Name, k.Name, string(limit.ReasonPushback))
 	const worthListing = 100 * time.Millisecond
-	if refusal.RetryAfter > worthListing {
-		f.listPause(ctx, k, ends)
+	if k.Until(pause.Ends) > worthListing {
+		f.listPause(ctx, k, pause.Ends)
 	}
-	return refusal
+	return pause, nil
 }
 
 // listPause only serves status, so it may fail.
@@ -60,18 +90,18 @@ func (f *Follower) listPause(ctx context.Context, k *counter.Key, ends int64) {
 	}
 }
 
-// LiftPause ends a pause that the API asked for, and its caps, on a key of a declared limit.
+// LiftPause ends what the API has asked of one key of a declared limit, or of all if key is empty.
 func (f *Follower) LiftPause(ctx context.Context, name, key string) error {
 	if err := f.registry.Refresh(ctx); err != nil {
 		return err
 	}
-	k := f.counter.Limit(name).Key(key)
-	at := k.AtNow()
-	defer k.ForgetRefusal()
-	if err := f.ledgers.Resume(ctx, at); err != nil {
-		return limit.Unavailable(err)
-	}
-	return limit.Unavailable(f.ledgers.NotePause(ctx, at.Now, ledger.PausedKey{Limit: name, Key: key, Ends: at.Now}))
+	return f.forKeys(ctx, name, key, f.ledgers.ListPauses, func(k *counter.Key) error {
+		at := k.AtNow()
+		if err := f.ledgers.Resume(ctx, at); err != nil {
+			return err
+		}
+		return f.ledgers.NotePause(ctx, at.Now, ledger.PausedKey{Limit: name, Key: k.Name, Ends: at.Now})
+	})
 }
 
 // Pauses lists the pauses in force: all those of operators, and up to 100 that APIs asked for.
@@ -79,6 +109,6 @@ func (f *Follower) Pauses(ctx context.Context) (byOperators, byAPIs []ledger.Pau
 	if err := f.registry.Refresh(ctx); err != nil {
 		return nil, nil, err
 	}
-	byAPIs, err = f.ledgers.ListPauses(ctx, f.env.Now().UnixMicro())
+	byAPIs, err = f.ledgers.ListPauses(ctx, f.env.Now().UnixMicro(), 100)
 	return f.registry.OperatorPauses(), byAPIs, limit.Unavailable(err)
 }

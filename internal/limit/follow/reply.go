@@ -112,7 +112,9 @@ func healthOf(status int, reply hint.Reply) ledger.Health {
 	switch {
 	case reply.OutOfCredit:
 		return ledger.OutOfCredit
-	case status >= http.StatusInternalServerError && reply.Action != hint.Wait && reply.Action != hint.Done,
+	case reply.Action == hint.Wait:
+		return ledger.Refused
+	case status >= http.StatusInternalServerError && reply.Action != hint.Done,
 		status < http.StatusBadRequest && reply.Action == hint.Retry && !reply.ByRule: // a 5xx inside a success
 		return ledger.Failed
 	}
@@ -122,22 +124,27 @@ func healthOf(status int, reply hint.Reply) ledger.Health {
 // follow holds the call's keys to what the reply says of its limits, and gives the refusal for a pushback.
 func (c Call) follow(ctx context.Context, resp *http.Response, reply hint.Reply, words ledger.Words) (refusal limit.Refusal) {
 	pushback := reply.Action == hint.Wait
-	paused := &c.Shares[c.Paused]
-	if reply.Unit != "" {
+	paused, isNamed := &c.Shares[c.Paused], c.IsNamed
+	if i, err := c.Shares.IndexOfLimit(reply.Limit, c.Paused); reply.Limit != "" && err == nil {
+		paused, isNamed = &c.Shares[i], true
+	} else if reply.Unit != "" {
 		paused = cmp.Or(c.shareIn(reply.Unit), paused)
 	}
 	if reply.SideQuota && reply.SpentFor > 0 {
-		held := c.Follower.holdRoute(paused.Key(), hint.Route(resp.Request), max(reply.SpentFor, reply.Wait))
+		held := c.Follower.holdRoute(ctx, paused.Key().Current(), hint.Route(resp.Request), max(reply.SpentFor, reply.Wait))
 		if !pushback {
 			return limit.Refusal{}
 		}
 		replyLogOf(ctx).noteHeld(held)
 		return held
 	}
-	if pushback {
-		refusal = c.pause(ctx, paused, reply.Wait, words)
+	if pushback && reply.Alone {
+		return c.waitAlone(reply.Wait)
 	}
-	if reply.SideQuota {
+	if pushback {
+		refusal = c.pushBack(ctx, paused, isNamed, reply.Wait, words)
+	}
+	if reply.SideQuota || refusal.Strike == limit.TaskAtFault {
 		return refusal
 	}
 	tightest := map[*counter.Share]hint.Quota{}

@@ -2,68 +2,38 @@ package follow
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/counter"
 	"github.com/sluice/sluice/internal/limit/hint"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
-const (
-	// maxSpentRoutes bounds memory. A route that does not fit costs one refused call for each task.
-	maxSpentRoutes = 10_000
-	// clientRoute stands for the calls that an API's own client refuses to send.
-	clientRoute = "client"
-	// clientGrace covers the time from a client's refusal until the handler returns.
-	clientGrace = time.Second
-)
+// Some of a key's requests can have a quota of their own that runs out while the rest go on. Such a route is
+// held in the key's ledger, and each process hears of that with its next take.
 
-// spentRoutes remembers which of a key's requests have a quota of their own that has run out,
-// while the key's other requests go on. Each process finds that out for itself, with one call.
-type spentRoutes struct {
-	// lastEnd spares requests the lock while nothing is spent.
-	lastEnd atomic.Int64
-	mu      sync.Mutex
-	ends    map[keyRoute]time.Duration // local times
-}
-
-type keyRoute struct{ limit, key, route string }
-
-func (s *spentRoutes) add(route keyRoute, now, end time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ends == nil || int64(now) > s.lastEnd.Load() {
-		s.ends = map[keyRoute]time.Duration{}
+// holdRoute gives the refusal that the route's requests now meet. If Redis is away, the next of them tries again.
+func (f *Follower) holdRoute(ctx context.Context, k *counter.Key, route string, wait time.Duration) limit.Refusal {
+	wait = min(wait, k.Limit.Declared().MaxPause)
+	if state, err := f.ledgers.HoldRoute(context.WithoutCancel(ctx), k.AtNow(), digestOf(route), wait); err == nil {
+		f.publish(ctx, k, state, ledger.NoEvent, ledger.Words{})
 	}
-	if len(s.ends) >= maxSpentRoutes {
-		maps.DeleteFunc(s.ends, func(_ keyRoute, end time.Duration) bool { return end <= now })
-	}
-	if len(s.ends) < maxSpentRoutes {
-		s.ends[route] = max(s.ends[route], end)
-		s.lastEnd.Store(max(s.lastEnd.Load(), int64(end)))
-	}
-}
-
-// holdRoute gives the refusal that the route's requests now meet.
-func (f *Follower) holdRoute(k *counter.Key, route string, wait time.Duration) limit.Refusal {
-	now, wait := f.env.Local(), min(wait, k.Limit.Declared().MaxPause)
-	f.spentRoutes.add(keyRoute{k.Limit.Name, k.Name, route}, now, now+wait)
 	return k.Refusal(limit.ReasonPushback, 0, wait)
 }
 
-func (f *Follower) anyRouteSpent() bool { return int64(f.env.Local()) < f.spentRoutes.lastEnd.Load() }
-
-// spentRoute gives the refusal of the first need whose key has no room on the route.
-func (f *Follower) spentRoute(needs []limit.Need, route string) limit.Refusal {
-	f.spentRoutes.mu.Lock()
-	defer f.spentRoutes.mu.Unlock()
+// SpentRoute gives the refusal of the first need whose key has no room for requests like req, by what this process has heard.
+func (f *Follower) SpentRoute(needs []limit.Need, req *http.Request) limit.Refusal {
 	for _, need := range needs {
-		if wait := f.spentRoutes.ends[keyRoute{need.Limit, need.Key, route}] - f.env.Local(); wait > 0 && !f.registry.Observes(need.Limit) {
-			return limit.Refusal{Limit: need.Limit, Key: need.Key, Reason: limit.ReasonPushback, RetryAfter: min(wait, f.counter.Limit(need.Limit).Declared().MaxPause)}
+		k := f.counter.Cached(need.KeyName())
+		if k == nil {
+			continue
+		}
+		if state := k.Trouble.State.Load(); state.HasSpentRoutes() && !k.Limit.Observes() {
+			if opensAt := state.RouteOpensAt(digestOf(hint.Route(req))); opensAt > 0 && k.Until(opensAt) > 0 {
+				return k.Refusal(limit.ReasonPushback, 0, k.Until(opensAt))
+			}
 		}
 	}
 	return limit.Refusal{}
@@ -72,10 +42,7 @@ func (f *Follower) spentRoute(needs []limit.Need, route string) limit.Refusal {
 // AwaitRoute waits while the API has no room for requests like req, until giveUp unless that
 // is zero. If it gives a refusal and ctx's task then fails, that task alone waits.
 func (f *Follower) AwaitRoute(ctx context.Context, needs []limit.Need, req *http.Request, giveUp time.Time) (limit.Refusal, error) {
-	if !f.anyRouteSpent() {
-		return limit.Refusal{}, nil
-	}
-	refusal := f.spentRoute(needs, hint.Route(req))
+	refusal := f.SpentRoute(needs, req)
 	if !refusal.Refused() {
 		return refusal, nil
 	}
@@ -97,17 +64,24 @@ func (t *Task) noteClientRefusal(ctx context.Context, length time.Duration) {
 	if t == nil || length == 0 {
 		return
 	}
-	now, need := t.follower.env.Local(), t.needs[limit.PausedByDefault(t.needs)]
-	t.follower.spentRoutes.add(keyRoute{need.Limit, need.Key, clientRoute}, now, now+length+clientGrace)
+	// The grace covers the time from a client's refusal until the handler returns.
+	const grace = time.Second
+	t.key().Trouble.ClientRefusesUntil.Store(int64(t.follower.env.Local() + length + grace))
 	replyLogOf(ctx).noteSawNoRoom()
 }
 
 // clientRefusal gives the wait until the API's client sends the task's calls again, if it may be refusing them.
 func (t *Task) clientRefusal() limit.Refusal {
-	if !t.follower.anyRouteSpent() {
+	k := t.key()
+	wait := time.Duration(k.Trouble.ClientRefusesUntil.Load()) - t.follower.env.Local()
+	if wait <= 0 || k.Limit.Observes() {
 		return limit.Refusal{}
 	}
-	return t.follower.spentRoute(t.needs, clientRoute)
+	return k.Refusal(limit.ReasonPushback, 0, min(wait, k.Limit.Declared().MaxPause))
+}
+
+func (t *Task) key() *counter.Key {
+	return t.follower.counter.Key(t.needs[limit.PausedByDefault(t.needs)].KeyName())
 }
 
 // HeldRoute is [Follower.AwaitRoute] with no wait, for a request that the task sends by itself.

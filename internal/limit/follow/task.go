@@ -2,6 +2,7 @@ package follow
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,7 +29,9 @@ func (f *Follower) NewTask(needs []limit.Need) *Task { return &Task{follower: f,
 
 // History is what went before a task's present run. A task that keeps failing may itself be at fault, so it says less about the API.
 type History struct {
-	// Refused means that its last run ended in a pushback with no wait.
+	// Type is set if the task's worker can hold a type apart.
+	Type string
+	// Refused means that its last run ended in a pushback.
 	Refused bool
 	// Failed means that an earlier run failed.
 	Failed bool
@@ -42,6 +45,14 @@ func (t *Task) past() History {
 		return History{}
 	}
 	return t.history
+}
+
+// typeUnder gives the task's type, if a limit could hold the type's tasks before they start.
+func (t *Task) typeUnder(name string) string {
+	if t == nil || len(t.history.Type) > limit.MaxKeyBytes || !slices.ContainsFunc(t.needs, func(n limit.Need) bool { return n.Limit == name }) {
+		return ""
+	}
+	return t.history.Type
 }
 
 // NoteDeferral records that a limit held back one of the task's requests, or that the API

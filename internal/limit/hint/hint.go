@@ -43,6 +43,9 @@ type Reply struct {
 	ByRule bool
 	// OutOfCredit marks a pushback that lasts until somebody pays.
 	OutOfCredit bool
+	// Alone marks a pushback that is about this call and no other. Limit is the one that a rule says to pause.
+	Alone bool
+	Limit string
 	// Denial comes only with a reply that fails its call.
 	Denial Denial
 	// Wait is how long a pushback or a failure asks for. Zero leaves the caller to back off.
@@ -113,6 +116,7 @@ func Read(resp *http.Response, now time.Time, options Options) Reply {
 		meaning = meaningInSuccess(f, meaning)
 	}
 	reply.Action, reply.OutOfCredit, reply.Denial = meaning.means, meaning.outOfCredit, meaning.denial
+	reply.Alone, reply.Limit = meaning.alone, rule.Limit
 	message := cmp.Or(findMessage(f), rule.describe(b), f.text)
 	reply.Message = strings.Clone(message[:min(len(message), maxBodyBytes)])
 	reply.Wait = cmp.Or(reply.Wait, findWait(f, now))

@@ -33,6 +33,7 @@ type Rule struct {
 	Equals, Contains string
 	Then             Action
 	For              string
+	Limit            string
 }
 
 // meantAsDuration tells "30" and "2 min" from a path such as "0.retry_in".
@@ -59,6 +60,8 @@ func (r Rule) Check() (field string, err error) {
 		return "then", fmt.Errorf("%q is not %s, %s, %s or %s", r.Then, Done, Retry, Fail, Wait)
 	case r.For != "" && r.Then != Wait && r.Then != Retry:
 		return "for", fmt.Errorf("only %s and %s have one", Wait, Retry)
+	case r.Limit != "" && r.Then != Wait:
+		return "limit", fmt.Errorf("only %s has one", Wait)
 	}
 	if d, err := duration.Parse(r.For); d <= 0 && (err == nil || meantAsDuration.MatchString(r.For)) {
 		return "for", fmt.Errorf("%q is not a duration above zero, such as 30s, nor a path into the body", r.For)

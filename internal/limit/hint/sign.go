@@ -44,6 +44,7 @@ type sign struct {
 
 	means       Action
 	outOfCredit bool
+	alone       bool // the wait is for this call, and not for its key
 	denial      Denial
 	defaultWait time.Duration
 	// yieldsToPushback is for advice on retries, which must not cost a task that is only being limited.

@@ -191,6 +191,11 @@ var conventions = []convention{
 		},
 	},
 	{
+		// Another request holds the object that this one is about.
+		source: "https://docs.stripe.com/rate-limits#object-lock-timeouts",
+		signs:  []sign{{statuses: []int{429}, in: path("error.code"), is: phrase("^lock_timeout$"), means: Wait, alone: true}},
+	},
+	{
 		source: "https://github.com/stripe/stripe-go/blob/master/stripe.go",
 		signs:  shouldRetry("Stripe-Should-Retry"),
 	},

@@ -17,11 +17,16 @@ var (
 
 // APIState is what a ledger knows of the API behind it. The zero value is an API with no trouble.
 type APIState struct {
-	// LearntRate is in tokens a second, or 0.
+	// Adapting means that a refusal is remembered. LearntRate is in tokens a second, or 0.
+	Adapting   bool
 	LearntRate float64
 	Breaker    BreakerState
-	// DownSince and NextProbe are set while the breaker is open.
-	DownSince, NextProbe int64
+	// PassedAt is the stamp of the latest success that the breaker has heard of.
+	PassedAt int64
+	// These are set while the breaker is open; see lua/breaker.lua.
+	DownSince, NextProbe, NextLikelyProbe, Probes int64
+	// routes is the record that lua/route.lua describes.
+	routes string
 	// KeepUntil is when all this is forgotten, unless the API gives more trouble.
 	KeepUntil int64
 }
@@ -37,11 +42,25 @@ const (
 	OpenForCredit
 	Recovering
 	OpenUnauthorized
+	OpenRefusing
 )
 
 // IsDown tells whether the breaker is open. s may be nil.
 func (s *APIState) IsDown() bool {
-	return s != nil && (s.Breaker == Open || s.Breaker == OpenForCredit || s.Breaker == OpenUnauthorized)
+	return s != nil && s.DownSince != 0
+}
+
+// IsAdapting tells whether a refusal is remembered. s may be nil.
+func (s *APIState) IsAdapting() bool { return s != nil && s.Adapting }
+
+// HasSpentRoutes tells whether RouteOpensAt can give a time. s may be nil.
+func (s *APIState) HasSpentRoutes() bool { return s != nil && s.routes != "" }
+
+// RouteOpensAt gives when a route that was spent has room again, or 0.
+func (s *APIState) RouteOpensAt(digest uint32) int64 {
+	_, rest, _ := strings.Cut(s.routes, "r"+strconv.FormatUint(uint64(digest), 10)+"=")
+	digits, _, _ := strings.Cut(rest, " ")
+	return numberOf(digits)
 }
 
 // Condition completes "the API is" for an open breaker.
@@ -51,6 +70,8 @@ func (s BreakerState) Condition() string {
 		return "out of credit"
 	case OpenUnauthorized:
 		return "refusing the credentials"
+	case OpenRefusing:
+		return "refusing every call"
 	default:
 		return "down"
 	}
@@ -66,16 +87,22 @@ const (
 	Forgotten
 	Opened
 	Recovered
+	Narrowed // the first probe has succeeded
 )
 
 // apiState reads what withAPIState in lua/ledger.lua has added.
 func (r reply) apiState() APIState {
 	return APIState{
-		LearntRate: float64(r.number("learntRate")) / 1e6,
-		Breaker:    BreakerState(r.number("breaker")),
-		DownSince:  r.number("downSince"),
-		NextProbe:  r.number("nextProbe"),
-		KeepUntil:  r.number("troubleKeptUntil"),
+		LearntRate:      float64(r.number("learntRate")) / 1e6,
+		Breaker:         BreakerState(r.number("breaker")),
+		DownSince:       r.number("downSince"),
+		NextProbe:       r.number("nextProbe"),
+		KeepUntil:       r.number("troubleKeptUntil"),
+		Adapting:        r.number("adapting") == 1,
+		PassedAt:        r.number("passedAt"),
+		NextLikelyProbe: r.number("nextLikelyProbe"),
+		Probes:          r.number("probes"),
+		routes:          r.text("routes"),
 	}
 }
 
@@ -108,27 +135,37 @@ const (
 	OutOfCredit                // it refuses every call until somebody pays
 	Unauthorized               // a 401, which may be about only this call
 	Unpaid                     // a 402, likewise
+	Refused                    // a pushback
 )
 
 // Report has the arguments that lua/health.lua describes.
 type Report struct {
-	Health    Health
-	Stamp     int64
-	Took      time.Duration
-	IsRetry   bool
-	KeyDigest uint32
-	Words     Words
+	Health  Health
+	Stamp   int64
+	Took    time.Duration
+	IsRetry bool
+	Words   Words
+	// KeyDigest and KeysToOpen are for a scope that is wider than a key, and Wait for Refused.
+	KeyDigest  uint32
+	KeysToOpen int
+	Wait       time.Duration
 	// TaskDigest and FirstDenied are for Unauthorized and Unpaid.
 	TaskDigest  uint32
 	FirstDenied int64
 }
 
-// Verdict is a breaker's answer to a report.
+// Verdict is a ledger's answer to a report.
 type Verdict struct {
 	APIState
 	Event Event
-	// TaskAtFault means that the API denies this task, and not its key.
+	// TaskAtFault means that the API denies or refuses this task, and not its key.
 	TaskAtFault bool
+	// FailingSince is the stamp of the first failure since the last success, or 0.
+	FailingSince int64
+}
+
+func (r reply) verdict() Verdict {
+	return Verdict{APIState: r.apiState(), Event: r.event(), TaskAtFault: r.number("taskAtFault") == 1, FailingSince: r.number("failingSince")}
 }
 
 // ReportHealth tells a ledger's breaker how a call went.
@@ -139,12 +176,14 @@ func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, err
 		{"took", r.Took.Microseconds()},
 		{"isRetry", r.IsRetry},
 		{"keyDigest", r.KeyDigest},
+		{"keysToOpen", r.KeysToOpen},
+		{"wait", r.Wait.Microseconds()},
 		{"status", r.Words.Status},
 		{"message", r.Words.Message},
 		{"taskDigest", r.TaskDigest},
 		{"firstDenied", r.FirstDenied},
 	}))
-	return Verdict{APIState: reply.apiState(), Event: reply.event(), TaskAtFault: reply.number("taskAtFault") == 1}, err
+	return reply.verdict(), err
 }
 
 // denialsKept is also in lua/denial.lua.

@@ -11,6 +11,7 @@ import (
 
 var (
 	pauseScript  = script("window", "ledger", "adapt", "pause")
+	routeScript  = step("route")
 	resumeScript = step("resume")
 	hintScript   = step("hint")
 	listScript   = script("list")
@@ -24,27 +25,43 @@ type Pushback struct {
 	Wait, MaxLength       time.Duration
 	Stamp, Position, Cost int64
 	Adapts, IsRepeat      bool
+	SharedIsSlowed        bool
+	SteadyRate            float64
 	Words                 Words
 }
 
-// Pause stops a ledger after a pushback, and gives the pause's end.
-func (s *Store) Pause(ctx context.Context, at At, p Pushback) (ends int64, state APIState, event Event, err error) {
+// Pause is the reply that lua/pause.lua describes.
+type Pause struct {
+	Verdict
+	Ends                  int64
+	IsNews, IsUnexplained bool
+}
+
+// Pause stops a ledger after a pushback, unless that is the task's own.
+func (s *Store) Pause(ctx context.Context, at At, p Pushback) (Pause, error) {
 	reply, err := s.run(ctx, at.call(pauseScript, nil, args{
 		{"wait", p.Wait.Microseconds()},
 		{"maxLength", p.MaxLength.Microseconds()},
 		{"refusedStamp", p.Stamp},
-		{"steadyRate", at.Spec.SteadyRate()},
+		{"steadyRate", p.SteadyRate},
 		{"adapts", p.Adapts},
 		{"position", p.Position},
 		{"cost", p.Cost},
 		{"isRepeat", p.IsRepeat},
+		{"sharedIsSlowed", p.SharedIsSlowed},
 		{"status", p.Words.Status},
 		{"message", p.Words.Message},
 	}))
-	return reply.number("pausedUntil"), reply.apiState(), reply.event(), err
+	return Pause{reply.verdict(), reply.number("pausedUntil"), reply.number("isNews") == 1, reply.number("isUnexplained") == 1}, err
 }
 
-// Resume lifts a ledger's pause and caps.
+// HoldRoute notes that the API has no room for a time for some of a key's requests.
+func (s *Store) HoldRoute(ctx context.Context, at At, digest uint32, wait time.Duration) (APIState, error) {
+	reply, err := s.run(ctx, at.call(routeScript, nil, args{{"digest", digest}, {"wait", wait.Microseconds()}}))
+	return reply.apiState(), err
+}
+
+// Resume lifts all that the API has asked of a ledger.
 func (s *Store) Resume(ctx context.Context, at At) error {
 	return s.pipe.Run(ctx, at.call(resumeScript, nil, nil)).Err()
 }
@@ -74,9 +91,9 @@ func (s *Store) NotePause(ctx context.Context, now int64, p PausedKey) error {
 	return s.note(ctx, "pauses", now, p)
 }
 
-// ListPauses gives the 100 pauses that end last.
-func (s *Store) ListPauses(ctx context.Context, now int64) ([]PausedKey, error) {
-	return s.list(ctx, "pauses", now, 100)
+// ListPauses gives up to most of the pauses, those that end last first, or all if most is 0.
+func (s *Store) ListPauses(ctx context.Context, now int64, most int) ([]PausedKey, error) {
+	return s.list(ctx, "pauses", now, most)
 }
 
 func (s *Store) list(ctx context.Context, index string, now int64, most int) ([]PausedKey, error) {

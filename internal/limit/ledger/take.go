@@ -28,6 +28,16 @@ const (
 	Down             // the breaker is open
 )
 
+// Probe says whether a call may be the probe of an open breaker. lua/breaker.lua uses the same numbers.
+type Probe int
+
+// The kinds.
+const (
+	MayProbe    Probe = iota
+	NoProbe           // its caller would offer other work for that
+	LikelyProbe       // it is likely to pass, so it does not wait behind probes that were not
+)
+
 // Tokens are part of one grant.
 type Tokens struct {
 	Count int64
@@ -65,6 +75,7 @@ type Request struct {
 	Tier string
 	// Observing admits every call, and counts those that do not fit.
 	Observing bool
+	Probe     Probe
 	// Late is given a grant that came after Take had returned. It must not block.
 	Late func(Tokens)
 }
@@ -125,6 +136,7 @@ func (r *Request) call(at At, id string) pipe.Call {
 		{"seenUpdatedAt", r.Seen.UpdatedAt},
 		{"tier", r.Tier},
 		{"observing", r.Observing},
+		{"probe", int(r.Probe)},
 		{"party", r.Party.Name},
 		{"rank", int(r.Party.Rank)},
 		{"waiting", r.Party.Waiting},

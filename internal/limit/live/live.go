@@ -42,7 +42,7 @@ const (
 	Pause Kind = "pause"
 	// SetTier is Set for a tier, whose name stands in place of the key.
 	SetTier Kind = "tier"
-	// Outage is written by workers: the breaker of the whole limit is open or recovering.
+	// Outage is written by workers: the whole limit is held, or the task type whose name stands in place of the key.
 	Outage Kind = "outage"
 )
 

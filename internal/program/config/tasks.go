@@ -90,14 +90,15 @@ func (c *Config) readTask(v value) *Task {
 		v.fail("a task type is an exact name, not empty and not a pattern")
 	}
 	f := v.fields(schema.Task)
+	limits := c.readTaskLimits(f["limits"])
 	task := &Task{
 		Task: httptask.Task{
 			Method:     readMethod(f["method"]),
 			Timeout:    f["timeout"].duration(defaultTimeout, time.Millisecond),
 			Repeatable: f["repeatable"].boolean(),
 			MaxReply:   f["max_reply"].number(defaultMaxReply),
-			Limits:     c.readTaskLimits(f["limits"]),
-			Replies:    readReplies(f["replies"]),
+			Limits:     limits,
+			Replies:    readReplies(f["replies"], limits),
 			Secrets:    redact.Secrets{},
 		},
 		Type:      v.name,

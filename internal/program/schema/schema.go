@@ -195,6 +195,7 @@ var Reply = mapping(keys{
 	"contains": text().about("The field or header contains this text."),
 	"then":     choice("done", "retry", "fail", "wait").about("What becomes of the task. wait uses no retry."),
 	"for":      text().about("How long to wait: a duration, or a path to seconds in the reply."),
+	"limit":    text().about("Which of the task's limits waits. By default Sluice finds out."),
 }, "then").with(anyOf(has("status"), has("field"), has("header")))
 
 // Schedule is an entry under schedules.

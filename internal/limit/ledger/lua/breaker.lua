@@ -1,22 +1,33 @@
--- Functions that hold a key's calls while the API is down. A whole limit has a ledger with only a breaker.
+-- Functions that hold a scope's calls while they fail. A scope that is wider than a key has a ledger with no windows.
 --
---   counting ──enough failures in a row──▶ open ──a probe succeeds──▶ recovering ──3 s──▶ closed
---                                           ▲                             │
---                                           └──────a few failures─────────┘
+--        ┌──────the first probe succeeds───────┐
+--        ▼                                     │
+--   counting ──enough failures in a row──▶ open ──a later probe succeeds──▶ recovering ──3 s──▶ closed
+--                                           ▲                                   │
+--                                           └─────────a few failures────────────┘
 --
 -- The record `breaker` is absent while it is closed, and else has these numbers:
 --   failures            in a row, with a timeout counting as several
---   key1, key2, keys    for a whole limit: the first keys that failed, and how many did, up to 3
+--   failingSince        the stamp of the first of them
+--   falseAlarms         each doubles the failures that open it; see health.lua
+--   passedAt            the stamp of the latest call that is known to have succeeded
+--   key1, key2, keys    for a wider scope: the first keys that failed, and how many did, up to 3
 --   downSince           when it opened, or 0 while it is counting
 --   openedAt            the same, or when it last opened again
 --   probeAt, probeGap, longestGap   when the next probe may go, and the time to the one after
---   probeTokens         what the latest probe took
+--   likelyProbeAt       when a probe may go that is likely to pass. No other probe puts this off
+--   probes, probeTokens how many have gone since it opened, and what the latest took
+--   confirmed           1 once a probe has failed
 --   outOfCredit         1 if the API wants payment
 --   unauthorized        1 if it refuses the credentials
+--   refusing            1 if it tells one key after another to wait
 --   denied              1 if the latest failure was a denial; see denial.lua
 --   recoveringAt, admitted          when a probe succeeded, and the calls admitted since
 --   keepUntil
+--
+-- A take's argument `probe` says whether its first call may be one. The numbers are those of take.go.
 local FIRST_GAP, RECOVERY_STEP, RECOVERY_STEPS = 1e6, 400e3, 8
+local NO_PROBE, LIKELY_PROBE = '1', '2'
 
 local function isOpen()
   return breaker and breaker.downSince > 0 and breaker.recoveringAt == 0
@@ -25,8 +36,9 @@ end
 -- breakerRoom gives how many calls the breaker lets through now, and when it will let the next one through.
 local function breakerRoom()
   if isOpen() then
-    if now < breaker.probeAt then
-      return 0, breaker.probeAt
+    local probeAt = args.probe == LIKELY_PROBE and min(breaker.likelyProbeAt, breaker.probeAt) or breaker.probeAt
+    if now < probeAt or args.probe == NO_PROBE then
+      return 0, max(probeAt, now)
     end
     return 1, now + breaker.probeGap
   elseif breaker and breaker.recoveringAt > 0 then
@@ -42,10 +54,12 @@ end
 
 local function notePassedBreaker(calls, tokens)
   if isOpen() then
-    breaker.probeTokens = tokens
+    breaker.probes, breaker.probeTokens = breaker.probes + 1, tokens
     breaker.probeAt, breaker.probeGap = now + breaker.probeGap, min(2 * breaker.probeGap, breaker.longestGap)
+    if args.probe == LIKELY_PROBE then
+      breaker.likelyProbeAt = breaker.probeAt
+    end
   elseif breaker then
     breaker.admitted = breaker.admitted + calls
   end
 end
-

@@ -13,12 +13,12 @@
 --          "<count> <when a caller last declared it> <total> <level> <log>"; see window.lua
 --          With "~" after its name it is an ordinary window: what a reserve leaves to calls that are not urgent
 --   tier   the tier that the key's last call named
---   pause  the API's pushback: "<endsAt> <backoffs in a row>"
+--   pause  the API's pushback: "<endsAt> <backoffs in a row> <spent when it was refused>"
 --   ramp   a cap for the gentle restart after a pause
 --   hint   a cap from the room that the API reported
 --          both: "<from> <endsAt> <tokens left> <tokens that open each µs> <spent when reported>"
 --   want, turns, urgent   who waits for room; see turns.lua and urgent.lua
---   adapt, breaker, denials   records; see adapt.lua, breaker.lua and denial.lua
+--   adapt, breaker, denials, routes   records; see adapt.lua, breaker.lua, denial.lua and route.lua
 --   words  the API's latest refusal or failure: "<time> <status> <message>"
 -- KEYS[2]  the concurrency slots, a zset: holder -> the end of its lease (only where needed)
 -- KEYS[3]  a marker that makes a refund or charge count once if it is sent twice (only where needed)
@@ -146,7 +146,7 @@ local caps = {ramp = loadCap('ramp'), hint = loadCap('hint')}
 local pause
 if stored.pause then
   local n = numbersIn(stored.pause)
-  pause = {ends = n[1], backoffs = n[2]}
+  pause = {ends = n[1], backoffs = n[2], spentThen = n[3] or spent}
 end
 
 -- A record is a table of named numbers, stored as "<name>=<number> ...". One that is not set reads as 0.
@@ -164,26 +164,31 @@ local function loadRecord(name)
   end
 end
 
-local adapt, breaker = loadRecord('adapt'), loadRecord('breaker')
+local adapt, breaker, routes = loadRecord('adapt'), loadRecord('breaker'), loadRecord('routes')
 
 -- event is a change of state that this call made. The numbers are those of api_state.go.
-local LEARNING, FORGOTTEN, OPENED, RECOVERED = 1, 2, 3, 4
+local LEARNING, FORGOTTEN, OPENED, RECOVERED, NARROWED = 1, 2, 3, 4, 5
 local event = 0
 
 -- withAPIState adds to a reply what is known of the API:
 --   event, breaker        a change that this call made, and the breaker's state
---   learntRate            in millionths of a token a second
---   downSince, nextProbe  while the breaker is open
+--   adapting, learntRate  whether a refusal is remembered, and the rate in millionths of a token a second
+--   passedAt              the breaker's
+--   downSince, nextProbe, nextLikelyProbe, probes   while the breaker is open
+--   routes                the ledger's field
 --   troubleKeptUntil      when all this is forgotten
 local function withAPIState(reply)
-  local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING, OPEN_UNAUTHORIZED = 1, 2, 3, 4, 5
-  reply.event, reply.learntRate = event, adapt and math.ceil(adapt.rate * 1e12)
-  reply.troubleKeptUntil = max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0)
+  local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING, OPEN_UNAUTHORIZED, OPEN_REFUSING = 1, 2, 3, 4, 5, 6
+  reply.event, reply.adapting, reply.learntRate = event, adapt and 1, adapt and math.ceil(adapt.rate * 1e12)
+  reply.routes, reply.passedAt = routes and stored.routes, breaker and breaker.passedAt
+  reply.troubleKeptUntil = max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0, routes and routes.keepUntil or 0)
   if breaker and breaker.recoveringAt > 0 then
     reply.breaker = RECOVERING
   elseif breaker and breaker.downSince > 0 then
-    reply.breaker = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or breaker.unauthorized == 1 and OPEN_UNAUTHORIZED or OPEN
-    reply.downSince, reply.nextProbe = breaker.downSince, breaker.probeAt
+    reply.breaker = breaker.outOfCredit == 1 and OPEN_FOR_CREDIT or breaker.unauthorized == 1 and OPEN_UNAUTHORIZED or
+      breaker.refusing == 1 and OPEN_REFUSING or OPEN
+    reply.downSince, reply.probes = breaker.downSince, breaker.probes
+    reply.nextProbe, reply.nextLikelyProbe = breaker.probeAt, breaker.likelyProbeAt
   elseif breaker then
     reply.breaker = COUNTING
   end
@@ -319,10 +324,11 @@ local function save()
   if pause or stored.pause then
     -- The count of backoffs outlives the pause, because the first call after it may be refused too.
     local forgetAt = pause and pause.ends + 30e6
-    put('pause', pause and now < forgetAt and format('%d %d', pause.ends, pause.backoffs), forgetAt)
+    put('pause', pause and now < forgetAt and format('%d %d %d', pause.ends, pause.backoffs, pause.spentThen), forgetAt)
   end
   putRecord('adapt', adapt)
   putRecord('breaker', breaker)
+  putRecord('routes', routes)
   if stored.words and not adapt and not breaker and now > sub(stored.words, 1, 16) + WORDS_KEPT then
     put('words', nil)
   end

@@ -10,16 +10,38 @@
 --   position       the ledger's spent just after the refused call
 --   cost           that call's tokens
 --   isRepeat       set if the same task was refused before
+--   sharedIsSlowed set if the API has been found to allow less of a limit that this key shares
 --   status, message   the API's words
 --
--- Reply: pausedUntil, and withAPIState's
+-- Reply: withAPIState's, and
+--   pausedUntil
+--   taskAtFault    the key is not paused, because the refusal is the task's own
+--   isNews         the key was not known to be refused
+--   isUnexplained  nor do the key's own calls account for it
 local maxLength, refusedStamp, steadyRate = numberArg('maxLength'), numberArg('refusedStamp'), numberArg('steadyRate')
 local length = min(numberArg('wait'), maxLength)
 local ends, backoffs = pause and pause.ends or 0, pause and pause.backoffs or 0
 
 -- A slow call's position may come from an earlier ledger, which has expired since.
 local position = refusedStamp < createdAt and 0 or min(numberArg('position'), spent)
-local learntPause = args.adapts and adaptToRefusal(position, numberArg('cost'), length, args.isRepeat, steadyRate)
+local cost = numberArg('cost')
+
+-- Only refusals are reported, so a call that was admitted since the last one counts as having passed.
+local othersPassed = position - cost > (pause and pause.spentThen or 0)
+if args.isRepeat and length > 0 and othersPassed and ends <= now then
+  if pause then
+    pause.spentThen = pause.spentThen + cost
+  end
+  save()
+  return named(withAPIState({taskAtFault = 1}))
+end
+
+local isNews = (othersPassed or not pause) and not isLearnt()
+local isQuiet = (spent - cost) / cost <= (now - createdAt) / 1e6 -- at most a call a second
+local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed and not pause)
+
+local learns = args.adapts and not (isUnexplained and args.sharedIsSlowed)
+local learntPause = learns and adaptToRefusal(position, cost, length, args.isRepeat and length == 0, steadyRate)
 if learntPause then
   ends = max(ends, now + min(learntPause, maxLength))
 elseif length > 0 or ends <= now then -- calls that were out together count as one backoff
@@ -31,8 +53,8 @@ elseif length > 0 or ends <= now then -- calls that were out together count as o
   caps.ramp = {from = ends, ends = ends + 1e6, left = 1, refill = steadyRate, spentThen = 0}
 end
 if not learntPause or ends > now then
-  pause = {ends = ends, backoffs = backoffs}
+  pause = {ends = ends, backoffs = backoffs, spentThen = spent}
 end
 noteWords(numberArg('status'), args.message)
 save()
-return named(withAPIState({pausedUntil = ends}))
+return named(withAPIState({pausedUntil = ends, isNews = isNews and 1, isUnexplained = isUnexplained and 1}))

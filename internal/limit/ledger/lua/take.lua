@@ -9,6 +9,7 @@
 --   moreTokens       the sum of those, plus the tokens that the caller would prefetch
 --   seenCreatedAt, seenUpdatedAt   the ledger's createdAt and updatedAt as the caller last saw them
 --   tier             the key's
+--   probe            see breaker.lua
 --   observing        admit every call, because the limit is not enforced
 -- Of the caller's party; see turns.lua and urgent.lua:
 --   party, rank      its name and rank. Callers who do not wait have no name
@@ -45,7 +46,7 @@ local function answer(reply)
   for i = 1, declared do
     reply.used[i] = used(windows[i])
   end
-  return named((adapt or breaker or event > 0) and withAPIState(reply) or reply)
+  return named((adapt or breaker or routes or event > 0) and withAPIState(reply) or reply)
 end
 
 -- 1. Turn away a call that was already answered, or whose view of the ledger is wrong.

@@ -1,0 +1,88 @@
+package dispatch
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/queue/lanes"
+)
+
+// The first tasks at a gate are neighbours of those that opened its breaker, and may fail for the same reason of their own.
+// So they are refused even when a probe is due, and the worker looks for a task that has less in common with them.
+
+const (
+	mostProbeTries = 3
+	// probePause is the wait after a probe was due and no task could be one.
+	probePause = 100 * time.Millisecond
+)
+
+// probeIfDue adds an admitted task to the group, if the breaker at its gate wants a probe within a moment.
+func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment time.Duration) {
+	isDue := func(c *candidate) bool {
+		return c.verdict.Refusal.Reason == limit.ReasonOutage && c.verdict.Refusal.RetryAfter <= moment && c.refusedAt() == g.gate
+	}
+	i := slices.IndexFunc(g.tasks, isDue)
+	if i < 0 || !sleep(d.stopping, g.tasks[i].verdict.Refusal.RetryAfter) {
+		return
+	}
+	batch.Probe = true
+	for _, probe := range d.bestProbes(r, g, g.tasks[i]) {
+		batch.Tasks = []admit.TaskNeeds{probe.taskNeeds()}
+		verdict := d.cfg.Limiter.AdmitBatch(d.stopping, batch)[0]
+		if verdict.Admission != nil {
+			isProbe := func(c *candidate) bool { return c.ID == probe.ID }
+			probe.verdict, probe.admittedAt = verdict, time.Now()
+			g.tasks = slices.Insert(slices.DeleteFunc(g.tasks, isProbe), 0, probe)
+			g.surplus = slices.DeleteFunc(g.surplus, isProbe)
+			return
+		}
+		for _, c := range g.tasks {
+			if c.from == probe.from && c.refused() && verdict.Refusal.Refused() {
+				c.verdict.Refusal = verdict.Refusal
+			}
+		}
+	}
+	for _, c := range g.tasks {
+		if isDue(c) {
+			c.verdict.Refusal.RetryAfter = probePause
+		}
+	}
+}
+
+// bestProbes gives tasks of different lanes, the best first. first is a task that the breaker has refused.
+func (d *Dispatcher) bestProbes(r *round, g *group, first *candidate) []*candidate {
+	sample, _ := d.store(r).Sample(d.stopping, g.gate) // without one, first is the probe
+	rand.Shuffle(len(sample.Random), func(i, j int) { sample.Random[i], sample.Random[j] = sample.Random[j], sample.Random[i] })
+	tasks := slices.Concat(sample.Newest, sample.Random)
+	if d.cfg.Limiter.ProbesMade(first.verdict.Refusal)%2 == 1 { // the newest tasks may be bad ones too
+		tasks = slices.Concat(sample.Random, sample.Newest)
+	}
+	var probes []*candidate
+	suspicion := map[*candidate]int{}
+	add := func(c *candidate) {
+		probes, suspicion[c] = append(probes, c), d.cfg.Limiter.Suspicion(c.needs, c.taskType)
+		if c.hasFailed || c.Hold.Refusals > 0 {
+			suspicion[c] += 2
+		}
+	}
+	for _, task := range tasks {
+		c := d.applyRules(task)
+		isClaimed := func(other *candidate) bool { return other.ID == c.ID && !other.refused() }
+		if c.from = task.Lane; c.limited() && c.lane() == c.from && c.Call == lanes.NoCall && !slices.ContainsFunc(g.tasks, isClaimed) {
+			add(c)
+		}
+	}
+	add(first)
+	slices.SortStableFunc(probes, func(a, b *candidate) int { return cmp.Compare(suspicion[a], suspicion[b]) })
+	var best []*candidate
+	for _, c := range probes {
+		if len(best) < mostProbeTries && !slices.ContainsFunc(best, func(other *candidate) bool { return other.from == c.from }) {
+			best = append(best, c)
+		}
+	}
+	return best
+}

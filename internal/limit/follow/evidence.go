@@ -1,0 +1,98 @@
+package follow
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// evidence is how this process's calls under one limit have gone. Successes are not sent to Redis, so they are
+// weighed here. Each process sees a fair sample of the fleet's calls. Its times are stamps.
+type evidence struct {
+	lastStatus atomic.Pointer[int] // of the API's latest refusal or failure
+
+	mu       sync.Mutex
+	passedAt int64
+	// types has the task types that have failed.
+	types map[string]*typeEvidence
+
+	// refusals counts unexplained ones, less a little for each success. recovered counts the keys that then passed.
+	refusals    float64
+	recovered   int
+	refusedKeys []string // the last few
+}
+
+type typeEvidence struct{ failingSince, passedAt int64 }
+
+const (
+	// mostTypes bounds memory where types are made up freely. Further ones are judged by their keys alone.
+	mostTypes = 1000
+	// The API is taken to limit what keys share once it has refused so many, and then accepted some of them again.
+	// A key that it never accepts again has trouble of its own.
+	refusalsToWiden, recoveriesToWiden = 8, 3
+	// toleratedRefusals is the share of calls that may be refused for no known reason without adding up.
+	toleratedRefusals = 0.04
+)
+
+// notePass takes an empty type for a direct caller.
+func (e *evidence) notePass(taskType string, stamp int64, afterRefusal bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.passedAt = max(e.passedAt, stamp)
+	if t := e.types[taskType]; t != nil {
+		t.failingSince, t.passedAt = 0, max(t.passedAt, stamp)
+	}
+	if e.refusals = max(e.refusals-toleratedRefusals, 0); e.refusals == 0 {
+		e.recovered = 0
+	} else if afterRefusal {
+		e.recovered++
+	}
+}
+
+// failureSeen is what went before a failure.
+type failureSeen struct {
+	passedAt, typePassedAt int64
+	// otherTypePassed means that other work has passed since this type began to fail.
+	otherTypePassed bool
+}
+
+func (e *evidence) noteFailure(taskType string, stamp int64) failureSeen {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t := e.types[taskType]
+	if t == nil {
+		if taskType == "" || len(e.types) >= mostTypes {
+			return failureSeen{passedAt: e.passedAt}
+		}
+		t = &typeEvidence{}
+		e.types[taskType] = t
+	}
+	if t.failingSince == 0 {
+		t.failingSince = stamp
+	}
+	return failureSeen{e.passedAt, t.passedAt, t.failingSince < e.passedAt && t.passedAt < e.passedAt}
+}
+
+// noteRefusal is for a refusal that its key's own calls do not explain. It tells whether the trouble is with what the keys share.
+func (e *evidence) noteRefusal(key string) (isShared bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !slices.Contains(e.refusedKeys, key) {
+		e.refusedKeys = append(e.refusedKeys[max(len(e.refusedKeys)-refusalsToWiden+1, 0):], key)
+		e.refusals = min(e.refusals+1, 2*refusalsToWiden)
+	}
+	return e.refusals >= refusalsToWiden && e.recovered >= recoveriesToWiden
+}
+
+func (e *evidence) anyPassed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.passedAt > 0
+}
+
+func (e *evidence) isFailing(taskType string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t := e.types[taskType]
+	return t != nil && t.failingSince > 0
+}

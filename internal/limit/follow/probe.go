@@ -1,0 +1,50 @@
+package follow
+
+import (
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/counter"
+)
+
+// This file tells which work makes a good probe: that which has least in common with what has failed.
+
+func isSuspect(k *counter.Key) bool { return k.Trouble.Failed.Load() || isWatched(k) }
+
+// mayProbeEarly tells whether a call is likely to pass an open scope, and no such call has probed it lately. That is a call
+// whose key passed when it was last tried or, where nothing has passed yet, one that has come since the scope was held.
+func (f *Follower) mayProbeEarly(scope *counter.Key, a Asker) bool {
+	state := scope.Trouble.State.Load()
+	if !state.IsDown() || scope.Until(state.NextLikelyProbe) > 0 || isSuspect(a.Tenant) || scope.TaskType != "" && a.Tenant.Name == "" {
+		return false
+	}
+	isNew := a.Since == 0 || a.Since > state.DownSince
+	return a.Tenant.Trouble.Passed.Load() || isNew && !f.evidenceOf(a.Tenant.Limit).anyPassed()
+}
+
+// Suspicion counts what a task has in common with work that fails. The lower it is, the better the task is as a probe.
+func (f *Follower) Suspicion(needs []limit.Need, taskType string) (count int) {
+	need := needs[limit.PausedByDefault(needs)]
+	k := f.counter.Cached(need.KeyName())
+	switch {
+	case k != nil && isSuspect(k):
+		count += 2
+	case k == nil || !k.Trouble.Passed.Load():
+		count++
+	}
+	if lim := f.counter.Limit(need.Limit); lim != nil && f.evidenceOf(lim).isFailing(taskType) {
+		count++
+	}
+	return count
+}
+
+// ProbesMade gives how often the breaker behind a refusal has been probed since it opened.
+func (f *Follower) ProbesMade(refusal limit.Refusal) int64 {
+	lim := f.counter.Limit(refusal.Limit)
+	k := lim.Key(refusal.Key)
+	if scope := lim.Scope(refusal.Type); refusal.Key == "" && scope.Trouble.State.Load().IsDown() {
+		k = scope
+	}
+	if state := k.Trouble.State.Load(); state != nil {
+		return state.Probes
+	}
+	return 0
+}

@@ -1,0 +1,29 @@
+-- Gives some of the tasks that wait at a gate, from all over its lanes, to pick a probe from. It claims and changes nothing.
+--
+-- args.gate
+-- args.limit   the gate's, as Redis counts it
+--
+-- Reply: newest, the last tasks of the lanes that began to wait last; and random
+local MOST = 8
+local gateKey, bytesLeft = base .. 'gate:' .. args.gate, 1024 * 1024
+
+local function add(list, lane, ids)
+  for _, id in ipairs(bytesLeft > 0 and ids or {}) do
+    local state, message, mark, hold, call = unpack(redis.call('HMGET', tasks .. id, 'state', 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
+    if state == 'scheduled' and laneOf(mark) == lane and bytesLeft > 0 then
+      list[#list + 1], bytesLeft = claimedTask(id, message, mark, hold, call), bytesLeft - #message
+    end
+  end
+end
+
+local newest, random = {}, {}
+for _, lane in ipairs(redis.call('ZREVRANGE', base .. 'oldest:' .. args.limit, '0', '63')) do
+  if #newest < MOST and redis.call('ZSCORE', gateKey, lane) then
+    add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, '-1', '-1'))
+  end
+end
+local lanes = redis.call('ZRANDMEMBER', gateKey, MOST)
+for _, lane in ipairs(lanes) do
+  add(random, lane, redis.call('ZRANDMEMBER', base .. 'lane:' .. lane, math.ceil(2 * MOST / #lanes)))
+end
+return {'newest', newest, 'random', random}
