@@ -103,7 +103,7 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 	}
 	k.Trouble.Passed.Store(false)
 	k.Trouble.Failed.Store(true)
-	if !mayWiden || !own.IsNews {
+	if !mayWiden {
 		return own, nil
 	}
 
@@ -112,7 +112,7 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 		// The wait that the API named may be this key's alone, so the others only slow down.
 		p.Wait, p.Position, p.Cost, p.SharedIsSlowed = 0, position, cost, false
 		_, _ = f.pause(ctx, shared, p) // if this fails, the next refusal tries again
-	case declared.Breaker && !p.SharedIsSlowed:
+	case own.IsNews && declared.Breaker && !p.SharedIsSlowed:
 		f.reportHealth(ctx, shared.Limit.Whole, ledger.Report{
 			Health: ledger.Refused, Stamp: p.Stamp, Words: p.Words, Wait: p.Wait, KeyDigest: digestOf(k.Name), KeysToOpen: keysToWiden,
 		})

@@ -1,6 +1,8 @@
 package follow
 
 import (
+	"time"
+
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/counter"
 )
@@ -10,13 +12,14 @@ import (
 func isSuspect(k *counter.Key) bool { return k.Trouble.Failed.Load() || isWatched(k) }
 
 // mayProbeEarly tells whether a call is likely to pass an open scope, and no such call has probed it lately. That is a call
-// whose key passed when it was last tried or, where nothing has passed yet, one that has come since the scope was held.
+// whose key passed when it was last tried or, where nothing has passed yet, one that has only just come.
 func (f *Follower) mayProbeEarly(scope *counter.Key, a Asker) bool {
 	state := scope.Trouble.State.Load()
 	if !state.IsDown() || scope.Until(state.NextLikelyProbe) > 0 || isSuspect(a.Tenant) || scope.TaskType != "" && a.Tenant.Name == "" {
 		return false
 	}
-	isNew := a.Since == 0 || a.Since > state.DownSince
+	const justNow = 250 * time.Millisecond
+	isNew := a.Since == 0 || scope.Until(a.Since) > -justNow
 	return a.Tenant.Trouble.Passed.Load() || isNew && !f.evidenceOf(a.Tenant.Limit).anyPassed()
 }
 

@@ -16,8 +16,8 @@
 -- Reply: withAPIState's, and
 --   pausedUntil
 --   taskAtFault    the key is not paused, because the refusal is the task's own
---   isNews         the key was not known to be refused
---   isUnexplained  nor do the key's own calls account for it
+--   isNews         the key has not been refused lately
+--   isUnexplained  the key's own calls do not account for the refusal, and its last call passed
 local maxLength, refusedStamp, steadyRate = numberArg('maxLength'), numberArg('refusedStamp'), numberArg('steadyRate')
 local length = min(numberArg('wait'), maxLength)
 local ends, backoffs = pause and pause.ends or 0, pause and pause.backoffs or 0
@@ -36,9 +36,9 @@ if args.isRepeat and length > 0 and othersPassed and ends <= now then
   return named(withAPIState({taskAtFault = 1}))
 end
 
-local isNews = (othersPassed or not pause) and not isLearnt()
+local isNews = not pause and not isLearnt()
 local isQuiet = (spent - cost) / cost <= (now - createdAt) / 1e6 -- at most a call a second
-local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed and not pause)
+local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed) or othersPassed and isQuiet and not isLearnt()
 
 local learns = args.adapts and not (isUnexplained and args.sharedIsSlowed)
 local learntPause = learns and adaptToRefusal(position, cost, length, args.isRepeat and length == 0, steadyRate)

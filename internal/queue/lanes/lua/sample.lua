@@ -3,7 +3,7 @@
 -- args.gate
 -- args.limit   the gate's, as Redis counts it
 --
--- Reply: newest, the last tasks of the lanes that began to wait last; and random
+-- Reply: the fields of Sample in ../sample.go
 local MOST = 8
 local gateKey, bytesLeft = base .. 'gate:' .. args.gate, 1024 * 1024
 
@@ -17,9 +17,10 @@ local function add(list, lane, ids)
 end
 
 local newest, random = {}, {}
+local rank = redis.call('ZCARD', gateKey) > 1 and '0' or '-1'
 for _, lane in ipairs(redis.call('ZREVRANGE', base .. 'oldest:' .. args.limit, '0', '63')) do
   if #newest < MOST and redis.call('ZSCORE', gateKey, lane) then
-    add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, '-1', '-1'))
+    add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, rank, rank))
   end
 end
 local lanes = redis.call('ZRANDMEMBER', gateKey, MOST)
