@@ -209,7 +209,7 @@ func TestEachOfAThousandKeysLearnsForItselfUntilAReset(t *testing.T) {
 		limit := Limit{Rates: rates("10/s")}
 		var refused []Need
 		for i := range 1000 {
-			refused = append(refused, Need{Limit: "api", Key: fmt.Sprint(i)})
+			refused = append(refused, Need{Limit: "api", Key: fmt.Sprint(i), Pushback: true}) // or the whole limit would be blamed
 		}
 		tl.teach(tl.limiter(limit), refused...)
 		restarted := tl.limiter(limit)

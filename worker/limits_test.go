@@ -3,6 +3,7 @@ package worker_test
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -203,30 +204,35 @@ func TestARefundReleasesParkedTasks(t *testing.T) {
 	f.costNothing()
 }
 
-func TestAPushedBackTaskReturnsToItsPlace(t *testing.T) {
-	simulate(t, func(t *testing.T) {
-		f := newSimulatedFleet(t, perSecond(100))
-		f.asynq.Concurrency = 1
-		ids := f.enqueue(3, "call", "a", asynq.MaxRetry(0))
-		other := f.enqueue(1, "call", "b")[0]
-		var refusals atomic.Int32
-		f.handle = func(ctx context.Context, _ *asynq.Task) error {
-			if id, _ := asynq.GetTaskID(ctx); id == ids[0] && refusals.Add(1) <= 2 {
-				return worker.Pushback(ctx, "", 2*time.Second)
+func TestAPushedBackTaskKeepsItsPlaceUntilItIsRefusedAgain(t *testing.T) {
+	t.Parallel()
+	const other = 3
+	for times, order := range map[int32][]int{1: {0, other, 0, 1, 2}, 2: {0, other, 0, 1, 2, 0}} {
+		runSimulated(t, strconv.Itoa(int(times))+" refusals", func(t *testing.T) {
+			f := newSimulatedFleet(t, perSecond(100))
+			f.asynq.Concurrency = 1
+			ids := append(f.enqueue(3, "call", "a", asynq.MaxRetry(0)), f.enqueue(1, "call", "b")...)
+			var refusals atomic.Int32
+			f.handle = func(ctx context.Context, _ *asynq.Task) error {
+				if id, _ := asynq.GetTaskID(ctx); id == ids[0] && refusals.Add(1) <= times {
+					return worker.Pushback(ctx, "", 2*time.Second)
+				}
+				return nil
 			}
-			return nil
-		}
-		f.start()
-		calls := f.started(6)
-		f.parked(0)
-		f.costNothing()
-		if got, want := idsOf(calls), []string{ids[0], other, ids[0], ids[0], ids[1], ids[2]}; !slices.Equal(got, want) {
-			t.Errorf("started %v, want %v", got, want)
-		}
-		if paused := calls[2].At.Sub(calls[0].At); paused < 2*time.Second {
-			t.Errorf("the key paused for only %s", paused)
-		}
-	})
+			f.start()
+			calls := f.started(len(order))
+			f.parked(0)
+			f.costNothing()
+			for i, call := range calls {
+				if call.ID != ids[order[i]] {
+					t.Fatalf("started %v of %v, want the order %v", idsOf(calls), ids, order)
+				}
+			}
+			if paused := calls[3].At.Sub(calls[0].At); paused < time.Duration(times)*2*time.Second {
+				t.Errorf("the key paused for only %s", paused)
+			}
+		})
+	}
 }
 
 func TestATaskRefusedForEverFails(t *testing.T) {

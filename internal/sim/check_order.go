@@ -53,11 +53,13 @@ func (e *evidence) metAFault(job *Job) bool {
 	})
 }
 
-// mayProbe tells whether the job started while the API mistreated some of its lane.
-// Only a task from another place in the lane can show whether the trouble is with all of it.
+// mayProbe tells whether the job started while the API mistreated some calls of one of its keys.
+// Only a task from another place in the lane can show whether the trouble is with all of them.
 func (e *evidence) mayProbe(job *Job) bool {
 	return slices.ContainsFunc(e.s.API.Troubles, func(t Trouble) bool {
-		return t.Reply != Accepted && t.felt().has(job.Started()) && slices.ContainsFunc(e.laneOf[job].jobs, t.hits)
+		return t.Reply != Accepted && t.felt().has(job.Started()) && slices.ContainsFunc(job.Type.Needs, func(need Need) bool {
+			return slices.ContainsFunc(e.byKey[need.keyOf(job)].uses, func(u use) bool { return t.hits(u.Job) })
+		})
 	})
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/internal/limit/hint"
@@ -33,7 +34,7 @@ func readReply(v value, limits []httptask.Limit) throttle.Reply {
 		f[field].check(err)
 	}
 	if reply.Limit != "" && !slices.ContainsFunc(limits, func(l httptask.Limit) bool { return l.Name == reply.Limit }) {
-		f["limit"].fail("%q is not one of this task's limits", reply.Limit)
+		f["limit"].check(fmt.Errorf("%q is not one of this task's limits", reply.Limit))
 	}
 	return reply
 }
