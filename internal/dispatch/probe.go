@@ -34,10 +34,8 @@ func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment ti
 		batch.Tasks = []admit.TaskNeeds{probe.taskNeeds()}
 		verdict := d.cfg.Limiter.AdmitBatch(d.stopping, batch)[0]
 		if verdict.Admission != nil {
-			isProbe := func(c *candidate) bool { return c.ID == probe.ID }
 			probe.verdict, probe.admittedAt = verdict, time.Now()
-			g.tasks = slices.Insert(slices.DeleteFunc(g.tasks, isProbe), 0, probe)
-			g.surplus = slices.DeleteFunc(g.surplus, isProbe)
+			d.putFirst(r, g, probe)
 			return
 		}
 		for _, c := range g.tasks {
@@ -51,6 +49,22 @@ func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment ti
 			c.verdict.Refusal.RetryAfter = probePause
 		}
 	}
+}
+
+// putFirst gives a probe the seat of a task that was refused, and has it take the place of any claim on the same task.
+func (d *Dispatcher) putFirst(r *round, g *group, probe *candidate) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	shares, isProbe := d.planner.shares, func(c *candidate) bool { return c.ID == probe.ID }
+	for _, c := range g.tasks {
+		if c.seat != nil && (c.refused() || isProbe(c)) {
+			shares.giveBack(c.seat)
+			c.seat = nil
+		}
+	}
+	probe.seat = shares.take(probe.flowIn(r.queue), time.Now())
+	g.tasks = slices.Insert(slices.DeleteFunc(g.tasks, isProbe), 0, probe)
+	g.surplus = slices.DeleteFunc(g.surplus, isProbe)
 }
 
 // bestProbes gives tasks of different lanes, the best first. first is a task that the breaker has refused.
