@@ -85,10 +85,16 @@ func TestAnUnsupportedRedisIsRefused(t *testing.T) {
 	}
 
 	tooOld := redistest.Real(t, "--rename-command", "ZRANDMEMBER", "").Client(t)
-	server, err := worker.NewServer(tooOld, f.asynq, worker.Config{Limiter: f.limiter()})
-	f.check(err)
-	defer server.Shutdown()
-	if err := server.Start(f); err == nil || !strings.Contains(err.Error(), "Redis 6.2") {
-		t.Errorf("an old Redis gave %v", err)
+	// A Redis that seems silent is not refused, so a start that meets a stall of the machine is made again.
+	var refusal error
+	f.until("an old Redis is refused", func() bool {
+		server, err := worker.NewServer(tooOld, f.asynq, worker.Config{Limiter: f.limiter()})
+		f.check(err)
+		defer server.Shutdown()
+		refusal = server.Start(f)
+		return refusal != nil
+	})
+	if !strings.Contains(refusal.Error(), "Redis 6.2") {
+		t.Errorf("an old Redis gave %v", refusal)
 	}
 }

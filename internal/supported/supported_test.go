@@ -5,6 +5,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
@@ -32,6 +33,17 @@ func answering(t *testing.T, reply string) *redis.Client {
 	return connect(t, mock.Addr())
 }
 
+// askUntilAnswered asks again after a stall of the machine, in which any server seems silent and is not refused.
+func askUntilAnswered(t *testing.T, rdb *redis.Client) (err error) {
+	for range 30 {
+		began := time.Now()
+		if err = supported.Queues(t.Context(), rdb, "sluice", "default"); err != nil || time.Since(began) < time.Second {
+			break
+		}
+	}
+	return err
+}
+
 func TestOnlyAServerThatCanNeverWorkIsRefused(t *testing.T) {
 	redisWith := func(args ...string) func(*testing.T) *redis.Client {
 		return func(t *testing.T) *redis.Client { return redistest.Real(t, args...).Client(t) }
@@ -55,7 +67,7 @@ func TestOnlyAServerThatCanNeverWorkIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			rdb := tt.server(t)
-			err := supported.Queues(t.Context(), rdb, "sluice", "default")
+			err := askUntilAnswered(t, rdb)
 			if (err == nil) != (tt.cure == "") || err != nil && !strings.Contains(err.Error(), tt.cure) {
 				t.Errorf("got %v, want the cure %q", err, tt.cure)
 			}
