@@ -349,7 +349,7 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 			d.ready <- pickup // there is room for one in each slot
 		}
 		slotless = started[running:]
-		if dec.leftSome && running == 0 { // the next claim would find the same
+		if dec.leftSome && running == 0 && now.Sub(p.shares.lastEndAt) > shortestPoll { // the next claim would find the same
 			r.queue.restUntil = now.Add(shortestPoll)
 		}
 		for gate, due := range dec.refusals {

@@ -122,6 +122,7 @@ type shares struct {
 	latest flow
 	// companyAt is when a slot last went to another flow than the one before it.
 	companyAt time.Time
+	lastEndAt time.Time
 }
 
 func newShares(slots int) *shares {
@@ -156,7 +157,8 @@ func (s *shares) refusal(f flow, free int, parked bool, now time.Time) slotRefus
 	case own.turnsOver(now):
 		// Its calls could all hang from now on. But to park a quick pending backlog would cost more than one slot does.
 		if parked && len(own.seats) >= s.slots-1 && now.Sub(s.companyAt) < companyLasts {
-			return slotRefusal{gate: inTurn}
+			// Moving a lane takes a few round trips, and the quickest tasks have ended by then.
+			return slotRefusal{gate: inTurn, mayPass: own.usualRun < shortestPoll+8*f.queue.view.roundTrip}
 		}
 	case isLast && len(own.seats) > 0:
 		return slotRefusal{gate: inTurn, mayPass: own.hasJustBegun(now)}
@@ -254,6 +256,7 @@ func (s *shares) giveBack(freed *seat) {
 // ended frees the seat of a task that has run.
 func (s *shares) ended(freed *seat, didItsWork bool, now time.Time) {
 	s.giveBack(freed)
+	s.lastEndAt = now
 	for _, u := range freed.usages() {
 		u.noteRun(now.Sub(freed.since), didItsWork, now)
 	}
