@@ -223,7 +223,7 @@ func TestATaskThatWaitsForASlotSpendsNoTokenAndStatusSaysWhy(t *testing.T) {
 			f.check(err)
 			status, err := inspector.Status(t.Context(), worker.StatusQuery{})
 			f.check(err)
-			if status.WaitingForSlots != 14 || status.WaitingForLimits != 0 || len(status.Limits) != 1 {
+			if h := status.Holder; h == nil || h.Reason != "slots" || status.WaitingForSlots != 14 || status.WaitingForLimits != 0 || len(status.Limits) != 1 {
 				t.Errorf("want 14 tasks that wait for slots, and one limit: %+v", status)
 			}
 			task, err := inspector.Task(t.Context(), ids[29])

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -35,6 +36,18 @@ const (
 	// idleFlowsKept bounds the memory. A flow that is forgotten is a suspect until a task of it has ended.
 	idleFlowsKept = 10_000
 )
+
+// MostSlots gives how many of a worker's slots one flow can hold, if its tasks run for so long. A length of 0 means that none has ended.
+func MostSlots(slots int64, run time.Duration) int64 {
+	switch {
+	case slots < fewestSharedSlots || run > 0 && run < quickRun:
+		return slots
+	case run > 0:
+		return slots - 1
+	default:
+		return int64(math.Ceil(float64(slots-1) * slotsPerFree / (slotsPerFree + 1)))
+	}
+}
 
 // A flow is named by the slot gate at which it waits when it is itself to blame.
 type flow struct {

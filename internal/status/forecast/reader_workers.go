@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/plain"
@@ -43,6 +45,8 @@ func newQueueState(figures survey.QueueFigures) *queueState {
 type pool struct {
 	resource
 	count, busy int64
+	// workers has the slots of each worker, unless the pool is a concurrency limit's.
+	workers []int64
 	// queues are those whose tasks take the workers' slots.
 	queues []*queueState
 }
@@ -51,17 +55,27 @@ func newPool(c cause, count, busy int64) *pool {
 	return &pool{resource: resource{cause: c}, count: max(count, 1), busy: busy}
 }
 
+// usable gives the slots that tasks of this run time can have, since workers keep some free. The time is 0 if it is not known.
+func (p *pool) usable(run float64) int64 {
+	count := p.count
+	for _, slots := range p.workers {
+		count -= slots - dispatch.MostSlots(slots, time.Duration(run*float64(time.Second)))
+	}
+	return count
+}
+
 // admit puts a lane in the turns for the slots. With no run time, it only notes that they may hold the lane.
 func (p *pool) admit(l *lane, run, turnaround, turn, copies float64) {
+	usable := p.usable(run)
 	if run == 0 {
-		if p.busy >= p.count {
+		if p.busy >= usable {
 			l.doubt = obstacle{p.cause, noteUntimed}
 		}
 		l.untimed = max(l.untimed, l.tasks*copies/float64(p.count)*assumedRunTime)
 		return
 	}
 	l.use(&p.resource, run+turnaround, turn, copies)
-	p.supply = slots(p.count, p.busy, max(run+turnaround, p.burst/float64(p.count)))
+	p.supply = slots(usable, p.busy, max(run+turnaround, p.burst/float64(usable)))
 }
 
 // readWorkers makes a pool of the workers that serve each queue. A queue takes slots from every pool that has all its workers.
@@ -85,10 +99,12 @@ func (r *Reader) readWorkers(ctx context.Context, queues []*queueState) {
 			continue
 		}
 		var count int64
+		var workers []int64
 		for _, server := range members {
-			count += server.Slots
+			count, workers = count+server.Slots, append(workers, server.Slots)
 		}
 		p := newPool(cause{reason: Slots}, count, 0)
+		p.workers = workers
 		for j, q := range queues {
 			if len(staff[j]) > 0 && !slices.ContainsFunc(staff[j], func(s *queue.Server) bool { return !slices.Contains(members, s) }) {
 				q.pools, p.queues, p.busy = append(q.pools, p), append(p.queues, q), p.busy+q.active

@@ -53,10 +53,11 @@ func TestTasksThatWaitForSlotsAreCountedAsTheHeadlineSays(t *testing.T) {
 				Loads: []sim.Load{{Type: "call", Tenants: sim.Tenants{Count: 1}, Each: 200}},
 			}, 4500*time.Millisecond)
 			h := status.Holder
-			if h == nil || h.Reason != "slots" || h.Waiting != 160 || status.WaitingForSlots != 160 || status.WaitingForLimits != 0 {
+			// 16 start at first, and then 19 every 3 s.
+			if h == nil || h.Reason != "slots" || h.Waiting != 165 || status.WaitingForSlots != 165 || status.WaitingForLimits != 0 {
 				t.Fatalf("the headline is %+v, with %d waiting for slots and %d for limits", h, status.WaitingForSlots, status.WaitingForLimits)
 			}
-			if said := h.Until.Sub(status.Now); h.AtLeast || !isNear(said, 22500*time.Millisecond) {
+			if said := h.Until.Sub(status.Now); h.AtLeast || !isNear(said, 25500*time.Millisecond) {
 				t.Errorf("the last starts in %v: %+v", said, h)
 			}
 		})
@@ -71,10 +72,10 @@ func TestParkedTasksThatWaitForSlotsDoNotCountAsWaitingForLimits(t *testing.T) {
 		s.work(20)
 		s.await("full slots", func() bool {
 			h := s.status().Holder
-			return len(s.started()) == 20 && h != nil && h.Reason != "no workers"
+			return len(s.started()) == 16 && h != nil && h.Reason != "no workers"
 		})
 		status := s.status()
-		if h := s.wantHolder(status, "slots", "", ""); h.Waiting != 180 || status.WaitingForSlots != 180 || status.WaitingForLimits != 0 {
+		if h := s.wantHolder(status, "slots", "", ""); h.Waiting != 184 || status.WaitingForSlots != 184 || status.WaitingForLimits != 0 {
 			t.Errorf("%s: the headline is %+v, with %d waiting for slots and %d for limits", taskType, h, status.WaitingForSlots, status.WaitingForLimits)
 		}
 	}
