@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -69,7 +70,12 @@ func (calls apiCalls) between(from, to time.Duration) (accepted, refusedShare fl
 }
 
 // saturate calls an API as fast as a limit allows, from three processes in turn, with replies that take 10 ms.
-func (tl timeline) saturate(limit Limit, span time.Duration, cost func() int64, accepts func(time.Duration, int64) bool) (calls apiCalls) {
+func (tl timeline) saturate(limit Limit, span time.Duration, cost func() int64, accepts func(time.Duration, int64) bool) apiCalls {
+	return tl.saturateWithWaits(limit, span, 0, cost, accepts)
+}
+
+// saturateWithWaits is for an API that names a wait in each refusal. It fails the test if a call is admitted during one.
+func (tl timeline) saturateWithWaits(limit Limit, span, wait time.Duration, cost func() int64, accepts func(time.Duration, int64) bool) (calls apiCalls) {
 	redistest.Require(tl.T) // the embedded store is too slow for so many calls
 	processes := []*Limiter{tl.limiter(limit), tl.limiter(limit), tl.limiter(limit)}
 	var replies sync.WaitGroup
@@ -86,12 +92,24 @@ func (tl timeline) saturate(limit Limit, span time.Duration, cost func() int64, 
 		if !call.accepted {
 			replies.Go(func() {
 				time.Sleep(10*ms + 1) // never at the same moment as a call, so that every run goes alike
-				_ = p.Pushback(tl.Context(), "", 0)
+				_ = p.Pushback(tl.Context(), "", wait)
 			})
 		}
 		time.Sleep(ms)
 	}
+	tl.expectNoCallDuring(wait, calls)
 	return calls
+}
+
+// expectNoCallDuring allows 10 ms for each refusal to arrive, and 50 ms for the other processes to hear of it.
+func (tl timeline) expectNoCallDuring(wait time.Duration, calls apiCalls) {
+	for i, refused := range calls {
+		for j := i + 1; !refused.accepted && j < len(calls) && calls[j].at < refused.at+wait; j++ {
+			if calls[j].at > refused.at+60*ms {
+				tl.Errorf("a call was admitted at %s, during the wait named at %s", calls[j].at, refused.at)
+			}
+		}
+	}
 }
 
 func one() int64 { return 1 }
@@ -155,6 +173,80 @@ func TestAShortLimitBehindALongQuotaIsLearntAtItsOwnScale(t *testing.T) {
 		api := secretLimit{window: Sliding, per: time.Second, count: steady(20)}
 		calls := tl.saturate(Limit{Rates: rates("5000/h")}, time.Minute, one, api.accepts)
 		tl.expectUse(calls, 30*time.Second, time.Minute, 600, 0.85, 0.04)
+	})
+}
+
+func TestALimitIsUsedThoughEachRefusalCostsAWholeSecond(t *testing.T) {
+	for _, c := range []struct {
+		declared string
+		count    int64
+	}{{"4/s", 2}, {"50/s", 25}, {"200/s", 15}, {"5000/h", 20}} {
+		t.Run(fmt.Sprint(c.count, " of ", c.declared), func(t *testing.T) {
+			onTimeline(t, func(tl timeline) {
+				api := secretLimit{window: Sliding, per: time.Second, count: steady(c.count)}
+				calls := tl.saturateWithWaits(Limit{Rates: rates(c.declared)}, time.Minute, time.Second, one, api.accepts)
+				tl.expectUse(calls, 20*time.Second, time.Minute, 40*float64(c.count), 0.85, 0.03)
+			})
+		})
+	}
+}
+
+func TestARateThatIsHeldAfterANamedWaitRisesInTheEnd(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		api := secretLimit{window: Sliding, per: time.Second, count: func(at time.Duration) int64 { return 20 + 20*min(int64(at/(15*time.Second)), 1) }}
+		calls := tl.saturateWithWaits(Limit{Rates: rates("40/s")}, time.Minute, time.Second, one, api.accepts)
+		tl.expectUse(calls, 55*time.Second, time.Minute, 5*40, 0.9, 0)
+	})
+}
+
+func TestALearntRateOutlastsASpellOfRefusalsThatNameAWait(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		api := secretLimit{window: Sliding, per: time.Second, count: steady(20)}
+		calls := tl.saturateWithWaits(Limit{Rates: rates("40/s")}, 50*time.Second, time.Second, one, func(at time.Duration, cost int64) bool {
+			return (at < 15*time.Second || at > 40*time.Second) && api.accepts(at, cost)
+		})
+		tl.expectUse(calls, 42*time.Second, 50*time.Second, 8*20, 0.8, 0.03)
+	})
+}
+
+func TestCallsOfDifferentCostsUseALimitOnCalls(t *testing.T) {
+	for _, wait := range []time.Duration{0, time.Second} {
+		t.Run(wait.String(), func(t *testing.T) {
+			onTimeline(t, func(tl timeline) {
+				api, n := secretLimit{window: Sliding, per: time.Second, count: steady(10)}, 0
+				everySixthIsHeavy := func() int64 { n++; return []int64{5, 1, 1, 1, 1, 1}[n%6] }
+				calls := tl.saturateWithWaits(Limit{Rates: rates("50/s")}, time.Minute, wait, everySixthIsHeavy,
+					func(at time.Duration, _ int64) bool { return api.accepts(at, 1) })
+				for i := range calls {
+					calls[i].cost = 1
+				}
+				tl.expectUse(calls, 20*time.Second, time.Minute, 40*10, 0.85, 0.05)
+			})
+		})
+	}
+}
+
+func TestHeavyAndLightWaitersTakeTurnsAtALearntRateAndLoseNoneOfIt(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		const span, learntRate = 5 * time.Second, 20
+		limit := Limit{Rates: rates("40/s")}
+		tl.teach(tl.limiter(limit), costing(1))
+		ctx, cancel := context.WithTimeout(tl.Context(), span)
+		defer cancel()
+		var tokens [2]int64
+		var waiters sync.WaitGroup
+		for i, cost := range []int64{1, 3} {
+			l := tl.limiter(limit)
+			waiters.Go(func() {
+				for _, err := l.Wait(ctx, costing(cost)); err == nil; _, err = l.Wait(ctx, costing(cost)) {
+					tokens[i] += cost
+				}
+			})
+		}
+		waiters.Wait()
+		if half := learntRate * span.Seconds() / 2; float64(min(tokens[0], tokens[1])) < 0.85*half {
+			tl.Errorf("the light and the heavy waiter got %v tokens, want about %.0f each", tokens, half)
+		}
 	})
 }
 

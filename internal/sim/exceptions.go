@@ -70,18 +70,6 @@ var exceptions = []exception{
 		checks:  []checkName{hiddenLimitUsed, refusals, figures},
 		applies: func(s *Scenario) bool { return s.API.Allows > 0 && s.anyNeed(func(n Need) bool { return n.PerTenant }) },
 	},
-	{
-		name:   "each try at a higher rate costs a named wait",
-		reason: "The API asks for a whole second after one call too many, and the learnt rate soon tries again.",
-		checks: []checkName{hiddenLimitUsed}, floor: 0.4,
-		applies: func(s *Scenario) bool { return s.API.NamesWait },
-	},
-	{
-		name:   "calls of different costs meet a hidden limit",
-		reason: "The rate is learnt in tokens while the API counts calls, and it settles far too low.",
-		checks: []checkName{hiddenLimitUsed}, floor: 0.25,
-		applies: func(s *Scenario) bool { return s.anyNeed(func(n Need) bool { return n.Cost > 1 }) },
-	},
 }
 
 func spacesCalls(l throttle.Limit) bool {

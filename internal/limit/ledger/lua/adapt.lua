@@ -6,6 +6,7 @@
 --   with refusals     the rate becomes a little less than what the API accepted
 --   with none         it grows, slowly at first and then faster, until it is forgotten at topRate
 -- Refusals in a row (a run) mean that a window of the API's is full, and pause the key until it has room.
+-- A refusal that names a wait of about a whole window is costly, so it ends the round at once; see stepBack.
 --
 -- Only refusals are reported. Every other token that the ledger has spent counts as accepted, and a
 -- call's position, which is the ledger's spent just after it, tells which calls came before it.
@@ -13,17 +14,21 @@
 -- The record `adapt` has these numbers:
 --   rate, topRate       rate is 0 after the first refusal
 --   credit, creditAt    tokens that the rate has opened and that are not spent. A call may run it into debt
---   unit                a usual call's cost
+--   unit, unitCalls     a usual call's cost, and how many calls that is the mean of
+--   heavyRefusals       how many more of the latest refusals were of heavy calls than of light ones; see paceCall
 --   rounds, cleanRounds, topRounds    how many there have been: in all, since the last refusal, and at topRate
 --   roundSpan, roundFrom (a position), roundRefused, roundBusy (its time, less idle spells), roundPaused
---   roundRuns, firstRunFrom (a position)
+--   roundRuns, firstRunFrom (a position), roundRepeats (tokens), roundWait (a costly one)
 --   runAt, runFrom, runTo (positions), runRefused, runTasks, runPause, runPausedUntil
 --   cycleAt, cycleFrom, cycleRefused    since the end of a long pause
---   lastAccepted, fallRounds, fallFromRate, fallFromAccepted, fallSent, fallRefused, noise, noiseRounds    see noticeNoise
+--   lastBurst, heldRate                 see stepBack
+--   lastAccepted, fallRounds, fallFromAccepted, fallSent, fallRefused, noise, noiseRounds    see noticeNoise
 --   keepUntil
 local ROUND_CALLS, SHORTEST_ROUND = 20, 1e6
 local JUST_UNDER, DEEPEST_CUT = 0.97, 0.25
 local FIRST_GROWTH, FASTEST_GROWTH, ROUNDS_AT_TOP = 0.01, 0.5, 10
+local STEP_BACK, WAITS_BETWEEN_TRIES = 0.93, 30
+local UNIT_CALLS, REFUSALS_WEIGHED = 16, 3
 local MOST_CREDIT, RUNS_OF_AN_EMPTY_BUCKET = 300e3, 4
 local LONG_PAUSE, LONGEST_PAUSE, MEMORY = 2e6, 300e6, 600e6
 
@@ -41,7 +46,7 @@ end
 
 local function startRound()
   adapt.roundFrom, adapt.roundRefused, adapt.roundBusy, adapt.roundPaused = spent, 0, 0, 0
-  adapt.roundRuns = 0
+  adapt.roundRuns, adapt.roundRepeats, adapt.roundWait = 0, 0, 0
 end
 
 -- keepLonger has the record outlast a wait, and then an idle spell of ten minutes or more.
@@ -67,21 +72,17 @@ end
 
 -- noticeNoise looks at a round with refusals. At a real limit, the accepted rate stays the same when we slow
 -- down. If it keeps falling, calls are refused whatever the rate, and that share is put up with for a while.
-local function noticeNoise(acceptedRate, loss)
-  if loss < 0.3 and acceptedRate < 0.985 * adapt.lastAccepted then
-    adapt.fallRounds = adapt.fallRounds + 1
-  else
-    adapt.fallRounds, adapt.fallFromRate = 0, adapt.rate
-  end
+local function noticeNoise(acceptedRate, hasFallen)
+  adapt.fallRounds = hasFallen and adapt.fallRounds + 1 or 0
   if adapt.fallRounds <= 1 then -- the first fall may be to a real limit, so count from after it
     adapt.fallFromAccepted, adapt.fallSent, adapt.fallRefused = acceptedRate, 0, 0
   end
   adapt.lastAccepted = acceptedRate
-  if adapt.fallRounds < 4 or acceptedRate > 0.88 * adapt.fallFromAccepted then
+  if adapt.fallRounds < 4 or adapt.rate > 0.8 * adapt.fallFromAccepted then
     return false
   end
-  adapt.noise, adapt.noiseRounds = adapt.fallRefused / adapt.fallSent, 40
-  adapt.rate, adapt.cleanRounds, adapt.fallRounds, adapt.lastAccepted = max(adapt.rate, adapt.fallFromRate), 5, 0, 0
+  adapt.noise, adapt.noiseRounds = adapt.fallRefused / max(adapt.fallSent, 1), 40
+  adapt.rate, adapt.cleanRounds, adapt.fallRounds, adapt.lastAccepted = adapt.fallFromAccepted, 5, 0, 0
   return true
 end
 
@@ -93,7 +94,7 @@ local function lossSinceEmptied()
 end
 
 local function slowDown(sent)
-  local accepted = max(0, sent - adapt.roundRefused)
+  local accepted = max(0, sent - adapt.roundRefused - adapt.roundRepeats)
   local acceptedRate = accepted / max(adapt.roundBusy + adapt.roundPaused, sent / adapt.rate)
   acceptedRate = min(acceptedRate, (1 - lossSinceEmptied()) * adapt.rate)
   if adapt.roundPaused >= LONG_PAUSE or adapt.rounds == 0 then
@@ -109,10 +110,39 @@ local function slowDown(sent)
   if w and not w.drains and adapt.roundSpan > LONG_PAUSE and lossSinceEmptied() == 0 then
     acceptedRate = max(acceptedRate, min((used(w) - adapt.roundRefused) / w.period, adapt.rate))
   end
-  if not noticeNoise(acceptedRate, 1 - acceptedRate / adapt.rate) then
-    adapt.rate = max(JUST_UNDER * acceptedRate, DEEPEST_CUT * adapt.rate)
-    adapt.cleanRounds = min(adapt.cleanRounds, 0)
+  if noticeNoise(acceptedRate, acceptedRate > 0.7 * adapt.rate and acceptedRate < 0.985 * adapt.lastAccepted) then
+    return
   end
+  -- A window refuses a whole call for the least excess, so the limit lies up to a call above what it accepted.
+  local limit = acceptedRate + min((adapt.rate - acceptedRate) / 2, adapt.unit / 3 / adapt.roundSpan)
+  adapt.rate = max(JUST_UNDER * limit, DEEPEST_CUT * adapt.rate)
+  adapt.cleanRounds = min(adapt.cleanRounds, 0)
+end
+
+-- stepBack ends a round in which a refusal cost a wait, after which the API's window is empty. If the API took
+-- about the same burst after each of two waits, that is what its window holds. Otherwise the rate was
+-- only a little too high. It is then held just below, for long enough that the next try costs little in all.
+local function stepBack()
+  local burst = max(0, spent - adapt.cycleFrom - adapt.cycleRefused) / min(adapt.roundWait, adapt.roundSpan)
+  local limit = math.abs(burst - adapt.lastBurst) <= burst / 4 and min(burst, adapt.rate) or adapt.rate
+  local acceptedRate = min(cycleRate(spent), adapt.rate)
+  adapt.lastBurst = burst
+  startCycle()
+  if burst == 0 then -- an API that takes nothing says nothing of its rate
+    return
+  end
+  -- Cycles differ so much in length that each is compared with the best, and not with the last.
+  if noticeNoise(acceptedRate, limit > 0.7 * adapt.rate and acceptedRate < adapt.fallFromAccepted) then
+    return
+  end
+  if limit < adapt.rate or adapt.rounds == 0 then -- the first round's rate is a guess, and not worth holding
+    adapt.rate, adapt.cleanRounds, adapt.heldRate = max(JUST_UNDER * limit, DEEPEST_CUT * adapt.rate), 0, 0
+  else
+    adapt.rate = max(STEP_BACK * adapt.rate, adapt.heldRate < adapt.rate and adapt.heldRate or 0)
+    local roundTime = max(adapt.roundSpan, ROUND_CALLS * adapt.unit / adapt.rate)
+    adapt.heldRate, adapt.cleanRounds = adapt.rate, -math.floor(WAITS_BETWEEN_TRIES * min(adapt.roundWait / roundTime, 1))
+  end
+  adapt.lastAccepted = adapt.rate -- the wait was no part of what the API can keep up
 end
 
 local function speedUp()
@@ -134,15 +164,17 @@ local function endRoundIfDue()
   local long = sent >= max(ROUND_CALLS * unit, adapt.rate * (tooMany and SHORTEST_ROUND or adapt.roundSpan))
   local urgent = tooMany and adapt.roundRefused >= max(5 * unit, 0.35 * sent) or
     adapt.roundPaused >= LONG_PAUSE or lossSinceEmptied() > 0
-  if sent <= 0 or not (long or urgent) then
+  if adapt.roundWait == 0 and (sent <= 0 or not (long or urgent)) then
     return
   end
   adapt.fallSent, adapt.fallRefused = adapt.fallSent + sent, adapt.fallRefused + adapt.roundRefused
   adapt.noiseRounds = max(adapt.noiseRounds - 1, 0)
-  if adapt.noiseRounds == 0 then
+  if adapt.noiseRounds == 0 or tooMany then
     adapt.noise = 0
   end
-  if tooMany or urgent then
+  if adapt.roundWait > 0 then
+    stepBack()
+  elseif tooMany or urgent then
     slowDown(sent)
   else
     speedUp()
@@ -169,14 +201,33 @@ local function learntRoom(cost, grace)
     -- A little credit may gather, so that a caller who comes late loses nothing.
     adapt.credit, adapt.creditAt = min(adapt.credit + elapsed * adapt.rate, adapt.rate * min(2 * grace, MOST_CREDIT)), now
   end
-  adapt.unit = adapt.unit + (cost - adapt.unit) / 16
-  if spent - adapt.runTo >= 3 * adapt.unit then
+  -- By the end of a costly wait, the calls that were out with the refused one have been answered too.
+  local runIsOver = adapt.roundWait > 0 and now >= adapt.runPausedUntil or adapt.roundWait == 0 and spent - adapt.runTo >= 3 * adapt.unit
+  if runIsOver then
     endRoundIfDue()
   end
   if not adapt then
     return math.huge
   end
   return adapt.credit > -1e-6 and math.floor(max(adapt.credit, 0)) + cost or 0
+end
+
+-- paceCall takes note of an admitted call, before its tokens are spent. An API may count calls where the limit
+-- counts tokens, and then light calls must not come closer together than heavy ones. So each is charged the usual
+-- cost, which in time adds up to the same. An API that does count tokens shows it by refusing the heavy calls.
+local function paceCall(cost)
+  if isLearnt() then
+    adapt.unitCalls = min(adapt.unitCalls + 1, UNIT_CALLS)
+    adapt.unit = adapt.unit + (cost - adapt.unit) / adapt.unitCalls
+    if adapt.heavyRefusals <= 0 then
+      adapt.credit = adapt.credit + cost - adapt.unit
+    end
+  end
+end
+
+local function weighRefusal(cost)
+  local vote = cost > adapt.unit and 1 or cost < adapt.unit and -1 or 0
+  adapt.heavyRefusals = max(-REFUSALS_WEIGHED, min(adapt.heavyRefusals + vote, REFUSALS_WEIGHED))
 end
 
 local function learntOpensAt()
@@ -223,7 +274,9 @@ local function adaptToRefusal(position, cost, wait, isRepeat, declaredRate)
   local acceptedSince = position - cost - adapt.runFrom - adapt.runRefused >= 0.99 * min(adapt.unit, cost)
   local idleSince = now > adapt.runPausedUntil + max(LONG_PAUSE, 5 * adapt.unit / adapt.rate)
   if acceptedSince or idleSince then -- this refusal begins a new run
-    endRoundIfDue()
+    if adapt.roundWait == 0 then
+      endRoundIfDue()
+    end
     if not adapt then
       return nil
     end
@@ -234,7 +287,16 @@ local function adaptToRefusal(position, cost, wait, isRepeat, declaredRate)
   keepLonger(wait)
 
   local length = adapt.runTasks >= 2 and adapt.runPause or 0
-  if not isRepeat then
+  local isCostly = wait >= max(SHORTEST_ROUND, adapt.roundSpan / 2)
+  if isRepeat then -- it is no reason to slow down, but nor was it accepted
+    adapt.roundRepeats = adapt.roundRepeats + (position > adapt.roundFrom and cost or 0)
+  else
+    if adapt.runTasks == 0 then
+      weighRefusal(cost)
+    end
+    if isCostly and adapt.noise == 0 and position > adapt.cycleFrom then
+      adapt.roundWait = max(adapt.roundWait, wait)
+    end
     -- The rate has already been cut for the calls of a round that had refusals.
     if position > adapt.roundFrom or adapt.cleanRounds > 0 then
       if adapt.roundRuns == 0 then
@@ -246,11 +308,10 @@ local function adaptToRefusal(position, cost, wait, isRepeat, declaredRate)
     adapt.runTasks, adapt.runPause = adapt.runTasks + 1, length
   end
   if wait > 0 then
-    -- Each probe that goes too far costs such a wait, so stay just under for longer.
     allowForWindow(wait)
-    adapt.cleanRounds = -min(math.floor(10 * wait / adapt.roundSpan), 20)
     length = wait
-  elseif now + length > adapt.creditAt then
+  end
+  if not isCostly and now + length > adapt.creditAt then
     adapt.roundPaused = adapt.roundPaused + now + length - max(now, adapt.creditAt)
   end
   adapt.creditAt = max(adapt.creditAt, math.floor(now + length)) -- no credit gathers during a pause

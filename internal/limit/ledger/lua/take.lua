@@ -162,7 +162,9 @@ local function admit(i, cost)
     return declared > 0 and NO_ROOM or NO_SLOT, shortlyAfter(min(ahead.returnsAt, now + 1e6))
   elseif not isUrgent then
     local forRivals, rivalExpectedAt = heldForRivals(rivals, own.served + tokens / weight)
-    if tokens + cost + heldForHeavy(cost) > free then
+    -- A learnt rate opens room for one call at a time, so holding it for a heavy call whose turn it is not would stop both.
+    local forHeavy = isLearnt() and #rivals > 0 and 0 or heldForHeavy(cost)
+    if tokens + cost + forHeavy > free then
       return NO_ROOM, min(heavy.heldUntil, shortlyAfter(heavy.returnsAt))
     elseif tokens + cost + forRivals > free then
       return NO_ROOM, shortlyAfter(min(rivalExpectedAt, now + 1e6))
@@ -187,6 +189,7 @@ for i, cost in ipairs(costs) do
   end
   calls, tokens = i, tokens + cost
   noteGranted(cost)
+  paceCall(cost)
 end
 
 -- Prefetch only room that nobody else waits for and that the API has given no reason to doubt.
