@@ -64,7 +64,7 @@ func BatchTaskID(id string, index int64) string { return batch.TaskID(id, index)
 //
 // Only workers made with worker.NewServer keep a batch's counts.
 func (c *Client) EnqueueBatch(ctx context.Context, batch Batch) (BatchInfo, error) {
-	q, err := c.feed(ctx, batch)
+	q, _, err := c.feed(ctx, batch, nil)
 	if err != nil {
 		return BatchInfo{}, batchError(batch.ID, err)
 	}

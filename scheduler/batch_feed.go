@@ -32,11 +32,11 @@ func (e inputError) Unwrap() error { return e.error }
 // A digest stands for the types and payloads of a batch's tasks up to some index.
 type digest [sha256.Size]byte
 
-func (d digest) with(task *asynq.Task) (next digest) {
+func (d digest) with(taskType string, payload []byte) (next digest) {
 	hash := sha256.New()
-	hash.Write(binary.AppendUvarint(d[:], uint64(len(task.Type()))))
-	hash.Write([]byte(task.Type()))
-	hash.Write(task.Payload())
+	hash.Write(binary.AppendUvarint(d[:], uint64(len(taskType))))
+	hash.Write([]byte(taskType))
+	hash.Write(payload)
 	hash.Sum(next[:0])
 	return next
 }
@@ -48,6 +48,7 @@ func (d digest) String() string { return fmt.Sprintf("%x", d[:]) }
 type feeder struct {
 	client *Client
 	batch  Batch
+	skip   unfinished
 
 	mu      sync.Mutex // guards the fields below, since the timer's goroutine also flushes
 	timer   *time.Timer
@@ -62,19 +63,20 @@ type feeder struct {
 	bytes   int
 }
 
-func (c *Client) feed(ctx context.Context, batch Batch) (_ *queue.Queue, err error) {
-	if batch, err = batch.checked(); err != nil {
-		return nil, inputError{err}
+// feed enqueues a batch. Tasks that are in skip are counted, and not enqueued.
+func (c *Client) feed(ctx context.Context, b Batch, skip unfinished) (_ *queue.Queue, _ batch.Position, err error) {
+	if b, err = b.checked(); err != nil {
+		return nil, batch.Position{}, inputError{err}
 	}
-	f := &feeder{client: c, batch: batch, digests: []digest{{}}}
+	f := &feeder{client: c, batch: b, skip: skip, digests: []digest{{}}}
 	defer func() { f.close(err) }()
-	for task, err := range batch.Tasks {
+	for task, err := range b.Tasks {
 		if err := f.step(func() error { return f.add(ctx, task, err) }); err != nil {
-			return nil, err
+			return nil, batch.Position{}, err
 		}
 	}
 	err = f.step(func() error { return f.finish(ctx) })
-	return f.queue, err
+	return f.queue, f.stored, err
 }
 
 // step runs do unless an earlier step has failed.
@@ -114,7 +116,8 @@ func (f *feeder) add(ctx context.Context, task *asynq.Task, readErr error) error
 			return err
 		}
 	}
-	after := f.digests[len(f.chunk)].with(task)
+	after := f.digests[len(f.chunk)].with(task.Type(), task.Payload())
+	skipped := f.skip.take(task.Type(), task.Payload())
 	if f.read < f.stored.Total {
 		f.read++
 		f.digests[0] = after
@@ -128,6 +131,7 @@ func (f *feeder) add(ctx context.Context, task *asynq.Task, readErr error) error
 	if err != nil {
 		return f.refuse(ctx, err)
 	}
+	next.Skipped = skipped
 	f.read++
 	f.chunk, f.digests, f.bytes = append(f.chunk, next), append(f.digests, after), f.bytes+next.Task.Size()
 	switch {

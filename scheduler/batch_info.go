@@ -15,7 +15,7 @@ import (
 const batchesListed = 50
 
 // BatchInfo is a batch at one instant. Each task is in exactly one of Waiting,
-// Running, Done, Failed and Cancelled, however often it is retried.
+// Running, Done, Failed, Cancelled and Skipped, however often it is retried.
 type BatchInfo struct {
 	ID    string `json:"id"`
 	Queue string `json:"queue"`
@@ -26,6 +26,8 @@ type BatchInfo struct {
 	Done      int64 `json:"done"`
 	Failed    int64 `json:"failed"` // with no retries left, or removed from outside
 	Cancelled int64 `json:"cancelled"`
+	// Skipped is how many tasks a schedule left out, because its earlier runs had not finished them.
+	Skipped int64 `json:"skipped,omitempty"`
 	// Unknown is how many of the Failed made a call that may have been carried out.
 	Unknown int64 `json:"unknown,omitempty"`
 
@@ -101,7 +103,7 @@ func (c *Client) countBatch(ctx context.Context, q *queue.Queue, id string) (Bat
 	}
 	info := BatchInfo{
 		ID: id, Queue: q.Name, Total: state.Total, Waiting: state.Waiting(), Running: state.Running,
-		Done: state.Done, Failed: state.Failed, Cancelled: state.Dropped, Unknown: state.Unknown,
+		Done: state.Done, Failed: state.Failed, Cancelled: state.Dropped - state.Skipped, Skipped: state.Skipped, Unknown: state.Unknown,
 		Sealed: state.Sealed, Ended: state.Ended, Created: state.Created,
 	}
 	if !state.Ended && !state.Cancelled {

@@ -22,19 +22,21 @@ const maxScheduleNameBytes = 128
 type Missed int
 
 const (
-	// SkipMissed waits for the next tick. It is the default.
-	SkipMissed Missed = iota
-	// RunLatest enqueues the latest of the missed ticks, once.
-	RunLatest
+	// RunLatest enqueues the latest of the missed ticks, once. It is the default.
+	// Ticks from before a schedule was added or changed do not count.
+	RunLatest Missed = iota
+	// SkipMissed waits for the next tick.
+	SkipMissed
 )
 
-// Overlap says what becomes of a tick while the previous run still waits, runs or is to be retried.
+// Overlap says what becomes of a tick while tasks of earlier runs still wait, run or are to be retried.
 type Overlap int
 
 const (
-	// SkipOverlap drops the tick. It is the default.
+	// SkipOverlap drops the tick of a single task. From a batch it leaves out only the
+	// tasks with the same type and payload as an unfinished one. It is the default.
 	SkipOverlap Overlap = iota
-	// AllowOverlap enqueues it all the same.
+	// AllowOverlap enqueues everything all the same.
 	AllowOverlap
 )
 
@@ -86,11 +88,13 @@ type ScheduleInfo struct {
 	Outcome string    `json:"outcome,omitempty"`
 	// Run is the ID of the latest task or batch that was enqueued.
 	Run string `json:"run,omitempty"`
-	// RunState is how that run stands: "waiting", "running", "retrying", "done", "failed" or
-	// "cancelled". It is empty if that is not known. RunError says why it failed.
-	RunState string    `json:"run_state,omitempty"`
-	RunError string    `json:"run_error,omitempty"`
-	Next     time.Time `json:"next,omitzero"`
+	// RunState is how that run stands: "waiting", "running", "retrying", "done", "failed", "cancelled",
+	// or "skipped" if all its tasks were. It is empty if that is not known. RunError says why it failed.
+	RunState string `json:"run_state,omitempty"`
+	RunError string `json:"run_error,omitempty"`
+	// Skipped is how many tasks that run left out, because earlier runs had not finished them.
+	Skipped int64     `json:"skipped,omitempty"`
+	Next    time.Time `json:"next,omitzero"`
 }
 
 // Schedules reports on the schedules of the client's Config, in order of name.
@@ -115,7 +119,7 @@ func (c *Client) Schedules(ctx context.Context) ([]ScheduleInfo, error) {
 		infos = append(infos, ScheduleInfo{
 			Name: s.name, Cron: s.Cron, Timezone: s.spec.Zone().String(), Queue: s.queue.Name,
 			Last: state.Last.In(s.spec.Zone()), Outcome: string(state.Outcome), Run: state.Run, Next: s.spec.Next(now),
-			RunState: string(run.State), RunError: run.Error,
+			RunState: string(run.State), RunError: run.Error, Skipped: run.Skipped,
 		})
 	}
 	return infos, nil

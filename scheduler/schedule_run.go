@@ -17,7 +17,7 @@ import (
 
 // RunSchedule enqueues a run of one of the client's schedules now, and returns the ID of its task or batch.
 // The ticks stay as they are, but this is the previous run to the next of them. Under SkipOverlap it is
-// refused while the previous run goes on. If a batch is interrupted, workers enqueue the rest at the next tick.
+// refused where a tick would be dropped. If a batch is interrupted, workers enqueue the rest at the next tick.
 func (c *Client) RunSchedule(ctx context.Context, name string) (run string, err error) {
 	i := slices.IndexFunc(c.schedules, func(s *checkedSchedule) bool { return s.name == name })
 	if i < 0 {
@@ -114,24 +114,27 @@ func (c *Client) reportOnBatch(ctx context.Context, state schedule.State) (sched
 	if err == nil {
 		b, err = batch.Read(ctx, q, state.Run)
 	}
+	report := schedule.Report{State: schedule.RunDone, Skipped: b.Skipped}
 	switch {
 	case errors.Is(err, batch.ErrNotFound) && !state.Unfinished: // its record has expired
 		return schedule.Report{}, nil
 	case err != nil && !errors.Is(err, batch.ErrNotFound):
 		return schedule.Report{}, err
-	case !b.Ended && b.Waiting() == b.Total:
-		return schedule.Report{State: schedule.RunWaiting}, nil
+	case b.Sealed && b.Skipped > 0 && b.Skipped == b.Total:
+		report.State = schedule.RunSkipped
+	case !b.Ended && b.Waiting() == b.Total-b.Skipped:
+		report.State = schedule.RunWaiting
 	case !b.Ended:
-		return schedule.Report{State: schedule.RunRunning}, nil
+		report.State = schedule.RunRunning
 	case b.Failed > 0:
-		report := schedule.Report{State: schedule.RunFailed, Error: fmt.Sprintf("%d of %d tasks failed", b.Failed, b.Total)}
+		report.State, report.Error = schedule.RunFailed, fmt.Sprintf("%d of %d tasks failed", b.Failed, b.Total)
 		first, _, err := batch.Failures(ctx, q, state.Run, 0, 1)
 		if len(first) > 0 {
 			report.Error += "; the first: " + first[0].Reason
 		}
 		return report, err
-	case b.Cancelled || b.Dropped > 0:
-		return schedule.Report{State: schedule.RunCancelled}, nil
+	case b.Cancelled || b.Dropped > b.Skipped:
+		report.State = schedule.RunCancelled
 	}
-	return schedule.Report{State: schedule.RunDone}, nil
+	return report, nil
 }

@@ -118,25 +118,18 @@ func TestBadSchedulesAreRefusedByName(t *testing.T) {
 	}
 }
 
-func TestATickIsSkippedWhileThePreviousRunWaits(t *testing.T) {
-	t.Parallel()
-	batch := func(context.Context, time.Time) iter.Seq2[*asynq.Task, error] { return mails("a", 1) }
-	for name, schedule := range map[string]scheduler.Schedule{"task": {Task: ping}, "batch": {Batch: batch}} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t, "100/s")
-			schedule.Cron = "@every 200ms"
-			s.schedule(schedule)
-			s.replica()
-			s.replica()
-			first := s.awaitSchedule("a run", hasRun)
-			later := s.awaitSchedule("four more ticks", func(info scheduler.ScheduleInfo) bool { return info.Last.Sub(first.Last) > 700*time.Millisecond })
-			if !hasSkipped(later) || later.Run != first.Run {
-				t.Errorf("first %+v, then %+v", first, later)
-			}
-			s.work(nil)
-			s.awaitStarts(3)
-		})
+func TestATickIsSkippedWhileThePreviousTaskWaits(t *testing.T) {
+	s := newSite(t, "100/s")
+	s.schedule(scheduler.Schedule{Cron: "@every 200ms", Task: ping})
+	s.replica()
+	s.replica()
+	first := s.awaitSchedule("a run", hasRun)
+	later := s.awaitSchedule("four more ticks", func(info scheduler.ScheduleInfo) bool { return info.Last.Sub(first.Last) > 700*time.Millisecond })
+	if !hasSkipped(later) || later.Run != first.Run {
+		t.Errorf("first %+v, then %+v", first, later)
 	}
+	s.work(nil)
+	s.awaitStarts(3)
 }
 
 func TestMissedTicks(t *testing.T) {

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/queue/schedule"
-	"github.com/sluice/sluice/internal/status/forecast"
 )
 
 const (
@@ -185,28 +183,11 @@ func (k *ticker) enqueue(ctx context.Context, claim schedule.Claim) (_ schedule.
 			return "", err
 		}
 		claim.Task.AddHeaders(k.client.telemetry.Headers(ctx))
-	} else if claim.SkipOverlap {
-		if claim.EndedBatch, err = k.endedBatch(ctx); err != nil {
-			return "", err
-		}
 	}
 	if err := k.queue.Register(ctx); err != nil {
 		return "", err
 	}
 	return k.record.ClaimTick(ctx, claim, k.now())
-}
-
-// endedBatch returns the ID of the previous run if that is over.
-func (k *ticker) endedBatch(ctx context.Context) (string, error) {
-	state, err := k.record.Read(ctx)
-	if err != nil || state.Unfinished || state.Run == "" {
-		return "", err
-	}
-	info, err := k.client.Batch(forecast.Skip(ctx), state.Run)
-	if info.Ended || errors.Is(err, ErrBatchNotFound) {
-		return state.Run, nil
-	}
-	return "", err
 }
 
 // keepTrying calls try until it succeeds or ctx ends, and logs only the first failure.

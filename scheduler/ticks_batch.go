@@ -114,7 +114,15 @@ func (k *ticker) feedOnce(ctx context.Context, tick time.Time) (err error) {
 		}
 		span.End(err)
 	}()
-	_, err = k.client.feed(ctx, Batch{ID: k.runID(tick), Tasks: k.Batch(ctx, tick), Options: k.Options})
+	id := k.runID(tick)
+	skip, err := k.unfinishedBeside(ctx, id)
+	if err != nil {
+		return err
+	}
+	_, stored, err := k.client.feed(ctx, Batch{ID: id, Tasks: k.Batch(ctx, tick), Options: k.Options}, skip)
+	if stored.Skipped > 0 {
+		k.log.InfoContext(ctx, "skipped the tasks that earlier runs have not finished", "batch", id, "skipped", stored.Skipped, "of", stored.Total)
+	}
 	return err
 }
 

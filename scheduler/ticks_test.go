@@ -68,7 +68,7 @@ func TestATickThatAnotherReplicaIsAboutToClaimIsNotMissed(t *testing.T) {
 			}
 			defer limiter.Close()
 			client, err := NewClient(rdb, Config{Limiter: limiter, Logger: log, Schedules: map[string]Schedule{
-				"job": {Cron: "@every 1m", Task: asynq.NewTask("ping", nil)},
+				"job": {Cron: "@every 1m", Task: asynq.NewTask("ping", nil), Missed: SkipMissed},
 			}})
 			if err != nil {
 				t.Fatal(err)

@@ -79,7 +79,6 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 			return syncTasks(opts.customers)
 		},
 		Options: []asynq.Option{asynq.MaxRetry(3)},
-		Missed:  scheduler.RunLatest, // a late sync is better than none
 	}}
 
 	srv, err := worker.NewServer(rdb, asynq.Config{Concurrency: 10, LogLevel: asynq.WarnLevel},

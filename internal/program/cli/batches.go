@@ -57,6 +57,9 @@ func printBatch(w io.Writer, info scheduler.BatchInfo) error {
 	if info.Unknown > 0 {
 		text += fmt.Sprintf(", %d unknown", info.Unknown)
 	}
+	if info.Skipped > 0 {
+		text += fmt.Sprintf(", %d skipped", info.Skipped)
+	}
 	if info.Cancelled > 0 {
 		text += fmt.Sprintf(", %d cancelled", info.Cancelled)
 	}

@@ -88,7 +88,7 @@ tasks:
     retention: 1h
 schedules:
   digest: {cron: "0 7 * * 1-5", timezone: Europe/Berlin, task: mail:send, payload: {tenant: acme, recipients: [a@example.com]}}
-  nightly: {cron: "@daily", task: mail:bulk, file: lines.jsonl, missed: latest, overlap: allow}
+  nightly: {cron: "@daily", task: mail:bulk, file: lines.jsonl, missed: skip, overlap: allow}
 `
 
 func TestEveryField(t *testing.T) {
@@ -127,7 +127,7 @@ func TestEveryField(t *testing.T) {
 	equal(t, string(digest.PayloadAt(time.Time{})), `{"tenant":"acme","recipients":["a@example.com"]}`)
 	equal(t, digest.Spec.Next(time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)).UTC(), time.Date(2027, 1, 4, 6, 0, 0, 0, time.UTC))
 	equal(t, nightly.File, "lines.jsonl")
-	equal(t, []scheduler.Missed{digest.Missed, nightly.Missed}, []scheduler.Missed{scheduler.SkipMissed, scheduler.RunLatest})
+	equal(t, []scheduler.Missed{digest.Missed, nightly.Missed}, []scheduler.Missed{scheduler.RunLatest, scheduler.SkipMissed})
 	equal(t, []scheduler.Overlap{digest.Overlap, nightly.Overlap}, []scheduler.Overlap{scheduler.SkipOverlap, scheduler.AllowOverlap})
 }
 

@@ -47,8 +47,8 @@ func (c *Config) readSchedule(v value) Schedule {
 	if s.Format != "" && s.File == "" {
 		f["format"].fail("only a schedule with a file has a format")
 	}
-	if f["missed"].choice() == "latest" {
-		s.Missed = scheduler.RunLatest
+	if f["missed"].choice() == "skip" {
+		s.Missed = scheduler.SkipMissed
 	}
 	if f["overlap"].choice() == "allow" {
 		s.Overlap = scheduler.AllowOverlap

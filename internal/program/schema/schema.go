@@ -206,6 +206,6 @@ var Schedule = mapping(keys{
 	"payload":  content().about("A mapping or list is sent as JSON, and a string as it is. {{tick}} is the time of the tick. {} by default."),
 	"file":     text().about("In place of payload: a file that is read at each tick and enqueued as a batch."),
 	"format":   choice("jsonl", "json", "csv", "tsv", "xlsx").about("The file's format. By default its extension decides."),
-	"missed":   choice("skip", "latest").about("For ticks that passed with no worker up: skip (the default), or run the latest once."),
-	"overlap":  choice("skip", "allow").about("For a tick while the last run still waits or works: skip (the default) or allow."),
+	"missed":   choice("latest", "skip").about("For ticks that passed with no worker up: run the latest once (the default), or skip them."),
+	"overlap":  choice("skip", "allow").about("For tasks that an earlier run has not finished: skip them (the default), or allow them again."),
 }, "cron", "task").with(Node{Not: new(has("payload", "file"))})

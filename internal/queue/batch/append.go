@@ -16,6 +16,8 @@ var appendScript = queue.NewPutScript(luaFiles, "append")
 type Task struct {
 	Task  *queue.Encoded
 	Route queue.Route
+	// Skipped means that the task takes its index, and is counted, but is not stored.
+	Skipped bool
 }
 
 // A Chunk is consecutive tasks of a batch, which one script stores.
@@ -31,6 +33,7 @@ type Chunk struct {
 // A Position says how much of its input a batch has taken in.
 type Position struct {
 	Total       int64
+	Skipped     int64 // of the Total
 	Digest      string
 	Fingerprint string
 	Sealed      bool
@@ -44,7 +47,7 @@ func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Positi
 	args := queue.PutArgs(now, "batch", c.Batch, "fingerprint", c.Fingerprint, "keep", c.Keep.Milliseconds(),
 		"from", c.From, "digestBefore", c.Before, "digestAfter", c.After, "last", c.Last)
 	for i, t := range c.Tasks {
-		args = args.Item("tasks", "message", t.Task.Message()).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
+		args = args.Item("tasks", "message", t.Task.Message(), "skipped", t.Skipped).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
 	}
 	reply, err := q.Ask(ctx, appendScript, args)
 	if err != nil {
@@ -54,7 +57,7 @@ func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Positi
 		return Position{}, fmt.Errorf("task %q: %w", reply.Text("conflict"), asynq.ErrTaskIDConflict)
 	}
 	return Position{
-		Total: reply.Int64("total"), Digest: reply.Text("digest"), Fingerprint: reply.Text("fingerprint"),
+		Total: reply.Int64("total"), Skipped: reply.Int64("skipped"), Digest: reply.Text("digest"), Fingerprint: reply.Text("fingerprint"),
 		Sealed: reply.Has("sealed"), Cancelled: reply.Has("cancelled"),
 	}, nil
 }

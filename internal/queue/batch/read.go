@@ -16,6 +16,7 @@ var readScript = queue.NewScript(luaFiles, "read")
 type State struct {
 	Total, Done, Failed, Dropped, Running int64
 	Unknown                               int64 // of the Failed
+	Skipped                               int64 // of the Dropped
 	Sealed, Cancelled, Ended              bool
 	Created                               time.Time
 	// Gates are those of its longest lanes that still have tasks, in order.
@@ -44,8 +45,9 @@ func read(ctx context.Context, q *queue.Queue, id string) (State, error) {
 	}
 	state := State{
 		Total: reply.Int64("total"), Done: reply.Int64("done"), Failed: reply.Int64("failed"), Dropped: reply.Int64("dropped"),
-		Running: reply.Int64("running"), Unknown: reply.Int64("unknown"), Created: time.UnixMicro(reply.Int64("created")),
-		Sealed: reply.Has("sealed"), Cancelled: reply.Has("cancelled"), Ended: reply.Has("ended"),
+		Running: reply.Int64("running"), Unknown: reply.Int64("unknown"), Skipped: reply.Int64("skipped"),
+		Created: time.UnixMicro(reply.Int64("created")),
+		Sealed:  reply.Has("sealed"), Cancelled: reply.Has("cancelled"), Ended: reply.Has("ended"),
 	}
 	names := queue.Values[string](reply, "gates")
 	slices.Sort(names)
@@ -84,4 +86,26 @@ func IDs(ctx context.Context, q *queue.Queue, most int64) ([]string, error) {
 	ids := append(open.Val(), ended.Val()...)
 	slices.Sort(ids)
 	return slices.Compact(ids), err
+}
+
+// OpenIDs lists all the queue's batches that have not ended.
+func OpenIDs(ctx context.Context, q *queue.Queue) ([]string, error) {
+	return q.Redis().ZRange(ctx, q.Key("batches:open"), 0, -1).Result()
+}
+
+// EachUnfinished visits the tasks of a batch that wait, run or are to be retried.
+func EachUnfinished(ctx context.Context, q *queue.Queue, id string, visit func(queue.Message)) error {
+	for from := int64(0); from >= 0; {
+		reply, err := q.Ask(ctx, sweepScript, queue.Named("batch", id, "from", from, "count", sweepTasks, "withMessages", true))
+		if err != nil {
+			return err
+		}
+		for _, encoded := range queue.Values[string](reply, "messages") {
+			if message, err := queue.DecodeMessage([]byte(encoded)); err == nil { // one that cannot be read will never run
+				visit(message)
+			}
+		}
+		from = reply.Int64("next")
+	}
+	return nil
 }

@@ -21,12 +21,15 @@ const (
 	RunDone      RunState = "done"
 	RunFailed    RunState = "failed"
 	RunCancelled RunState = "cancelled"
+	RunSkipped   RunState = "skipped"
 )
 
 // A Report is a run's state, and the error that explains it if there is one.
 type Report struct {
 	State RunState
 	Error string
+	// Skipped is how many tasks of its batch were left out. Note does not keep it.
+	Skipped int64
 }
 
 // RunID names the task or batch of a tick.

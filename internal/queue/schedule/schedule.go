@@ -99,14 +99,12 @@ type Claim struct {
 	// Task is nil for a batch. The tick is then unfinished until MarkFinished.
 	Task  *queue.Encoded
 	Route queue.Route
-	// EndedBatch is the previous run, if it was a batch and the caller saw that it is over.
-	EndedBatch string
 }
 
 // ClaimTick succeeds for one replica, and for no tick before the latest claimed.
 func (s Schedule) ClaimTick(ctx context.Context, c Claim, now time.Time) (TickOutcome, error) {
 	args := queue.PutArgs(now, "schedule", s.name, "tick", c.Tick.UnixMilli(), "attempt", rand.Text(), "run", c.Run,
-		"skipOverlap", c.SkipOverlap, "endedBatch", c.EndedBatch, "byHand", c.ByHand)
+		"skipOverlap", c.SkipOverlap, "byHand", c.ByHand)
 	if c.Task != nil {
 		args = args.WithTask(c.Task, c.Route, now)
 	}

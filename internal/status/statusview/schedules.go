@@ -42,7 +42,8 @@ func (p *page) lastRun(s scheduler.ScheduleInfo) string {
 	case s.Outcome == "skipped":
 		return "skipped " + p.ago(s.Last) + when(s.RunState != "", "; the run before: "+s.RunState)
 	}
-	return cmp.Or(s.RunState, s.Outcome) + ", from " + p.ago(s.Last)
+	return cmp.Or(s.RunState, s.Outcome) + ", from " + p.ago(s.Last) +
+		when(s.Skipped > 0, "; "+count(s.Skipped)+" skipped as unfinished from earlier runs")
 }
 
 func (p *page) ago(t time.Time) string {

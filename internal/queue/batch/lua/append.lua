@@ -11,12 +11,12 @@
 -- args.digestBefore  of all tasks before these
 -- args.digestAfter   of all tasks, these included
 -- args.last          if the input ends with these tasks
--- args.tasks         each has a message, and a route as in put.lua
+-- args.tasks         each has a message, and a route as in put.lua. One that is skipped is only counted
 --
--- Reply: the record's total, digest, fingerprint, sealed and cancelled afterwards; or
+-- Reply: the record's total, skipped, digest, fingerprint, sealed and cancelled afterwards; or
 -- conflict, an ID that a task which has not ended holds; or nil if there is no record
 --
--- The record's other fields are the counts done, failed, dropped and unknown, which is part of failed;
+-- The record's other fields are the counts done, failed, dropped (which includes skipped) and unknown (part of failed);
 -- run and lines, from open.lua; created, keep and ended; and last_place, for the expected finish.
 local b = batchKeys(args.batch)
 local from, added = tonumber(args.from), args.tasks or {}
@@ -32,12 +32,12 @@ if redis.call('EXISTS', b.record) == 0 then
 end
 
 local function readRecord()
-  return unpack(redis.call('HMGET', b.record, 'total', 'digest', 'fingerprint', 'sealed', 'cancelled'))
+  return unpack(redis.call('HMGET', b.record, 'total', 'digest', 'fingerprint', 'sealed', 'cancelled', 'skipped'))
 end
 
 local function position()
-  local total, digest, fingerprint, sealed, cancelled = readRecord()
-  return {'total', total, 'digest', digest, 'fingerprint', fingerprint, 'sealed', sealed, 'cancelled', cancelled}
+  local total, digest, fingerprint, sealed, cancelled, skipped = readRecord()
+  return {'total', total, 'skipped', skipped, 'digest', digest, 'fingerprint', fingerprint, 'sealed', sealed, 'cancelled', cancelled}
 end
 
 local total, digest, fingerprint, sealed, cancelled = readRecord()
@@ -53,7 +53,14 @@ end
 if #added > 0 then
   local loads = {}
   for i, task in ipairs(added) do
-    putBatchTask(batchTaskID(b, from + i - 1), task.message, task, loads)
+    local index = from + i - 1
+    if task.skipped then
+      redis.call('SETBIT', b.counted, index, '1')
+      redis.call('HINCRBY', b.record, 'dropped', '1')
+      redis.call('HINCRBY', b.record, 'skipped', '1')
+    else
+      putBatchTask(batchTaskID(b, index), task.message, task, loads)
+    end
   end
   recordLaneLoads(b, loads, added[#added].place)
   redis.call('HSET', b.record, 'total', from + #added, 'digest', args.digestAfter)

@@ -4,15 +4,15 @@
 --
 -- Reply: the fields of State in ../read.go, or nil if there is no such batch
 local b = batchKeys(args.batch)
-local total, done, failed, dropped, sealed, cancelled, ended, created, unknown =
-  unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'ended', 'created', 'unknown'))
+local total, done, failed, dropped, sealed, cancelled, ended, created, unknown, skipped =
+  unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'ended', 'created', 'unknown', 'skipped'))
 if not total then
   return nil
 end
 
 local function reply(running, gates)
   return {
-    'total', total, 'done', done, 'failed', failed, 'dropped', dropped, 'unknown', unknown, 'running', running,
+    'total', total, 'done', done, 'failed', failed, 'dropped', dropped, 'unknown', unknown, 'skipped', skipped, 'running', running,
     'sealed', sealed, 'cancelled', cancelled, 'ended', ended, 'created', created, 'gates', gates,
   }
 end

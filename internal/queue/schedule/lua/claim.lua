@@ -13,14 +13,12 @@
 -- args.tick         in Unix milliseconds
 -- args.attempt      random text, by which a resent call is recognised
 -- args.run          the ID of the tick's task or batch
--- args.skipOverlap  to skip the tick while the previous run goes on
--- args.endedBatch   the previous run, if it is a batch and has ended. The caller
---                   looks that up, since the batch may be in another hash slot
+-- args.skipOverlap  to skip the tick while the previous task goes on, or an earlier batch is not fully enqueued
 -- args.byHand       for a run beside the ticks, which leaves the latest claim as it is
 -- args.tasks        one task, as for putTask in put.lua; none for a batch
 --
 -- Reply: "enqueued", "skipped", or "taken" if another replica was first
-local record, tick = base .. 'schedule:' .. args.schedule, args.tick
+local record, owed, tick = base .. 'schedule:' .. args.schedule, base .. 'owed:' .. args.schedule, args.tick
 local last, by, outcome, previous = unpack(redis.call('HMGET', record, 'last', 'by', 'outcome', 'run'))
 local byHand = args.byHand
 if byHand and previous == args.run then
@@ -31,7 +29,7 @@ end
 
 local function overlaps()
   if not args.tasks then
-    return previous ~= args.endedBatch
+    return redis.call('EXISTS', owed) == 1
   end
   local state = redis.call('HGET', tasks .. previous, 'state')
   return state and state ~= 'archived' and state ~= 'completed'
@@ -46,7 +44,7 @@ elseif args.tasks then
     outcome = 'skipped'
   end
 else
-  redis.call('ZADD', base .. 'owed:' .. args.schedule, '0', tick)
+  redis.call('ZADD', owed, '0', tick)
 end
 if not byHand then
   redis.call('HSET', record, 'last', tick, 'by', args.attempt, 'outcome', outcome)

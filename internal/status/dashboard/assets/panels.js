@@ -40,8 +40,8 @@ function batchState(batch, apis, now) {
 function batchItem(batch, apis, now) {
   return [
     row(named(batch.id), batchState(batch, apis, now)),
-    bar(batch.total, ["done", batch.done], ["failed", batch.failed], ["cancelled", batch.cancelled], ["used", batch.running]),
-    el("p.note", [`${number(batch.done)} of ${number(batch.total)} done`, ...counts(batch, { failed: "failed", cancelled: "cancelled", running: "running", waiting: "waiting" })].join(" · "),
+    bar(batch.total, ["done", batch.done], ["failed", batch.failed], ["cancelled", batch.cancelled + (batch.skipped ?? 0)], ["used", batch.running]),
+    el("p.note", [`${number(batch.done)} of ${number(batch.total)} done`, ...counts(batch, { failed: "failed", cancelled: "cancelled", skipped: "skipped", running: "running", waiting: "waiting" })].join(" · "),
       !batch.ended && !batch.api?.down_since && batch.api?.learnt_rate > 0 && el("span.slowed", ` · ${conditionOf(batch.api, apis)}`)),
     batch.sealed && forecastNote(batch.expected_finish, batch),
   ];
@@ -63,6 +63,7 @@ function scheduleItem(schedule, now) {
   return [
     row(named(schedule.name), schedule.run_state && badge(RUN_TONES[schedule.run_state] ?? "quiet", schedule.run_state)),
     schedule.run_error && el("p", quoted(schedule.run_error)),
+    schedule.skipped > 0 && el("p.note", `${number(schedule.skipped)} skipped as unfinished from earlier runs`),
     el("p.note", lastTick(schedule, now), schedule.next && [" · next in ", until(schedule.next, now)]),
     el("p.note", el("code", visible(schedule.cron)), ` · ${visible(schedule.timezone)}`),
   ];
