@@ -42,6 +42,9 @@ func (c *Run) Run(ctx context.Context) error {
 		return err
 	}
 	defer s.close()
+	if err := s.ready(ctx); err != nil {
+		s.log.Warn("not ready", "error", err)
+	}
 	stop, err := s.work(cfg.Queues)
 	if err != nil {
 		return err
@@ -72,7 +75,7 @@ func (s *session) serve() error {
 		}
 	}
 	if address := s.telemetry.MetricsAddress; address != "" && portOf(address) != portOf(s.listen) {
-		site, err := observe.Serve(address, observe.Site{Metrics: s.telemetry.Metrics, Ready: s.ping})
+		site, err := observe.Serve(address, observe.Site{Metrics: s.telemetry.Metrics, Ready: s.ready})
 		if err != nil {
 			s.log.Warn("OTEL_METRICS_EXPORTER asks for prometheus, but its address cannot be used: set OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", "error", err)
 			return nil
@@ -93,7 +96,7 @@ func (s *session) serveDashboard() error {
 		return err
 	}
 	s.page = dashboard.NewEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.dashboard.Load()).ServeHTTP(w, r) }))
-	site, err := observe.Serve(s.listen, observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ping})
+	site, err := observe.Serve(s.listen, observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ready})
 	if err != nil {
 		return err
 	}

@@ -214,8 +214,10 @@ func (s *session) stopWorker(server *worker.Server) {
 	server.Shutdown()
 }
 
-func (s *session) ping(ctx context.Context) error {
-	return errors.Join(s.queue.Ping(ctx).Err(), s.limits.Ping(ctx).Err())
+// ready tells why a worker cannot work at present, if it cannot.
+func (s *session) ready(ctx context.Context) error {
+	space := keys.Space(s.cfg.Prefix)
+	return errors.Join(supported.Writable(ctx, s.queue, space), supported.Writable(ctx, s.limits, space))
 }
 
 // loadLiveChanges brings the limiter up to date, for the questions that it answers without Redis.

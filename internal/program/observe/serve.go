@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/sluice/sluice/internal/supported"
 )
 
 const readyTimeout = 2 * time.Second
@@ -41,7 +43,12 @@ func (s Site) handler(onLoopback bool) http.Handler {
 }
 
 func (s Site) ready(w http.ResponseWriter, r *http.Request) {
-	if err := s.Ready(r.Context()); err != nil {
+	err := s.Ready(r.Context())
+	if errors.Is(err, supported.ErrReadOnly) {
+		http.Error(w, "not ready: "+supported.ErrReadOnly.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	if err != nil {
 		// Hide the cause: it may name hosts and users, and this endpoint has no password.
 		slog.DebugContext(r.Context(), "not ready", "error", err)
 		http.Error(w, "not ready", http.StatusServiceUnavailable)
