@@ -164,7 +164,7 @@ func (s *Server) Start(handler asynq.Handler) error {
 	ctx, stopBackground := context.WithCancel(context.Background())
 	s.running = ctx
 	s.background.Go(func() { s.activity.Run(ctx) })
-	go s.warnOfPlainWorkers(ctx) // it only reads, so Shutdown need not wait for a slow Redis to answer it
+	go s.watchPlainWorkers(ctx) // an offer lapses by itself, so Shutdown need not wait for a slow Redis to answer it
 	s.stopExtras = func() {
 		stopObserving()
 		stopBackground()
@@ -224,8 +224,13 @@ func (s *Server) Shutdown() {
 	s.stopExtras = nil
 }
 
-// Ping checks the connection to the queues' Redis.
-func (s *Server) Ping() error { return s.asynq.Ping() }
+// Ping checks the connection to the queues' Redis, and that it is not a read-only replica.
+func (s *Server) Ping() error {
+	if err := s.asynq.Ping(); err != nil {
+		return err
+	}
+	return supported.Writable(context.Background(), s.rdb, s.runner.limiter.Space())
+}
 
 func (s *Server) parked(ctx context.Context) ([]telemetry.Parked, error) {
 	var parked []telemetry.Parked

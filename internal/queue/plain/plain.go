@@ -1,10 +1,12 @@
 // Package plain finds plain asynq workers: servers that take tasks with asynq's own dequeue,
 // and not through Sluice's dispatcher. They lack the mark that a Sluice worker puts on its state.
+// It also gives them back the tasks of their own types.
 package plain
 
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -19,7 +21,7 @@ import (
 type Finder struct {
 	rdb    redis.UniversalClient
 	queues []string
-	seen   map[string]bool // by the key of the server's state
+	seen   map[string]queue.Server // by the key of the server's state
 }
 
 // NewFinder makes no Redis call.
@@ -34,21 +36,26 @@ func (f *Finder) FindNew(ctx context.Context, now time.Time) ([]queue.Server, er
 	if err != nil {
 		return nil, err
 	}
-	seen := map[string]bool{} // made anew, so that servers which have gone are forgotten
+	seen := map[string]queue.Server{} // made anew, so that servers which have gone are forgotten
 	var unseen []string
 	for _, key := range listed {
-		if f.seen[key] {
-			seen[key] = true
+		if server, found := f.seen[key]; found {
+			seen[key] = server
 		} else {
 			unseen = append(unseen, key)
 		}
 	}
 	servers, err := read(ctx, f.rdb, unseen)
 	for _, server := range servers {
-		seen[server.Key] = true
+		seen[server.Key] = server
 	}
 	f.seen = seen
 	return plainOn(f.queues, servers), err
+}
+
+// Shares tells whether the last look found a plain worker on a queue, new or not.
+func (f *Finder) Shares(queueName string) bool {
+	return len(plainOn([]string{queueName}, slices.Collect(maps.Values(f.seen)))) > 0
 }
 
 // InFleet picks the plain workers of every queue that a Sluice worker serves, each with
