@@ -190,7 +190,7 @@ func (d *decision) add(g *group) {
 		default:
 			d.slotsLeft--
 			d.discount += 1 - 1/cmp.Or(g.weight, 1)
-			m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: g.gate}, Tokens: c.tokensAt(g.gate), Weight: c.weight, Once: c.once}
+			m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: g.gate}, Tokens: c.tokensAt(g.gate), Weight: c.weight, Once: c.once, KeepsResult: c.keepsResult}
 			if c.limited() {
 				m.Lane = c.lane()
 			}

@@ -141,7 +141,7 @@ type Dispatcher struct {
 	// startLag is the usual time from a task's admission to its start, in nanoseconds.
 	startLag atomic.Int64
 
-	queueWarning, limiterWarning, ruleWarning, typeWarning rate.Sometimes
+	queueWarning, limiterWarning, ruleWarning, typeWarning, memoryWarning rate.Sometimes
 
 	// updates counts the calls of update that hold mu or wait for it.
 	updates atomic.Int64
@@ -173,7 +173,8 @@ func New(cfg Config) *Dispatcher {
 		planner:      newPlanner(cfg.Slots, priorities, cfg.Strict, cfg.Poll),
 		queueWarning: rate.Sometimes{Interval: warningInterval}, limiterWarning: rate.Sometimes{Interval: warningInterval},
 		ruleWarning: rate.Sometimes{Interval: warningInterval}, typeWarning: rate.Sometimes{Interval: warningInterval},
-		stopWatching: func() {}, heads: map[queueLane]*laneHead{},
+		memoryWarning: rate.Sometimes{Interval: warningInterval},
+		stopWatching:  func() {}, heads: map[queueLane]*laneHead{},
 	}
 	d.stopping, d.stop = context.WithCancel(context.Background())
 	d.gone, d.abandon = context.WithCancel(context.Background())

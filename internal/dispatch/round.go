@@ -328,6 +328,10 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
 			unwanted = append(unwanted, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
+		case result.Outcome == lanes.NoRoom:
+			d.memoryWarning.Do(func() {
+				d.cfg.Logger.Warn("Redis is short of memory, so tasks stay pending and those behind them wait: raise maxmemory", "queue", r.queue.name)
+			})
 		case result.Outcome == lanes.Ended:
 			ended = append(ended, c)
 		case result.Outcome == lanes.Parked && c.fate == awaitsRule:

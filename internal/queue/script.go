@@ -17,12 +17,12 @@ var luaFiles embed.FS
 var sharedLua = []string{"args", "codec", "lane", "batch", "ending"}
 
 // NewScript joins lua/<name>.lua of files, for each name, behind the functions
-// that all scripts share. It panics if a file is missing.
+// that all scripts share. The script works when Redis is out of memory. It panics if a file is missing.
 func NewScript(files embed.FS, names ...string) *redis.Script {
-	return redis.NewScript(readLua(luaFiles, sharedLua...) + readLua(files, names...))
+	return redis.NewScript(readLua(luaFiles, sharedLua...) + readLua(luaFiles, "full") + readLua(files, names...))
 }
 
-// NewPutScript is NewScript for a script that adds tasks. The script can also
+// NewPutScript is NewScript for a script that adds tasks, which a full Redis refuses. The script can also
 // call the functions of lua/put.lua, and takes its arguments from [PutArgs].
 func NewPutScript(files embed.FS, names ...string) *redis.Script {
 	return redis.NewScript(readLua(luaFiles, sharedLua...) + readLua(luaFiles, "put") + readLua(files, names...))

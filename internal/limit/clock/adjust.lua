@@ -6,6 +6,7 @@
 -- ARGV[3]  change: µs to add to it, or the Unix µs to create it with
 --
 -- Reply: 1 if this call changed it, else 0
+redis.pcall('HDEL', KEYS[1], '') -- for a Redis that is out of memory; see ../ledger/lua/full.lua
 local left = redis.call('PTTL', KEYS[1])
 local record = left > 0 and redis.call('GET', KEYS[1]) or ''
 if record ~= ARGV[2] then

@@ -21,7 +21,7 @@ var luaFiles embed.FS
 
 func script(parts ...string) *redis.Script {
 	var source strings.Builder
-	for _, part := range parts {
+	for _, part := range append([]string{"full"}, parts...) {
 		text, err := luaFiles.ReadFile("lua/" + part + ".lua")
 		if err != nil {
 			panic(err)

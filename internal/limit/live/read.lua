@@ -10,6 +10,7 @@ local rev = redis.call('HGET', KEYS[1], 'rev')
 if rev == ARGV[1] then
   return {}
 elseif not rev then
+  redis.pcall('HDEL', KEYS[1], '') -- for a Redis that is out of memory; see ../ledger/lua/full.lua
   redis.call('HSET', KEYS[1], 'born', ARGV[2], 'rev', ARGV[2])
 end
 return redis.call('HGETALL', KEYS[1])

@@ -9,6 +9,7 @@
 -- ARGV[6]  channel: where changes are announced
 --
 -- Reply: 1, or 0 if the hash is full
+redis.pcall('HDEL', KEYS[1], '') -- for a Redis that is out of memory; see ../ledger/lua/full.lua
 if ARGV[3] == 'HDEL' and redis.call('HGET', KEYS[1], ARGV[1]) ~= ARGV[2] then
   return 1
 elseif ARGV[2] == '' or ARGV[3] == 'HDEL' then

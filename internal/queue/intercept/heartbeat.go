@@ -18,6 +18,8 @@ import (
 // state, whose keys may lie on any node of a cluster, and then renews the leases in each queue.
 // This file keeps one slow node from stopping every queue that way.
 
+var renewScript = queue.NewScript(luaFiles, "renew")
+
 // stateWrites makes the writes of a server's state in the background, in order. No task depends on that state.
 type stateWrites struct {
 	mu      sync.Mutex
@@ -103,18 +105,31 @@ func (c *interceptor) ZAddXX(ctx context.Context, key string, members ...redis.Z
 	defer c.heartbeat.call()()
 	q := c.byLease[key]
 	if _, sharded := c.UniversalClient.(*redis.ClusterClient); !sharded || q == nil || len(c.byLease) == 1 {
-		return c.UniversalClient.ZAddXX(ctx, key, members...)
+		return c.renew(ctx, key, members)
 	}
 	// Other queues may be on healthy nodes. A lease outlasts several beats, so one that is given up on does no harm.
 	patience := 250*time.Millisecond + 4*q.RoundTrip()
 	reply := make(chan *redis.IntCmd, 1)
-	go func() { reply <- c.UniversalClient.ZAddXX(ctx, key, members...) }()
+	go func() { reply <- c.renew(ctx, key, members) }()
 	select {
 	case cmd := <-reply:
 		return cmd
 	case <-time.After(patience):
 		return redis.NewIntResult(0, fmt.Errorf("no reply within %s: %w", patience, os.ErrDeadlineExceeded))
 	}
+}
+
+// renew keeps the leases when Redis is out of memory too, since tasks still start then.
+func (c *interceptor) renew(ctx context.Context, key string, leases []redis.Z) *redis.IntCmd {
+	cmd, q := c.UniversalClient.ZAddXX(ctx, key, leases...), c.byLease[key]
+	if q == nil || !redis.IsOOMError(cmd.Err()) {
+		return cmd
+	}
+	var args queue.Args
+	for _, lease := range leases {
+		args = args.Item("leases", "id", lease.Member, "endsAt", int64(lease.Score))
+	}
+	return redis.NewIntResult(q.Run(ctx, renewScript, args).Int64())
 }
 
 // heartbeat follows the heartbeater's calls. It renews the leases of the tasks that

@@ -81,6 +81,9 @@ var DefaultWidth = Width{Tasks: 2}
 
 // Claim picks tasks for a worker. If it fails, the tasks that it may have claimed are free again at r.ClaimEnd.
 func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
+	if s.memory.rests() {
+		r.MostPending = 0
+	}
 	reply, err := s.queue.Ask(ctx, claimScript, queue.Named(
 		"now", r.Now, "horizon", r.Horizon, "claimEnd", r.ClaimEnd,
 		"slots", r.Slots, "mostPending", r.MostPending, "serial", r.Serial, "sweep", r.Sweep,
@@ -90,7 +93,7 @@ func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
 		return Claim{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
 	return Claim{
-		View: readView(reply.Record("view")), PendingQuota: reply.Int("pendingQuota"),
+		View: s.memory.saw(readView(reply.Record("view"))), PendingQuota: reply.Int("pendingQuota"),
 		Pending: queue.Records(reply, "pending", readTask), Gates: queue.Records(reply, "gates", readGate),
 	}, nil
 }

@@ -39,6 +39,8 @@ type Move struct {
 	Tokens, Weight float64
 	// Once has a Start leave the task at [CallBegun].
 	Once bool
+	// KeepsResult means that a started task will add to Redis, and so must not start while that is full.
+	KeepsResult bool
 	// Reason is the error that an End leaves with the task.
 	Reason string
 }
@@ -74,8 +76,9 @@ const (
 	Started Outcome = "started"
 	Parked  Outcome = "parked"
 	Ended   Outcome = "ended"
-	Clear   Outcome = "clear" // nobody waits, so ParkBehind left the task claimed
-	Left    Outcome = "left"  // as asked, or because the task had gone
+	Clear   Outcome = "clear"   // nobody waits, so ParkBehind left the task claimed
+	Left    Outcome = "left"    // as asked, or because the task had gone
+	NoRoom  Outcome = "no room" // it stays pending, because Redis is short of memory
 )
 
 // Result answers a Move.
@@ -93,6 +96,8 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End }) {
 		args = args.With(queue.ArchiveFields(time.Now())...)
 	}
+	args = args.With("memoryIsShort", s.memoryIsShort(ctx, c.Moves),
+		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult }))
 	for _, m := range c.Moves {
 		args = m.addTo(args)
 	}
@@ -106,7 +111,11 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 	if err != nil {
 		return nil, View{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
-	return queue.Records(reply, "results", readResult), readView(reply.Record("view")), nil
+	results := queue.Records(reply, "results", readResult)
+	if slices.ContainsFunc(results, func(r Result) bool { return r.Outcome == NoRoom }) {
+		s.memory.rest()
+	}
+	return results, s.memory.saw(readView(reply.Record("view"))), nil
 }
 
 // addTo adds the move with only the fields that its action reads, since each costs Redis time.

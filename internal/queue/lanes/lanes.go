@@ -22,10 +22,13 @@ var luaFiles embed.FS
 var recheckScript = queue.NewScript(luaFiles, "recheck")
 
 // Store is the lanes of one queue. It is safe for concurrent use.
-type Store struct{ queue *queue.Queue }
+type Store struct {
+	queue  *queue.Queue
+	memory *memory
+}
 
 // Of makes no Redis call.
-func Of(q *queue.Queue) Store { return Store{q} }
+func Of(q *queue.Queue) Store { return Store{queue: q, memory: &memory{}} }
 
 // RoundTrip is the time that recent calls took.
 func (s Store) RoundTrip() time.Duration { return s.queue.RoundTrip() }

@@ -5,6 +5,8 @@
 -- args.attempt        names this call, and marks the tasks that it starts or ends
 -- args.leaseEnd       the end of asynq's lease on the tasks that start, in Unix seconds
 -- args.earliestRunAt  see parking.lua
+-- args.memoryIsShort  to leave pending tasks unparked; see ../memory.go
+-- args.needsMemory    see ../../lua/full.lua
 -- args.moves          each has an id; from, its lane, unless it is pending; and an action:
 --   'leave'
 --   'park'    with the fields of a parking; see parking.lua
@@ -56,8 +58,17 @@ local function takeOut(move, state, mark)
   return not batchDrops(id)
 end
 
+-- lacksRoom lets some urgent tasks pass, since they would otherwise wait behind the whole pending list.
+local MOST_URGENT = 100
+local function lacksRoom(move)
+  return args.memoryIsShort and not move.from and
+    not (decodeLane(move.lane).urgent and redis.call('ZCARD', base .. 'lane:' .. move.lane) < MOST_URGENT)
+end
+
 local function parkTask(move, state, mark)
-  if not takeOut(move, state, mark) then
+  if lacksRoom(move) then
+    return {'outcome', 'no room'}
+  elseif not takeOut(move, state, mark) then
     return LEFT
   end
   park(move)
