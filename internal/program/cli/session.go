@@ -6,7 +6,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -217,7 +216,7 @@ func (s *session) stopWorker(server *worker.Server) {
 // ready tells why a worker cannot work at present, if it cannot.
 func (s *session) ready(ctx context.Context) error {
 	space := keys.Space(s.cfg.Prefix)
-	return errors.Join(supported.Writable(ctx, s.queue, space), supported.Writable(ctx, s.limits, space))
+	return cmp.Or(supported.Writable(ctx, s.queue, space), supported.Writable(ctx, s.limits, space))
 }
 
 // loadLiveChanges brings the limiter up to date, for the questions that it answers without Redis.
