@@ -17,10 +17,10 @@ import (
 const (
 	// fewParked may always be parked, so that a backlog keeps its rate.
 	fewParked = 1000
-	// sparePerTask is the bytes to leave free for each parked task, which is about what parking it took.
-	sparePerTask = 200
-	// mostPerTask is the bytes that parking a task takes if it has a lane to itself.
-	mostPerTask  = 1000
+	// sparePerTask is the bytes to leave free for each parked task, which is more than parking it took.
+	sparePerTask = 500
+	// mostPerTask is well above the bytes that parking a task takes, so that little of the spare is used between looks.
+	mostPerTask  = 4000
 	largestProbe = 8 << 20
 	// pendingRest is how long the pending list is left alone after a task had to stay there.
 	pendingRest = 100 * time.Millisecond
