@@ -3,6 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"sync"
@@ -15,7 +16,7 @@ import (
 )
 
 // baseClaimLife, plus a few round trips, is how long the others wait for a worker that died with a claim.
-const baseClaimLife = time.Second
+const baseClaimLife, claimEndSpread = time.Second, 50 * time.Millisecond
 
 // longestStartLag bounds how much longer tokens are made to last for a worker that is slow to start its tasks.
 const longestStartLag = 50 * time.Millisecond
@@ -29,7 +30,8 @@ func (d *Dispatcher) run(r *round) {
 	r.sharedStart, r.localStart = request.Now, time.Now()
 	// If the claim looked less far ahead than the planner did it would find nothing, and another queue would take this one's turn.
 	request.Horizon = request.Now + (max(trip, r.earlyBy) + 2*togetherWithin).Microseconds()
-	request.ClaimEnd = request.Now + (baseClaimLife + 8*trip).Microseconds()
+	// A claim's end also tells it from others, and workers that wake for one gate claim at the same moment.
+	request.ClaimEnd = request.Now + (baseClaimLife + 8*trip + rand.N(claimEndSpread)).Microseconds()
 	claim, err := store.Claim(d.gone, request)
 	if err != nil {
 		if d.stopping.Err() == nil {
