@@ -283,7 +283,8 @@ func (d *decision) endClaimOn(g *group) {
 		}
 		stoppedLanes[c.from], sideGates[refuser] = true, c.verdict.Refusal.LighterFits
 		if _, due := d.noteRefusal(c); refuser != g.gate {
-			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: refuser, Due: due})
+			forSlot := c.verdict.Refusal.Reason == limit.ReasonConcurrency
+			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: refuser, Due: due, ForSlot: forSlot})
 		} else if !gateRefused {
 			update.Due, gateRefused = due, true
 		}

@@ -16,7 +16,7 @@
 --   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
 --             and callBegun, if the reason allows for that. args then also has what archiveTask reads
 -- args.gates          each has a gate, its dueAt, and the fields of a width
--- args.lanes          each has a lane, the gates from and to, and the dueAt of the latter
+-- args.lanes          each has a lane, the gates from and to, the dueAt of the latter, and forSlot if that is only a guess
 --
 -- Reply: view; and results, with the fields of Result in ../commit.go for each move. An empty one is 'left'
 local attempt = attemptMark(args.attempt)
@@ -176,12 +176,28 @@ if #decided > 0 then
   redis.call('ZREM', claimed, unpack(decided))
 end
 
+-- endMoves forgets a lane's moves, and reopens a gate that kept its room for it. It gives their count and the time of the last.
+-- A lane that goes on keeps a little of that time, or it would get just one start from a window that opens all at once.
+local function endMoves(lane, goesOn)
+  local text = redis.call('HGET', base .. 'moves', lane)
+  if not text then
+    return 0, now
+  end
+  local count, movedAt, keptGate = string.match(text, '^(%d+) (%S+) ?(.*)')
+  redis.call('HDEL', base .. 'moves', lane)
+  if keptGate ~= '' and widthOf(keptGate).kept then
+    local keptFor = goesOn and (redis.call('ZSCORE', due, keptGate) - movedAt) / 32 or 0
+    setDue('XX', string.format('%d', math.max(tonumber(now), math.floor(movedAt + keptFor))), keptGate)
+  end
+  return tonumber(count), movedAt
+end
+
 for lane, change in pairs(shortened) do
   countTasks(lane, string.format('%d', -change.count))
   local firstPlace = noteFirstTask(lane)
   if change.gate then
     local gateKey, urgent = base .. 'gate:' .. change.gate, isUrgent(change.gate)
-    redis.call('HDEL', base .. 'moves', lane)
+    endMoves(lane, firstPlace)
     -- After heavy tasks an empty lane stays beside its rivals, or it could wipe out their cost by rejoining.
     local turns = change.tokens / change.weight
     if not firstPlace and (turns <= change.count or urgent or redis.call('ZCARD', gateKey) == 1) then
@@ -204,31 +220,36 @@ end
 
 -- moveLane sends a lane to the gate that refused its first task.
 --
--- Two busy gates may never have room at one moment. So from its third move on, a lane goes to
--- the front of the new gate, and the old gate keeps its room for it if that is the shorter of the two waits.
+-- Two busy gates may never have room at one moment. So from its third move on, a lane goes to the front of the
+-- new gate, and the old gate keeps its room until the lane starts. It does so for no longer than the lane has
+-- just waited there, so the room that is kept is that of the gate which is harder to pass.
 local LONGEST_KEPT, TIME_TO_RETURN = 60e6, 10e3
-local function moveLane(lane, fromGate, toGate, dueAt)
+local function moveLane(move)
+  local lane, fromGate, toGate, dueAt = move.lane, move.from, move.to, move.dueAt
   if not redis.call('ZSCORE', base .. 'gate:' .. fromGate, lane) then
     return
   end
   leaveGate(fromGate, lane)
-  local wait, turn = dueAt - now, now
-  local moves, lastWait = string.match(redis.call('HGET', base .. 'moves', lane) or '0 0', '^(%d+) (%S+)')
-  redis.call('HSET', base .. 'moves', lane, string.format('%d %d', moves + 1, wait))
+  local moves, movedAt = endMoves(lane)
+  local turn, keptGate = now, ''
   local neitherIsSideGate = not (decodeGate(fromGate).main or decodeGate(toGate).main)
-  if tonumber(moves) >= 2 and neitherIsSideGate then
+  if moves >= (move.forSlot and 1 or 2) and neitherIsSideGate then
     local _, frontTurn = first(base .. 'gate:' .. toGate)
     turn = frontTurn and tonumber(frontTurn) < NEWCOMER and string.format('%.6f', frontTurn - 1) or '0'
-    if wait <= math.min(tonumber(lastWait), LONGEST_KEPT) and redis.call('ZSCORE', due, fromGate) then
-      setDue('CH', string.format('%d', dueAt + TIME_TO_RETURN), fromGate)
+    local latest = now + math.min(now - movedAt, LONGEST_KEPT)
+    local startsAt = move.forSlot and latest or tonumber(dueAt)
+    if startsAt <= latest and redis.call('ZSCORE', due, fromGate) then
+      keptGate = fromGate
+      setDue('CH', string.format('%d', startsAt + TIME_TO_RETURN), fromGate)
       setWidth(fromGate, {kept = true})
     end
   end
+  redis.call('HSET', base .. 'moves', lane, string.format('%d %s %s', moves + 1, now, keptGate))
   local _, firstPlace = first(base .. 'lane:' .. lane)
   standAt(toGate, lane, isUrgent(toGate) and firstPlace or turn, dueAt)
 end
 
 for _, move in ipairs(args.lanes or {}) do
-  moveLane(move.lane, move.from, move.to, move.dueAt)
+  moveLane(move)
 end
 return {'view', view(redis.call('ZCARD', claimed)), 'results', results}

@@ -12,7 +12,7 @@
 --   <base>width        hash: gate -> its width, unless that is the default; see codec.lua
 --   <base>recheck      zset: sleeping gates to try again when there is nothing better to do
 --   <base>side:<gate>  set: the gate's side gates
---   <base>moves        hash: lane -> "<gates it has moved to since its last start> <its last wait>"
+--   <base>moves        hash: lane -> "<gates it has moved to since its last start> <when it last moved> <any gate that keeps its room for it>"
 --   <base>weights:<gate>  hash: lane -> its weight, if that is not 1; and "extra" -> the sum of those, less 1 for each
 local NEWCOMER, LONGEST_CLAIM = 1e15, 30e6
 local now = args.now
