@@ -28,8 +28,10 @@ type group struct {
 	tasks []*candidate
 	// head is set if they are the oldest pending tasks of a lane that can hold them.
 	head *laneHead
-	// hasMore means that others wait behind them at the gate.
-	hasMore bool
+	// hasMore means that others wait behind them at the gate, and hasOtherLanes that some are in none of their lanes.
+	hasMore, hasOtherLanes bool
+	// beforeMore has the last of them in each lane that goes on.
+	beforeMore []*candidate
 	// leftSome means that some tasks became surplus, since they may have no slot just yet.
 	leftSome bool
 	// weight is that of all the lanes at the gate, or 0 if their tenants have no weights.
@@ -82,10 +84,20 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 	if slices.ContainsFunc(g.tasks, func(c *candidate) bool { return c.weight > 0 }) {
 		g.weight = claim.Weight
 	}
-	g.hasMore = !math.IsInf(claim.NextTurn, 1)
-	for _, l := range atGate {
-		g.surplus, g.hasMore = append(g.surplus, l.tasks...), g.hasMore || l.hasMore || len(l.tasks) > 0
+	lastOf := map[queue.Lane]*candidate{}
+	for _, c := range g.tasks {
+		lastOf[c.from] = c
 	}
+	g.hasOtherLanes = !math.IsInf(claim.NextTurn, 1)
+	for i, l := range atGate {
+		g.surplus = append(g.surplus, l.tasks...)
+		if goesOn, last := l.hasMore || len(l.tasks) > 0, lastOf[claim.Lanes[i].Lane]; goesOn && last != nil {
+			g.beforeMore = append(g.beforeMore, last)
+		} else if goesOn {
+			g.hasOtherLanes = true
+		}
+	}
+	g.hasMore = g.hasOtherLanes || len(g.beforeMore) > 0
 	return g
 }
 

@@ -211,7 +211,7 @@ func gather(answered <-chan *group, most int, moment time.Duration) []*group {
 // admit gets a verdict for each of the group's limited tasks.
 func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	// At a side gate a heavy lane is a party of its own, so room is saved for it while the light ones go on.
-	batch := admit.Batch{Party: d.party, Weight: g.weight}
+	batch := admit.Batch{Party: d.party, Weight: g.weight, OtherLanesWait: g.hasOtherLanes}
 	if g.gate.Kind != queue.ForSlot {
 		batch.Party += g.gate.SideSuffix()
 	}
@@ -227,7 +227,9 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
-			asked, batch.Tasks = append(asked, c), append(batch.Tasks, c.taskNeeds())
+			task := c.taskNeeds()
+			task.MoreBehind = slices.Contains(g.beforeMore, c)
+			asked, batch.Tasks = append(asked, c), append(batch.Tasks, task)
 		}
 	}
 	if asked == nil {

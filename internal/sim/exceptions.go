@@ -35,18 +35,6 @@ var exceptions = []exception{
 		applies: func(s *Scenario) bool { return s.RoundTrip >= ms && s.anyLimit(boundsConcurrency) },
 	},
 	{
-		name:   "a rate and a concurrency limit are both busy",
-		reason: "Each keeps its room for a call that still waits for the other.",
-		checks: []checkName{limitsUsed}, floor: 0.55,
-		applies: func(s *Scenario) bool { return len(s.Limits) > 1 && s.anyLimit(boundsConcurrency) },
-	},
-	{
-		name:   "room is kept for urgent work that does not come",
-		reason: "The bucket holds all its room for a quarter of a second for an urgent party that it still lists as waiting.",
-		checks: []checkName{limitsUsed}, floor: 0.75,
-		applies: func(s *Scenario) bool { return slices.ContainsFunc(s.Types, func(t TaskType) bool { return t.Urgent }) },
-	},
-	{
 		name:   "a token bucket's task is picked up twice",
 		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again. The next task may then pass it.",
 		checks: []checkName{pickups, order}, floor: 0.97,

@@ -111,6 +111,10 @@ func (e *evidence) boundsGauge(key *keyRecord, uses []use, b bounds, share float
 			}
 		}
 		g.raiseTo(counted.scaled(1 / float32(partOf(rate.Count, share))))
+		if rate.Per >= time.Second && b.reserve == 0 && len(notUrgent(uses)) < len(uses) {
+			// The backlog may be spread for the urgent calls' sake, and the even pace is then all that it can use.
+			g.raiseTo(e.bucketGauge(uses, rate, b.margin, share))
+		}
 	}
 	if b.concurrency > 0 {
 		running := e.newGauge()

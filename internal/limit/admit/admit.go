@@ -15,12 +15,16 @@ import (
 type call struct {
 	needs []limit.Need
 	// For each need: its key, and the stage in which that is asked.
-	keys   [limit.MaxNeeds]*counter.Key
+	keys   callKeys
 	stages [limit.MaxNeeds]int
 	// observed has the needs whose limits were not enforced when the call came.
 	observed [limit.MaxNeeds]bool
 	// since is when a task or an urgent call began to wait, on the shared clock.
 	since int64
+	// moreBehind means that the call's lane goes on past it, with calls that are not in this admit.
+	moreBehind bool
+	// refusedAt has the needs whose keys Redis refused. Several can be, and refusal names only one.
+	refusedAt [limit.MaxNeeds]bool
 
 	// heldType is the type of a task that has to pass that type's ledger.
 	heldType string
@@ -30,6 +34,8 @@ type call struct {
 	refusal   limit.Refusal
 	err       error
 }
+
+type callKeys [limit.MaxNeeds]*counter.Key
 
 func (c *call) stopped() bool { return c.refusal.Refused() || c.err != nil }
 
@@ -76,6 +82,9 @@ func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
 		}
 	}
 	l.passScopes(ctx, calls, t)
+	if t.party.LongestAbsence > 0 {
+		l.withdraw(ctx, calls, t)
+	}
 	var refunded []*counter.Key
 	for i := range calls {
 		if c := &calls[i]; !c.stopped() {
@@ -253,6 +262,7 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 	}
 	for _, d := range demands {
 		for i, asker := range d.askers {
+			asker.call.refusedAt[asker.need] = i == len(d.shares)
 			switch c := asker.call; {
 			case i < len(d.shares):
 				c.admission.shares[asker.need] = d.shares[i]

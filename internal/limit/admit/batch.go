@@ -20,6 +20,8 @@ type TaskNeeds struct {
 	Place int64
 	// HeldType is the task's type, if the task waits apart because HoldsType.
 	HeldType string
+	// MoreBehind is set on the last of a lane's tasks in the batch, if that lane has more.
+	MoreBehind bool
 }
 
 // Batch asks for the admission of some tasks, in order.
@@ -31,6 +33,8 @@ type Batch struct {
 	Tight limit.Need
 	// Urgent means that the tasks go ahead of other parties', and MoreWait that others wait behind them at Tight.
 	Urgent, MoreWait bool
+	// OtherLanesWait means that lanes with no task in the batch wait at Tight.
+	OtherLanesWait bool
 	// Weight is that of all the party's tenants that wait at Tight, or 0.
 	Weight float64
 	// StartDelay is how long it takes to start the tasks, once they are admitted.
@@ -55,13 +59,13 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	calls, allowances := make([]call, len(b.Tasks)), make([]allowancePart, len(b.Tasks))
 	for i, task := range b.Tasks {
 		calls[i].needs, allowances[i] = l.withAllowance(task, b.Urgent)
-		calls[i].since, calls[i].heldType = task.Place, task.HeldType
+		calls[i].since, calls[i].heldType, calls[i].moreBehind = task.Place, task.HeldType, task.MoreBehind
 	}
 	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, waits: true, batch: &b}
 	if b.Urgent { // its gate sleeps until there is room, however long that is
 		t.party = ledger.Urgent(b.Party, 366*ledger.Day)
 	}
-	t.line = lineState{at: b.Tight.KeyName(), moreWait: b.MoreWait, weight: b.Weight}
+	t.line = lineState{at: b.Tight.KeyName(), moreWait: b.MoreWait, othersWait: b.OtherLanesWait, weight: b.Weight}
 	t.party.Grace = ledger.MinGrace + 2*b.StartDelay
 	if !b.Probe {
 		t.probe = ledger.NoProbe

@@ -47,8 +47,8 @@ func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since i
 // lineState describes the party's line at the key where the calls have waited, if they have.
 type lineState struct {
 	at limit.KeyName
-	// moreWait means that others wait behind the calls.
-	moreWait bool
+	// moreWait means that others wait behind the calls, and othersWait that some will stay even if the calls' lanes leave.
+	moreWait, othersWait bool
 	// weight is that of all the tenants in the line, or 0 if they have none.
 	weight float64
 }

@@ -106,7 +106,8 @@ func (w *waiter) ask(giveUp time.Time) (a Admission, refusal limit.Refusal, err 
 	}
 	t := terms{party: w.party(giveUp), waits: true}
 	if w.key != nil {
-		t.line = lineState{at: w.key.KeyName(), moreWait: w.line().Size() > 1, weight: w.line().Weight()}
+		more := w.line().Size() > 1
+		t.line = lineState{at: w.key.KeyName(), moreWait: more, othersWait: more, weight: w.line().Weight()}
 	}
 	return l.take(w.ctx, w.needs, t, w.since)
 }

@@ -1,6 +1,7 @@
 package counter
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -210,6 +211,12 @@ func (c *Counter) LatelyRefused(name, key string) (cost int64, refused bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.latestRefusal.cost, k.latestRefusal.cost > 0 && c.env.Local()-k.latestRefusal.at < time.Minute
+}
+
+// Withdraw ends the holding of room for a party. If it fails, the room is held until just after the party is due.
+func (k *Key) Withdraw(ctx context.Context, party ledger.Party) {
+	_ = k.Limit.counter.ledgers.Withdraw(ctx, k.AtNow(), party)
+	k.noteRoom()
 }
 
 // ForgetRefusal is called when room may have opened early.

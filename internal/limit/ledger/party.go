@@ -1,6 +1,11 @@
 package ledger
 
-import "time"
+import (
+	"context"
+	"time"
+)
+
+var withdrawScript = script("window", "ledger", "turns", "urgent", "slot_line", "withdraw")
 
 // Rank is a party's precedence. lua/turns.lua uses the same numbers.
 type Rank int
@@ -45,4 +50,9 @@ func (p Party) IsUrgent() bool { return p.Rank == RankUrgent }
 // AsksLike tells whether Redis would learn nothing from p's call that it did not from other's.
 func (p Party) AsksLike(other Party) bool {
 	return p.Name == other.Name && p.Rank == other.Rank && p.Waiting == other.Waiting
+}
+
+// Withdraw says that a party no longer waits for the ledger's room.
+func (s *Store) Withdraw(ctx context.Context, at At, p Party) error {
+	return s.pipe.Run(ctx, at.call(withdrawScript, nil, args{{"party", p.Name}, {"rank", int(p.Rank)}})).Err()
 }

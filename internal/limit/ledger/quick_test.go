@@ -16,7 +16,7 @@ import (
 
 func TestTheShortCutChangesNothing(t *testing.T) {
 	rdb := redistest.Client(t)
-	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "adapt", "breaker", "take"), script("quick")
+	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take"), script("quick")
 	run := func(s *redis.Script, key string, args []any) (*Result, map[string]string) {
 		values, err := s.Run(t.Context(), rdb, []string{key}, args...).Slice()
 		if errors.Is(err, redis.Nil) {

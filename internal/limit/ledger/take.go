@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/pipe"
 )
 
-var takeScript = script("quick", "window", "ledger", "turns", "urgent", "adapt", "breaker", "take")
+var takeScript = script("quick", "window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take")
 
 // Outcome says why a Take admitted no more calls than it did. lua/take.lua uses the same numbers.
 type Outcome int
@@ -135,6 +135,7 @@ func (r *Request) call(at At, id string) pipe.Call {
 		{"seenCreatedAt", r.Seen.CreatedAt},
 		{"seenUpdatedAt", r.Seen.UpdatedAt},
 		{"tier", r.Tier},
+		{"margin", at.Spec.Margin.Microseconds()},
 		{"observing", r.Observing},
 		{"probe", int(r.Probe)},
 		{"party", r.Party.Name},

@@ -26,7 +26,7 @@ repeat
       moreTokens = value
     elseif name == 'party' or name == 'laterCosts' then
       mayHaveToWait = true
-    elseif name ~= 'grace' and name ~= 'longestAbsence' and name ~= 'rank' and name ~= 'waiting' and name ~= 'probe' then
+    elseif name ~= 'grace' and name ~= 'longestAbsence' and name ~= 'rank' and name ~= 'waiting' and name ~= 'probe' and name ~= 'margin' then
       asksForMore = true
     end
   end

@@ -10,6 +10,7 @@
 --   seenCreatedAt, seenUpdatedAt   the ledger's createdAt and updatedAt as the caller last saw them
 --   tier             the key's
 --   probe            see breaker.lua
+--   margin           the limit's, in µs
 --   observing        admit every call, because the limit is not enforced
 -- Of the caller's party; see turns.lua and urgent.lua:
 --   party, rank      its name and rank. Callers who do not wait have no name
@@ -72,6 +73,13 @@ local own, rivals = loadTurns(party)
 if stored.urgent then
   loadUrgent(party, waitingSince)
 end
+if stored.spread then
+  spread.load(isUrgent)
+end
+local takesSlotTurns = party.rank == ORDINARY
+if stored.slotLine and takesSlotTurns then
+  slotLine.load(party)
+end
 
 if args.tier ~= stored.tier then
   put('tier', args.tier, now)
@@ -111,6 +119,7 @@ for i = 1, declared do
     free = min(free, windows[i].size - used(windows[i]))
   end
 end
+free = min(free, max(spread.room(costs[1]), unspent)) -- tokens that are being exchanged have had their turn
 
 local slotLimit, holders, freeSlots, slotIsFree = numberArg('slotLimit'), {}, math.huge, true
 if slotLimit > 0 then
@@ -132,7 +141,7 @@ end
 -- A holder may have its slot already: a running task lends its slot to its own requests.
 local function takeSlot(holder)
   if not redis.call('ZSCORE', KEYS[2], holder) then
-    if freeSlots <= 0 then
+    if not slotLine.take(freeSlots) then
       return false
     end
     freeSlots = freeSlots - 1
@@ -171,7 +180,7 @@ local function admit(i, cost)
     end
   end
   if slotLimit > 0 and not takeSlot(holders[i]) then
-    return NO_SLOT, now + 1e6 -- nobody knows when; a freed slot is announced
+    return NO_SLOT, min(slotLine.hold(freeSlots), now + 1e6) -- nobody knows when a slot is freed, but that is announced
   end
   return GRANTED, 0
 end
@@ -235,6 +244,7 @@ end
 -- nextRoom gives when cost fits, and whether that takes the reset of a fixed window.
 local function nextRoom(cost)
   local at, needsReset = max(now, pause and pause.ends or 0, learntOpensAt()), false
+  at = max(at, spread.opensAt())
   for i = 1, declared do
     local w = windows[i]
     local opens = w.exempt and now or opensAt(w, cost, now)
@@ -273,10 +283,18 @@ own.refusedCost = needsReset and 0 or nextCost
 local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and (#rivals > 0 or waits and comeBack > 0)
 saveTurns(rivals, takesTurns and own, costs[1], numberArg('waiting'))
 
+if takesSlotTurns then
+  slotLine.save(outcome == NO_SLOT and waits and {name = party.name, grace = grace, leavesAt = now + 1e6 + grace})
+end
+
 local LONGEST_SAVING = 60e6
 local urgentWaits = isUrgent and longestAbsence > 0 and outcome ~= DOWN and waitingSince[calls + 1]
 saveUrgent(urgentWaits and {party = party, since = waitingSince[calls + 1], cost = nextCost, returnsAt = own.returnsAt,
   savesUp = not needsReset and comeBack <= now + LONGEST_SAVING, leavesAt = own.leavesAt + URGENT_GRACE})
+if isUrgent then
+  spread.noteUrgentCall(nextCost, outcome ~= GRANTED)
+end
+spread.save()
 saveHeavy()
 save()
 free = min(free, freeSlots * nextCost, (callsAllowed - calls) * nextCost, NO_BOUND)
