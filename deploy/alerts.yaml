@@ -41,7 +41,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The API behind limit {{ $labels.sluice_limit }} is down, out of credit or refusing the credentials
+          summary: The API behind limit {{ $labels.sluice_limit }} is down, out of credit, or refusing the credentials or every call
           description: Its tasks wait and use no retries. `worker status` shows the API's last reply.
 
       - alert: SluiceKeyBreakerOpen
@@ -54,6 +54,14 @@ groups:
             Calls keep failing for {{ with $labels.sluice_key }}key {{ . }}{{ else }}{{ $value }} of the keys{{ end }}
             of limit {{ $labels.sluice_limit }}
           description: Other keys are not held. `worker status` names the key and shows the API's last reply.
+
+      - alert: SluiceTypeBreakerOpen
+        expr: max by (sluice_limit, sluice_task_type) (sluice_breaker_open{sluice_scope="type"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls keep failing for task type {{ $labels.sluice_task_type }} of limit {{ $labels.sluice_limit }}
+          description: Other types are not held. Check this type's URL. `worker status` shows the API's last reply.
 
       - alert: SluiceTasksFailing
         # A counter may be above 0 when it is first scraped, and increase() sees no rise in that.
@@ -75,7 +83,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls under limit {{ $labels.sluice_limit }} get a 5xx or no reply"
-          description: Each costs its task a retry, unless the breaker opens.
+          description: Each costs its task a retry, unless a breaker opens. `worker status` says if only some keys or types fail.
 
       - alert: SluicePushedBack
         expr: sum by (sluice_limit) (increase(sluice_pauses_total{sluice_cause="pushback"}[15m])) > 10

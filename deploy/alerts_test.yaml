@@ -84,16 +84,24 @@ tests:
           - {labels: '{alertname="SluiceAPIErrors", sluice_limit="failing"}', value: 1}
           - {labels: '{alertname="SluicePushedBack", sluice_limit="refusing"}', value: 1}
 
-  - name: a tenant's calls fail, and the API is not called down
+  - name: a tenant's or a type's calls fail, and the API is not called down
     interval: 1m
     input_series:
       - {series: 'sluice_breaker_open{sluice_limit="named", sluice_scope="limit"}', values: 0x10}
       - {series: 'sluice_breaker_open{sluice_limit="named", sluice_scope="key", sluice_key="acme"}', values: 1x10}
       - {series: 'sluice_breaker_open{sluice_limit="unnamed", sluice_scope="key"}', values: 2x10}
       - {series: 'sluice_breaker_open{sluice_limit="well", sluice_scope="key"}', values: 0x10}
+      - {series: 'sluice_breaker_open{sluice_limit="well", sluice_scope="type", sluice_task_type="sync"}', values: 1x10}
     alert_rule_test:
       - alertname: SluiceBreakerOpen
         eval_time: 6m
+      - alertname: SluiceTypeBreakerOpen
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, sluice_limit: well, sluice_task_type: sync}
+            exp_annotations:
+              summary: Calls keep failing for task type sync of limit well
+              description: Other types are not held. Check this type's URL. `worker status` shows the API's last reply.
       - alertname: SluiceKeyBreakerOpen
         eval_time: 6m
         exp_alerts:

@@ -107,7 +107,7 @@ func (c *Client) countBatch(ctx context.Context, q *queue.Queue, id string) (Bat
 		Sealed: state.Sealed, Ended: state.Ended, Created: state.Created,
 	}
 	if !state.Ended && !state.Cancelled {
-		info.API = c.worstAPI(ctx, state.Gates)
+		info.API = c.worstAPI(ctx, q, id, state.Gates)
 	}
 	return info, nil
 }

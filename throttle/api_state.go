@@ -10,11 +10,12 @@ import (
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
-// APIState is what Sluice has found out about the API behind one key.
+// APIState is what Sluice has found out about the API behind one key, one task type or a whole limit.
 type APIState struct {
 	Limit string `json:"limit"`
 	Key   string `json:"key"`
-	// AllKeys means that this is the state of the whole limit, whose calls failed on many keys.
+	// AllKeys means that this is the state of the whole limit, whose calls failed or were refused on many keys.
+	// Its LearntRate is in calls a second, for all keys together.
 	AllKeys bool `json:"all_keys,omitzero"`
 	// Type is set with AllKeys if only the tasks of that type fail, and are held.
 	Type string `json:"type,omitzero"`
@@ -36,7 +37,7 @@ type APIState struct {
 	SaidAt  time.Time `json:"said_at,omitzero"`
 }
 
-// APIStates lists the keys and limits that have a learnt rate or an open breaker, up to 100, by limit and key.
+// APIStates lists the limits, task types and keys that have a learnt rate or an open breaker, up to 100, by limit and key.
 func (l *Limiter) APIStates(ctx context.Context) ([]APIState, error) {
 	readings, err := l.core().Troubled(ctx)
 	var states []APIState

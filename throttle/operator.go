@@ -55,7 +55,7 @@ func (l *Limiter) Pause(ctx context.Context, limit, key string, d time.Duration)
 }
 
 // Resume undoes [Limiter.Pause] for the same limit and key, and lifts a pause
-// that the API asked for on that key.
+// that the API asked for on that key. If key is empty, it lifts those of all the limit's keys.
 func (l *Limiter) Resume(ctx context.Context, limit, key string) error {
 	return l.core().Resume(ctx, limit, key)
 }

@@ -80,6 +80,9 @@ func (s *snapshot) plot(ctx context.Context, limit LimitStatus) (dashboard.Plot,
 	if withheld > 0 {
 		p.Learnt = p.Ceiling - withheld
 	}
+	if whole := s.widerAPI(limit.Name, ""); whole != nil && whole.LearntRate > 0 {
+		p.Learnt = min(p.Ceiling-withheld, whole.LearntRate*p.Window)
+	}
 	return p, nil
 }
 

@@ -33,6 +33,16 @@ func (s *snapshot) learntRate(limit, key string) float64 {
 	return 0
 }
 
+// widerAPI gives the state of a task type under a limit or, with no type, of the whole limit. It may be nil.
+func (s *snapshot) widerAPI(limit, taskType string) *throttle.APIState {
+	for _, api := range s.apis {
+		if api.Limit == limit && api.AllKeys && api.Type == taskType {
+			return &api
+		}
+	}
+	return nil
+}
+
 // apiStates adds the states of the listed keys and batches to the limiter's list, which
 // is short and leaves out an API that has only spoken. Open breakers come first.
 func (s *snapshot) apiStates(status Status) []throttle.APIState {
@@ -52,12 +62,14 @@ func (s *snapshot) apiStates(status Status) []throttle.APIState {
 	}
 	rank := func(api throttle.APIState) int {
 		switch {
-		case api.AllKeys:
+		case breakerOpen(&api) && api.AllKeys:
 			return 0
 		case breakerOpen(&api):
 			return 1
-		default:
+		case api.AllKeys:
 			return 2
+		default:
+			return 3
 		}
 	}
 	slices.SortStableFunc(states, func(a, b throttle.APIState) int { return cmp.Compare(rank(a), rank(b)) })
@@ -65,5 +77,5 @@ func (s *snapshot) apiStates(status Status) []throttle.APIState {
 }
 
 func sameSubject(a, b throttle.APIState) bool {
-	return a.Limit == b.Limit && a.AllKeys == b.AllKeys && (a.AllKeys || a.Key == b.Key)
+	return a.Limit == b.Limit && a.AllKeys == b.AllKeys && a.Type == b.Type && (a.AllKeys || a.Key == b.Key)
 }

@@ -45,7 +45,10 @@ func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 	}
 	status.WaitingForLimits, status.WaitingForSlots = f.Waiting()
 	if h, found := f.Holder(); found {
-		status.Holder = &Holder{Reason: h.Reason, Limit: h.Limit, Key: h.Key, Waiting: h.Waiting, Until: h.At, AtLeast: h.AtLeast, ForecastNote: h.Note}
+		status.Holder = &Holder{
+			Reason: h.Reason, Limit: h.Limit, Key: h.Key, Type: h.Type,
+			Waiting: h.Waiting, Until: h.At, AtLeast: h.AtLeast, ForecastNote: h.Note,
+		}
 	}
 	return nil
 }

@@ -43,11 +43,12 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 		return TaskStatus{}, err
 	}
 	if task.Pause == nil && !breakerOpen(task.API) {
+		task.Alone = position.HeldAt.Kind == queue.ForTask
 		if task.NeedsSlot, err = s.survey.WaitsForSlot(ctx, position, task.Type); err != nil {
 			return TaskStatus{}, err
 		}
 	}
-	if task.NeedsSlot {
+	if task.NeedsSlot || task.Alone {
 		task.Limit, task.Key, task.API = "", "", nil
 	}
 	ask, _ := position.Asks.Of(task.Limit)
@@ -66,6 +67,9 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 func (s *snapshot) nameHolder(ctx context.Context, task *TaskStatus, refusedAt queue.Gate, gates []queue.Gate) error {
 	if limit, key := refusedAt.Split(); limit != "" {
 		task.Limit, task.Key = limit, key
+		if key == "" {
+			task.API = s.widerAPI(limit, "")
+		}
 	}
 	for _, gate := range gates {
 		limit, key := gate.Split()
@@ -75,6 +79,9 @@ func (s *snapshot) nameHolder(ctx context.Context, task *TaskStatus, refusedAt q
 		usage, err := s.cfg.Limiter.Usage(ctx, limit, key)
 		if err != nil {
 			return err
+		}
+		if ofType := s.widerAPI(limit, task.Type); breakerOpen(ofType) && !breakerOpen(usage.API) {
+			usage.API = ofType
 		}
 		if breakerOpen(usage.API) || (task.Pause == nil && (usage.Pause != nil || gate == refusedAt)) {
 			task.Limit, task.Key, task.Pause, task.API = limit, key, usage.Pause, usage.API

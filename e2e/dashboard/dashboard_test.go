@@ -89,7 +89,7 @@ func TestOutageShowsTheAPIsWordsAsText(t *testing.T) {
 		}
 	}
 	page := browserAt(t, site.URL)
-	page.awaitText("td.key", "acmeAPI down")
+	page.awaitText("td.key", "acmeAPI failing")
 	page.awaitText(".api.down .words", "HTTP 502: "+message)
 	page.awaitText("b, img", "")
 }

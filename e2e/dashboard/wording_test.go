@@ -50,13 +50,13 @@ func TestAnAPIThatHoldsTasksIsCalledWhatItIs(t *testing.T) {
 	for _, tt := range []struct{ tenant, condition, said string }{
 		{"revoked", "refusing the credentials", "HTTP 401"},
 		{"unpaid", "out of credit", "HTTP 402"},
-		{"silent", "down", "no reply: EOF"},
+		{"silent", "failing", "no reply: EOF"},
 	} {
 		enqueue(t, rdb, payload{Tenant: tt.tenant}, 40)
 		page.awaitPart(".headline h2", "wait for the API behind limit mail, key "+tt.tenant+", which is "+tt.condition)
 		page.awaitPart("td.key", tt.tenant+"API "+tt.condition)
 		page.await(".api.down .words", tt.said, func(text string) bool { return strings.HasPrefix(text, tt.said) })
-		if text := page.text("main"); tt.condition != "down" && strings.Contains(strings.ToLower(text), "down") {
+		if text := page.text("main"); strings.Contains(strings.ToLower(text), "down") {
 			t.Errorf("an API that is %s is called down: %s", tt.condition, text)
 		}
 		page.snapshot(tt.tenant)

@@ -2,6 +2,9 @@ package limit
 
 import "github.com/sluice/sluice/internal/limit/ledger"
 
+// MostTroubled is how many learnt rates and open breakers are listed at once.
+const MostTroubled = 100
+
 // Reading is one key as it stands in Redis. Its times are on the shared clock.
 type Reading struct {
 	Limit, Key string

@@ -19,6 +19,8 @@ type LimitStats struct {
 	LearntRate float64
 	// OpenBreakers has the keys that one holds. The empty key stands for the whole limit.
 	OpenBreakers []string
+	// FailingTypes has the task types that one holds.
+	FailingTypes []string
 	// LastStatus is that of the API's latest refusal or failure, or nil.
 	LastStatus *int
 }
@@ -65,7 +67,7 @@ func NewLimiter(provider metric.MeterProvider, keyLabels bool, read func() Limit
 		failures = in.total("sluice.redis.errors", "{call}", "Redis calls of the limiter that failed.")
 		use      = in.gauge("sluice.limit.use", "1", "Share used of the fullest window among recently seen keys.")
 		learnt   = in.gauge("sluice.learnt.rate", "{token}/s", "Lowest learnt rate among recently seen keys.")
-		open     = in.gauge("sluice.breaker.open", "{breaker}", "Open breakers: that of the whole limit, or else those of recently seen keys.")
+		open     = in.gauge("sluice.breaker.open", "{breaker}", "Open breakers of the whole limit, of task types, and of recently seen keys.")
 		status   = in.gauge("sluice.api.last_status", "{status}", "HTTP status of the API's latest refusal or failure; 0 for no reply.")
 		offset   = in.gauge("sluice.clock.offset", "s", "Distance between the shared clock and this process's wall clock.")
 		age      = in.gauge("sluice.clock.age", "s", "Time since the shared clock was last read from Redis.")

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -27,13 +28,6 @@ func remember(k *counter.Key, state ledger.APIState) {
 func isWatched(k *counter.Key) bool {
 	state := k.Trouble.State.Load()
 	return state != nil && state.Breaker != ledger.Closed
-}
-
-var eventMessages = map[ledger.Event]string{
-	ledger.Learning:  "the API allows less than the declared rate; slowing down to what it accepts",
-	ledger.Forgotten: "the API accepts the declared rate again",
-	ledger.Recovered: "the API is back; releasing its tasks",
-	ledger.Narrowed:  "other calls succeed, so only those that failed are to blame; releasing the rest",
 }
 
 // publish remembers a state, logs any change, and lists the key for status. That may fail, since no limit depends on it.
@@ -76,17 +70,43 @@ func (f *Follower) logEvent(ctx context.Context, k *counter.Key, state ledger.AP
 	if words != (ledger.Words{}) && event != ledger.Recovered && event != ledger.Narrowed {
 		log = log.With("status", words.Status, "message", words.Message)
 	}
+	level := slog.LevelInfo
 	if event == ledger.Opened {
-		log.WarnContext(ctx, "the API is "+state.Breaker.Condition()+"; holding its tasks and probing it now and then")
-	} else {
-		log.InfoContext(ctx, eventMessages[event])
+		level = slog.LevelWarn
+	}
+	log.Log(ctx, level, eventMessage(k, state, event))
+}
+
+// eventMessage names the scope of an event, and the evidence for holding one that is wider than a key.
+func eventMessage(k *counter.Key, state ledger.APIState, event ledger.Event) string {
+	var scope, evidence string
+	switch {
+	case k.TaskType != "":
+		scope, evidence = " for one task type", ", while other types succeed"
+	case k.IsScope():
+		scope, evidence = " for all keys", ", as several in a row have shown"
+	case k.Name != "":
+		scope = " for one key"
+	}
+	switch event {
+	case ledger.Opened:
+		condition := state.Breaker.Condition(k.Name == "" && k.TaskType == "")
+		return "the API is " + condition + scope + evidence + "; holding its tasks and probing it now and then"
+	case ledger.Learning:
+		return "the API allows less than the declared rate" + scope + "; slowing down to what it accepts"
+	case ledger.Forgotten:
+		return "the API accepts the declared rate again" + scope
+	case ledger.Recovered:
+		return "the API is back" + scope + "; releasing its tasks"
+	default:
+		return "other calls succeed, so only those that failed are to blame; releasing the rest"
 	}
 }
 
-// Read is [counter.Counter.ReadKey], with the breaker of the whole limit in place of the key's while only that one is open.
+// Read is [counter.Counter.ReadKey], with the breaker of the whole limit in place of the key's while that one is open.
 func (f *Follower) Read(ctx context.Context, need limit.Need) (limit.Reading, error) {
 	r, err := f.counter.ReadKey(ctx, need)
-	if err != nil || r.API.IsDown() || !f.registry.RulesOf(need.Limit).Outage {
+	if err != nil || !f.registry.RulesOf(need.Limit).Outage {
 		return r, err
 	}
 	whole, err := f.ledgers.Read(ctx, f.counter.Limit(need.Limit).Whole.AtNow())
@@ -97,21 +117,31 @@ func (f *Follower) Read(ctx context.Context, need limit.Need) (limit.Reading, er
 	return r, limit.Unavailable(err)
 }
 
-// Troubled reads up to 100 keys and limits that have a learnt rate or an open breaker.
-func (f *Follower) Troubled(ctx context.Context) ([]limit.Reading, error) {
-	const most = 100
+// ReadScopes reads the scopes wider than a key that calls have to pass, of all limits. They have no Bounds.
+func (f *Follower) ReadScopes(ctx context.Context) (readings []limit.Reading, err error) {
 	if err := f.registry.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	var readings []limit.Reading
 	for _, name := range f.registry.Names() {
 		for _, scope := range heldScopesOf(f.counter.Limit(name)) {
 			state, err := f.ledgers.Read(ctx, scope.AtNow())
 			if err != nil {
 				return nil, limit.Unavailable(err)
 			}
-			readings = append(readings, limit.Reading{Limit: name, AllKeys: true, Type: scope.TaskType, State: state})
+			readings = append(readings, limit.Reading{
+				Limit: name, AllKeys: true, Type: scope.TaskType, State: state, Observe: f.registry.Observes(name),
+			})
 		}
+	}
+	return readings, nil
+}
+
+// Troubled reads up to [limit.MostTroubled] limits, task types and keys that have a learnt rate or an open breaker.
+func (f *Follower) Troubled(ctx context.Context) ([]limit.Reading, error) {
+	const most = limit.MostTroubled
+	readings, err := f.ReadScopes(ctx)
+	if err != nil {
+		return nil, err
 	}
 	listed, err := f.ledgers.ListTroubled(ctx, f.env.Now().UnixMicro(), most)
 	if err != nil {
@@ -199,12 +229,14 @@ func (f *Follower) AddTrouble(stats *telemetry.LimitStats) {
 		if api.LearntRate > 0 && (stats.LearntRate == 0 || api.LearntRate < stats.LearntRate) {
 			stats.LearntRate = api.LearntRate
 		}
-		if api.IsDown() {
+		if api.IsDown() && k.TaskType != "" {
+			stats.FailingTypes = append(stats.FailingTypes, k.TaskType)
+		} else if api.IsDown() {
 			stats.OpenBreakers = append(stats.OpenBreakers, k.Name)
 		}
 	}
 	lim.EachKey(count)
-	if lim.Rules().Outage {
-		count(lim.Whole)
+	for _, scope := range heldScopesOf(lim) {
+		count(scope)
 	}
 }

@@ -63,17 +63,19 @@ func (s *APIState) RouteOpensAt(digest uint32) int64 {
 	return numberOf(digits)
 }
 
-// Condition completes "the API is" for an open breaker.
-func (s BreakerState) Condition() string {
-	switch s {
-	case OpenForCredit:
+// Condition completes "the API is" for an open breaker. One key or task type cannot show that an API is down.
+func (s BreakerState) Condition(ofWholeLimit bool) string {
+	switch {
+	case s == OpenForCredit:
 		return "out of credit"
-	case OpenUnauthorized:
+	case s == OpenUnauthorized:
 		return "refusing the credentials"
-	case OpenRefusing:
+	case s == OpenRefusing:
 		return "refusing every call"
-	default:
+	case ofWholeLimit:
 		return "down"
+	default:
+		return "failing"
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/sluice/sluice/internal/queue/batch"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
 )
 
 const pollInterval = 200 * time.Millisecond
@@ -117,6 +119,11 @@ func (r *batchRun) indexOf(ctx context.Context) (index int64, ours bool) {
 func (r *batchRun) watch(ctx context.Context) error {
 	timer := outageTimer{patience: cmp.Or(r.flags.outagePatience, defaultOutagePatience)}
 	finish := finishWatch{run: r}
+	inspector, err := worker.NewInspector(r.queue, r.options)
+	if err != nil {
+		return err
+	}
+	holdOfAll := func() (*throttle.APIState, bool) { return holdOfBatch(ctx, inspector, r.limiter, r.batch.ID) }
 	for {
 		// Keep polling through an outage of Redis. The worker logs it.
 		info, err := r.client.Batch(forecast.Skip(ctx), r.batch.ID)
@@ -125,7 +132,7 @@ func (r *batchRun) watch(ctx context.Context) error {
 		}
 		if err == nil {
 			r.showProgress(info, finish.latest(ctx, info))
-			if err := timer.check(info, r.limiter.Now()); err != nil {
+			if err := timer.confirm(info, r.limiter.Now(), holdOfAll); err != nil {
 				return err
 			}
 		}

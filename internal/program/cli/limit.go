@@ -19,9 +19,9 @@ import (
 // Limit is the group of commands that change a limit while workers run.
 type Limit struct {
 	Set    setLimit    `cmd:"" help:"Replace the config's rates, concurrency, weight, reserve or mode until reset."`
-	Reset  resetLimit  `cmd:"" help:"Go back to the config's values, and forget what was learnt about the API."`
+	Reset  resetLimit  `cmd:"" help:"Go back to the config's values, and forget learnt rates and open breakers: with no --key, of every key and task type."`
 	Pause  pauseLimit  `cmd:"" help:"Admit nothing until resumed."`
-	Resume resumeLimit `cmd:"" help:"End a pause."`
+	Resume resumeLimit `cmd:"" help:"End your pause, and the API's: with no --key, the API's pauses of every key."`
 }
 
 // LimitArg names the limit, or the one key of it, that a command acts on.
@@ -77,7 +77,7 @@ func describeState(usage throttle.Usage) string {
 		text += "; " + statusview.NotEnforced
 	}
 	if breakerOpen(usage.API) {
-		text += "; the API is " + statusview.Condition(usage.API)
+		text += "; " + statusview.Outage(*usage.API)
 	} else if condition := statusview.Condition(usage.API); condition != "" {
 		text += "; " + condition
 	}

@@ -76,7 +76,7 @@ func (p *progress) show(n int64, state, left string) {
 	}
 	text := fmt.Sprintf("%d of %d %s", n, p.total, state)
 	if breakerOpen(p.api) {
-		text, left = text+", held: the API is "+statusview.Condition(p.api), ""
+		text, left = text+", held: "+statusview.Outage(*p.api), ""
 	} else if condition := statusview.Condition(p.api); condition != "" {
 		text += ", " + condition
 	}

@@ -30,7 +30,11 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 	}
 	names := []string{""} // ZMSCORE needs a member
 	for _, lane := range c.Lanes {
-		names = append(names, lane.Lane.String())
+		if lane.Lane.FailingType() != "" { // a batch lists the lanes that its tasks were first put in
+			names = append(names, lane.Lane.Plain().String())
+		} else {
+			names = append(names, lane.Lane.String())
+		}
 	}
 	var retries *redis.ZSliceCmd
 	records, loads := make([]*redis.SliceCmd, len(ids)), make([]*redis.FloatSliceCmd, len(ids))
@@ -42,6 +46,11 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 	})
 	if err != nil {
 		return nil, err
+	}
+	for i, id := range ids {
+		if err := c.dropOthersFailingLanes(ctx, id, loads[i].Val()[1:]); err != nil {
+			return nil, err
+		}
 	}
 	ranks := make([]map[queue.Lane]*redis.IntCmd, len(ids))
 	err = c.read(ctx, func(pipe redis.Pipeliner) {
@@ -63,6 +72,26 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 		}
 	}
 	return batches, err
+}
+
+// dropOthersFailingLanes takes away a batch's load in the lanes of failing types that are not its own.
+func (c *census) dropOthersFailingLanes(ctx context.Context, id string, loads []float64) (err error) {
+	isOwn := map[string]bool{}
+	for i, lane := range c.Lanes {
+		taskType := lane.Lane.FailingType()
+		if taskType == "" || loads[i] == 0 {
+			continue
+		}
+		if _, known := isOwn[taskType]; !known {
+			if isOwn[taskType], err = batch.HasFailingType(ctx, c.q, id, taskType); err != nil {
+				return err
+			}
+		}
+		if !isOwn[taskType] {
+			loads[i] = 0
+		}
+	}
+	return nil
 }
 
 // mostLoaded picks from the census's lanes, given a batch's load in each.

@@ -66,6 +66,12 @@ func (s *Survey) positionIn(ctx context.Context, lane QueueLane, id string) (Pos
 	if awaited, awaits := lane.Lane.Awaited(); awaits {
 		gates = append(gates, awaited)
 	}
+	own := len(gates)
+	for _, gate := range gates[:own] { // a lane that a whole limit holds waits at its empty key
+		if gate.Kind == queue.ForLimit && gate.Key != "" {
+			gates = append(gates, queue.GateOf(gate.Limit, ""))
+		}
+	}
 	var (
 		rank      *redis.IntCmd
 		place     *redis.FloatCmd
@@ -88,7 +94,7 @@ func (s *Survey) positionIn(ctx context.Context, lane QueueLane, id string) (Pos
 	}
 	held := slices.IndexFunc(turns, func(turn *redis.IntCmd) bool { return turn.Err() == nil })
 	if held < 0 { // the lane stands at a side gate
-		held = max(0, slices.IndexFunc(sideGates, func(exists *redis.IntCmd) bool { return exists.Val() == 1 }))
+		held = max(0, slices.IndexFunc(sideGates[:own], func(exists *redis.IntCmd) bool { return exists.Val() == 1 }))
 	}
 	return Position{
 		QueueLane: lane, Rank: rank.Val() + 1, Since: placeTime(place.Val()), HeldAt: gates[held],

@@ -44,6 +44,8 @@ type wordedAPI struct {
 	throttle.APIState
 	Condition string `json:"condition"`
 	Said      string `json:"said"`
+	// Outage is empty unless the breaker is open.
+	Outage string `json:"outage,omitempty"`
 }
 
 // encode gives the JSON that the page polls.
@@ -53,7 +55,11 @@ func (r Reading) encode() ([]byte, error) {
 		FailureNotes: statusview.FailureNotes(r.Status), APIs: []wordedAPI{},
 	}
 	for _, api := range r.Status.APIs {
-		words.APIs = append(words.APIs, wordedAPI{api, statusview.Condition(&api), statusview.Words(api)})
+		worded := wordedAPI{APIState: api, Condition: statusview.Condition(&api), Said: statusview.Words(api)}
+		if !api.DownSince.IsZero() {
+			worded.Outage = statusview.Outage(api)
+		}
+		words.APIs = append(words.APIs, worded)
 	}
 	return json.Marshal(struct {
 		Reading

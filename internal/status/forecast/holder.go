@@ -14,6 +14,7 @@ const (
 	Concurrency = "concurrency"
 	Pause       = "pause"
 	Outage      = "outage"
+	Alone       = "alone"
 	Slots       = "slots"
 	QueuePaused = "queue paused"
 	NoWorkers   = "no workers"
@@ -22,11 +23,15 @@ const (
 // A cause is what holds tasks back. It has no limit if that is their queue or its workers.
 type cause struct {
 	reason, limit, key string
-	// allKeys means that the whole limit is paused or down. The key is then empty.
-	allKeys bool
+	// allKeys means that the whole limit is the cause or, with taskType, one type under it. The key is then empty.
+	allKeys  bool
+	taskType string
 }
 
 func (c cause) subject() string {
+	if c.taskType != "" {
+		return fmt.Sprintf("limit %s, type %q,", c.limit, c.taskType)
+	}
 	if c.key == "" {
 		return "limit " + c.limit
 	}
@@ -39,6 +44,8 @@ type Holder struct {
 	// Limit is empty if a queue or its workers hold the tasks. AllKeys means that the whole limit does, and Key is then empty.
 	Limit, Key string
 	AllKeys    bool
+	// Type is set if only the tasks of that type are held.
+	Type string
 	Backlog
 }
 
@@ -60,7 +67,7 @@ func (f *Forecast) Holder() (Holder, bool) {
 			waiting += l.tasks * l.copiesAt[queue.GateOf(c.limit, c.key)]
 		}
 	}
-	return Holder{c.reason, c.limit, c.key, c.allKeys, Backlog{int64(math.Round(waiting)), e}}, c.reason != ""
+	return Holder{c.reason, c.limit, c.key, c.allKeys, c.taskType, Backlog{int64(math.Round(waiting)), e}}, c.reason != ""
 }
 
 // Waiting counts each pending or parked task once, by what holds it longest: a limit, or else its queue and the workers.

@@ -49,7 +49,7 @@ func (r *Reader) Plan(ctx context.Context, plan Plan) (Holder, error) {
 		if l.urgent = load.Need.Urgent; plan.Slots == 0 {
 			d.concurrency = nil
 		}
-		l.pass([]demand{d}, q.runTime(needs))
+		l.pass(append(keys.widerDemands(load.Need.Limit, "", 1, 1), d), q.runTime(needs))
 		f.lines, demands = append(f.lines, l), append(demands, d)
 	}
 	if plan.Slots > 0 && plan.Tasks > 0 {

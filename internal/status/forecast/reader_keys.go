@@ -21,6 +21,21 @@ const keysReadAtOnce = 128
 type keyStates struct {
 	now    time.Time
 	byGate map[queue.Gate]*keyState
+	// wider has the whole limits and the task types that the API holds or slows.
+	wider map[scope]*keyState
+}
+
+// A scope is a whole limit or, with taskType, one type under it.
+type scope struct{ limit, taskType string }
+
+// widerDemands gives what tasks of a type ask of the scopes that they share with other keys. Those count calls, not tokens.
+func (keys keyStates) widerDemands(limit, taskType string, weight, copies float64) (demands []demand) {
+	for _, s := range slices.Compact([]scope{{limit, ""}, {limit, taskType}}) {
+		if state := keys.wider[s]; state != nil {
+			demands = append(demands, demand{state, 1, weight, copies})
+		}
+	}
+	return demands
 }
 
 // A keyState is one key of a limit, as resources.
@@ -57,24 +72,32 @@ func (r *Reader) readKeys(ctx context.Context, needs []limit.Need) (keyStates, e
 	if err := group.Wait(); err != nil {
 		return keyStates{}, err
 	}
-	keys := keyStates{r.limiter.Now(), map[queue.Gate]*keyState{}}
+	scopes, err := r.limiter.ReadScopes(ctx)
+	if err != nil {
+		return keyStates{}, err
+	}
+	keys := keyStates{r.limiter.Now(), map[queue.Gate]*keyState{}, map[scope]*keyState{}}
+	for _, reading := range scopes {
+		reading.Bounds = &limit.Bounds{}
+		keys.wider[scope{reading.Limit, reading.Type}] = r.keyOf(&reading, keys.now, true)
+	}
 	for gate, reading := range readings {
-		keys.byGate[gate] = r.keyOf(reading, keys.now)
+		keys.byGate[gate] = r.keyOf(reading, keys.now, false)
 	}
 	return keys, nil
 }
 
-func (r *Reader) keyOf(state *limit.Reading, now time.Time) *keyState {
+func (r *Reader) keyOf(state *limit.Reading, now time.Time, isWider bool) *keyState {
 	const nearlyFull = 0.8
 	k := &keyState{}
 	because := func(reason string, allKeys bool) cause {
-		if allKeys {
-			return cause{reason, state.Limit, "", true}
+		if allKeys || isWider {
+			return cause{reason, state.Limit, "", true, state.Type}
 		}
-		return cause{reason, state.Limit, state.Key, false}
+		return cause{reason, state.Limit, state.Key, false, ""}
 	}
 	if state.Bounds == nil {
-		k.doubt = obstacle{cause{Rate, state.Limit, "", true}, "this config has no limit " + state.Limit}
+		k.doubt = obstacle{cause{Rate, state.Limit, "", true, ""}, "this config has no limit " + state.Limit}
 	}
 	if state.Bounds == nil || state.Observe {
 		return k
@@ -98,7 +121,7 @@ func (r *Reader) keyOf(state *limit.Reading, now time.Time) *keyState {
 	pause := because(Pause, r.limiter.RulesOf(state.Limit).LimitPause() == ends)
 	switch outage := because(Outage, state.AllKeys); {
 	case state.API.IsDown():
-		k.stop = obstacle{outage, "the API behind " + outage.subject() + " is " + state.API.Breaker.Condition()}
+		k.stop = obstacle{outage, "the API behind " + outage.subject() + " is " + state.API.Breaker.Condition(outage.key == "" && outage.taskType == "")}
 	case ends == limit.UntilResumed:
 		k.stop = obstacle{pause, pause.subject() + " is paused until resumed"}
 	case ends > now.UnixMicro():

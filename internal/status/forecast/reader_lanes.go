@@ -68,6 +68,10 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 			weight := r.limiter.WeightAt(needs, need.Limit, need.Key)
 			l.weighted = l.weighted || weight > 0
 			demands = append(demands, demand{keys.byGate[gate], max(ask.Cost, 1), cmp.Or(weight, 1), l.copiesAt[gate]})
+			demands = append(demands, keys.widerDemands(need.Limit, figures.Lane.FailingType(), cmp.Or(weight, 1), l.copies)...)
+		}
+		if l.from > 0 && len(needs) > 0 {
+			l.pausedBy = cause{reason: Alone, limit: needs[0].Limit, allKeys: true}
 		}
 		l.doubt.note = cmp.Or(l.doubt.note, doubtOf(figures))
 		l.pass(demands, run)

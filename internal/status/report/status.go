@@ -80,11 +80,13 @@ type Failure struct {
 
 // A Holder is what makes work wait, for whom and until when.
 type Holder struct {
-	// Reason is "rate", "learnt rate", "concurrency", "pause", "outage", "slots", "queue paused" or "no workers".
+	// Reason is "rate", "learnt rate", "concurrency", "pause", "outage", "alone", "slots", "queue paused" or "no workers".
 	Reason string `json:"reason"`
-	// Limit and Key are empty for the last three reasons. Key is also empty if the whole limit is paused or down.
-	Limit   string `json:"limit,omitempty"`
-	Key     string `json:"key,omitempty"`
+	// Limit and Key are empty for the last three reasons. Key is also empty if the whole limit is paused, slowed or down.
+	Limit string `json:"limit,omitempty"`
+	Key   string `json:"key,omitempty"`
+	// Type is set if the outage is that of one task type.
+	Type    string `json:"type,omitempty"`
 	Waiting int64  `json:"waiting"`
 	// Until is when the last of those tasks should start; see [Backlog].
 	Until        time.Time `json:"until,omitzero"`

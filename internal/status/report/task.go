@@ -26,6 +26,8 @@ type TaskStatus struct {
 	UnknownType bool `json:"unknown_type,omitempty"`
 	// NeedsSlot tells that a waiting task is held until a worker can spare it a slot.
 	NeedsSlot bool `json:"needs_slot,omitempty"`
+	// Alone tells that a waiting task has a wait of its own, as when the API refuses it and accepts others.
+	Alone bool `json:"alone,omitempty"`
 	// Limit and Key hold a waiting task. Limit is empty if only its turn does.
 	Limit string          `json:"limit,omitempty"`
 	Key   string          `json:"key,omitempty"`

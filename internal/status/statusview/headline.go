@@ -27,6 +27,12 @@ const (
 
 // HeadlineOf chooses the headline of a status.
 func HeadlineOf(status report.Status) Headline {
+	headline := waitHeadline(status)
+	headline.Notes = append(headline.Notes, heldParts(status)...)
+	return headline
+}
+
+func waitHeadline(status report.Status) Headline {
 	if status.Holder != nil {
 		return holderHeadline(*status.Holder, status)
 	}
@@ -43,7 +49,7 @@ func HeadlineOf(status report.Status) Headline {
 
 func holderHeadline(h report.Holder, status report.Status) Headline {
 	wait := tasksWait(h.Waiting)
-	subject := Subject(throttle.APIState{Limit: h.Limit, Key: h.Key})
+	subject := Subject(throttle.APIState{Limit: h.Limit, Key: h.Key, Type: h.Type})
 	switch h.Reason {
 	case forecast.Rate:
 		return Headline{Tone: moving, Text: wait + " for the rate of " + subject}
@@ -55,6 +61,8 @@ func holderHeadline(h report.Holder, status report.Status) Headline {
 		return Headline{Tone: stopped, Text: wait + " for the end of a pause of " + subject}
 	case forecast.Outage:
 		return Headline{Tone: stopped, Text: wait + " for the API behind " + subject + ", which is " + outageAt(h, status.APIs)}
+	case forecast.Alone:
+		return Headline{Tone: moving, Text: wait + " alone, while other tasks go on"}
 	case forecast.QueuePaused:
 		return Headline{Tone: stopped, Text: wait + " in a paused queue"}
 	case forecast.NoWorkers:
@@ -72,7 +80,7 @@ func holderHeadline(h report.Holder, status report.Status) Headline {
 // outageAt gives the condition of the API that holds the tasks.
 func outageAt(h report.Holder, apis []throttle.APIState) string {
 	i := slices.IndexFunc(apis, func(api throttle.APIState) bool {
-		return api.Limit == h.Limit && (api.AllKeys || api.Key == h.Key) && !api.DownSince.IsZero()
+		return api.Limit == h.Limit && api.Type == h.Type && (api.AllKeys || api.Key == h.Key) && !api.DownSince.IsZero()
 	})
 	if i < 0 { // the breaker was read a moment apart, or too many are open to list
 		return "failing"

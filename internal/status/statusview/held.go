@@ -20,6 +20,9 @@ func (p *page) heldType(task report.TaskStatus) {
 	if task.NeedsSlot {
 		p.row("Held by", "a worker slot; the last free ones are kept for other keys and types")
 	}
+	if task.Alone {
+		p.row("Held by", "a wait of its own, while other tasks go on")
+	}
 	if task.UnknownType {
 		p.row("Held by", "its type, until a worker that knows it has a free slot")
 	}

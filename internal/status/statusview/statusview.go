@@ -110,7 +110,7 @@ func (p *page) finish(batch scheduler.BatchInfo) string {
 	case batch.Ended:
 		return "ended"
 	case batch.API != nil && !batch.API.DownSince.IsZero():
-		return "held: the API is " + Condition(batch.API)
+		return "held: " + Outage(*batch.API)
 	case !batch.Sealed:
 		return "not all enqueued"
 	default:
@@ -128,8 +128,11 @@ func PrintTask(w io.Writer, task report.TaskStatus) error {
 	p.heldType(task)
 	if task.Limit != "" {
 		outage := task.API != nil && !task.API.DownSince.IsZero()
-		p.row("Held by", when(outage, "an outage at ")+"limit "+escape(task.Limit)+when(task.Key != "", ", key "+escape(task.Key))+
-			when(task.Tier != "", ", tier "+escape(task.Tier)))
+		holder := throttle.APIState{Limit: task.Limit, Key: task.Key}
+		if outage {
+			holder = *task.API
+		}
+		p.row("Held by", when(outage, "an outage at ")+Subject(holder)+when(task.Tier != "", ", tier "+escape(task.Tier)))
 	}
 	if Condition(task.API) != "" {
 		p.row("API", p.apiState(*task.API))

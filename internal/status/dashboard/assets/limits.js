@@ -28,11 +28,13 @@ function meter(used, size, label, reserved = 0) {
     el("span", el("span.amount", number(used)), ` of ${label}`, reserved > 0 && `, ${number(reserved)} reserved`));
 }
 
-// conditionOf gives the server's words for the state of a key's or a batch's API.
-const conditionOf = ({ limit, key, all_keys }, apis) => apis.find((api) => api.limit === limit && (all_keys ? api.all_keys : !api.all_keys && api.key === key))?.condition;
+// wordsOf gives the server's words for the state of a key's or a batch's API.
+const wordsOf = ({ limit, key, all_keys, type }, apis) => apis.find((api) => api.limit === limit && api.type === type
+  && (all_keys ? api.all_keys : !api.all_keys && api.key === key));
+const conditionOf = (api, apis) => wordsOf(api, apis)?.condition;
 
 // outageOf finds the open breaker that holds all of a limit, if there is one.
-const outageOf = (limit, apis) => apis.find((api) => api.limit === limit.name && api.down_since
+const outageOf = (limit, apis) => apis.find((api) => api.limit === limit.name && api.down_since && !api.type
   && (api.all_keys || (api.key === "" && limit.key_count <= 1)));
 
 function apiBadge(api, apis) {
@@ -45,7 +47,7 @@ function apiNotice(api, now) {
   const state = api.condition && [capitalised(api.condition),
     api.down_since && [" for ", since(api.down_since, now), ", ", probe], "."];
   return el(`p.notice.api.${api.down_since ? "down" : state ? "slowed" : "quiet"}`,
-    api.all_keys ? el("span.name", "All keys") : api.key !== "" && named(api.key),
+    api.type ? el("span", "Type ", named(api.type)) : api.all_keys ? el("span.name", "All keys") : api.key !== "" && named(api.key),
     state && el("strong", state),
     api.said_at && el("span", el("span.note", "Last error, ", ago(api.said_at, now), ": "), quoted(api.said)));
 }

@@ -31,7 +31,7 @@ function pausesFoot({ pauses, pause_count }) {
 
 function batchState(batch, apis, now) {
   if (batch.ended) return batch.cancelled > 0 ? badge("quiet", "cancelled") : batch.failed > 0 ? badge("bad", "ended with failures") : badge("good", "done");
-  if (batch.api?.down_since) return apiBadge(batch.api, apis);
+  if (batch.api?.down_since) return badge("bad", visible(wordsOf(batch.api, apis)?.outage ?? "held"));
   if (!batch.sealed) return el("span.note", "enqueueing");
   if (batch.waiting === 0) return el("span.note", "finishing");
   return el("span.note", batch.expected_finish ? forecast(batch.expected_finish, batch, now, (time) => `${time} left`) : "finish unknown");
