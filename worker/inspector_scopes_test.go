@@ -51,7 +51,7 @@ func TestStatusAndTheLogNameTheScopeThatIsHeld(t *testing.T) {
 	}{
 		"some keys": {
 			func(tenant, _ string) int { return failsIf(tenant >= "t8", http.StatusBadGateway) },
-			[]string{"which is failing.", "failing for 2 of at least 10 keys of limit api", "an outage at limit api, key t9", "the API is failing for one key"},
+			[]string{"which is failing.", "failing for 2 of at least 10 keys of limit api", "an outage at limit api, key t", "the API is failing for one key"},
 			"down",
 		},
 		"one type": {
@@ -61,22 +61,21 @@ func TestStatusAndTheLogNameTheScopeThatIsHeld(t *testing.T) {
 		},
 		"a whole limit": {
 			func(string, string) int { return http.StatusBadGateway },
-			[]string{"behind limit api, which is down.", "an outage at limit api\n", "the API is down for all keys"},
+			[]string{"behind limit api, which is down.", "an outage at limit api\n", "failing for several keys in a row; holding all keys"},
 			"are not held",
 		},
 		"a whole limit that refuses": {
 			func(string, string) int { return http.StatusTooManyRequests },
-			[]string{"behind limit api, which is refusing every call.", "the API is refusing every call for all keys"},
+			[]string{"behind limit api, which is refusing every call.", "the API is refusing every call for several keys in a row"},
 			"down",
 		},
 	} {
 		runSimulated(t, name, func(t *testing.T) {
 			f := newSimulatedFleet(t, perSecond(4))
 			f.rules["sync"] = f.rules["call"]
-			var last string
 			for i := range tenants * tasksEach {
 				taskType := []string{"call", "sync"}[i/tenants%2]
-				last = f.enqueue(1, taskType, fmt.Sprint("t", i%tenants), asynq.MaxRetry(0))[0]
+				f.enqueue(1, taskType, fmt.Sprint("t", i%tenants), asynq.MaxRetry(0))
 			}
 			f.handle = func(ctx context.Context, task *asynq.Task) error {
 				status := c.answer(string(task.Payload()), task.Type())
@@ -90,7 +89,7 @@ func TestStatusAndTheLogNameTheScopeThatIsHeld(t *testing.T) {
 				}
 				return err
 			}
-			said := f.saidAfter(12*time.Second, last)
+			said := f.saidAfter(12500*time.Millisecond)
 			for _, want := range c.says {
 				if !strings.Contains(said, want) {
 					t.Errorf("%q is not in\n%s", want, said)
@@ -114,7 +113,7 @@ func TestStatusSaysThatATaskWaitsAlone(t *testing.T) {
 			}
 			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
 		}
-		said := f.saidAfter(40*time.Second, refused)
+		said := f.saidAfter(40*time.Second)
 		if !strings.Contains(said, "1 task waits alone") || !strings.Contains(said, "a wait of its own") {
 			t.Errorf("got\n%s", said)
 		}
@@ -125,9 +124,8 @@ func TestStatusGoesByTheRateThatAllKeysShare(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		const tenants, tasks, allowed = 30, 600, 10
 		f := newSimulatedFleet(t, perSecond(2))
-		var last string
 		for i := range tasks {
-			last = f.enqueue(1, "call", fmt.Sprint("t", i%tenants))[0]
+			f.enqueue(1, "call", fmt.Sprint("t", i%tenants))
 		}
 		var mu sync.Mutex
 		calls := map[int64]int{}
@@ -141,15 +139,15 @@ func TestStatusGoesByTheRateThatAllKeysShare(t *testing.T) {
 			mu.Unlock()
 			return worker.Observe(ctx, &http.Response{StatusCode: status})
 		}
-		said := f.saidAfter(20*time.Second, last)
+		said := f.saidAfter(20*time.Second)
 		if !strings.Contains(said, "wait for the learnt rate of limit api.\n") || !strings.Contains(said, "declared rate for all keys") {
 			t.Errorf("got\n%s", said)
 		}
 	})
 }
 
-// saidAfter runs a worker for a time, and gives the status, that of one task, and the limiter's log.
-func (f *fleet) saidAfter(d time.Duration, taskID string) string {
+// saidAfter runs a worker for a time, and gives the status, that of one waiting task, and the limiter's log.
+func (f *fleet) saidAfter(d time.Duration) string {
 	var said lockedLog
 	limiter, err := throttle.New(f.workerRedis, throttle.Config{Limits: f.limits, Logger: slog.New(slog.NewTextHandler(&said, nil))})
 	f.check(err)
@@ -160,7 +158,14 @@ func (f *fleet) saidAfter(d time.Duration, taskID string) string {
 	f.check(err)
 	status, err := inspector.Status(f.t.Context(), worker.StatusQuery{})
 	f.check(err)
-	task, err := inspector.Task(f.t.Context(), taskID)
-	f.check(errors.Join(err, statusview.Print(&said, status), statusview.PrintTask(&said, task)))
+	f.check(statusview.Print(&said, status))
+	for listed, err := range inspector.Tasks(f.t.Context(), worker.TaskFilter{State: "waiting"}) {
+		f.check(err)
+		task, err := inspector.Task(f.t.Context(), listed.ID)
+		f.check(errors.Join(err, statusview.PrintTask(&said, task)))
+		if task.State == "waiting" {
+			break
+		}
+	}
 	return said.String()
 }

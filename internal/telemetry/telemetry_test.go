@@ -215,6 +215,21 @@ func TestOneTenantsBreakerIsToldFromThatOfTheLimit(t *testing.T) {
 	}
 }
 
+func TestAFailingTypeIsNamedAndIsNoOutageOfItsLimit(t *testing.T) {
+	r := newRig(t)
+	limiter, err := telemetry.NewLimiter(r.meters, false, func() telemetry.LimiterSnapshot {
+		return telemetry.LimiterSnapshot{Limits: []telemetry.LimitStats{{Limit: "mail", FailingTypes: []string{"sync"}}}}
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer limiter.Close()
+	got := r.metrics(t)
+	if got["sluice.breaker.open{limit=mail,scope=type,task.type=sync}"] != 1 || got["sluice.breaker.open{key=,limit=mail,scope=limit}"] != 0 {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestTheCapOnKeyLabelsIsAsTheMetricStates(t *testing.T) {
 	r := newRig(t)
 	limiter, err := telemetry.NewLimiter(r.meters, true, func() telemetry.LimiterSnapshot { return telemetry.LimiterSnapshot{} })

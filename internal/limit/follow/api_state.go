@@ -77,21 +77,24 @@ func (f *Follower) logEvent(ctx context.Context, k *counter.Key, state ledger.AP
 	log.Log(ctx, level, eventMessage(k, state, event))
 }
 
-// eventMessage names the scope of an event, and the evidence for holding one that is wider than a key.
+// eventMessage names the scope of an event, and claims no more than the calls have shown.
 func eventMessage(k *counter.Key, state ledger.APIState, event ledger.Event) string {
-	var scope, evidence string
+	var scope string
 	switch {
 	case k.TaskType != "":
-		scope, evidence = " for one task type", ", while other types succeed"
+		scope = " for one task type"
 	case k.IsScope():
-		scope, evidence = " for all keys", ", as several in a row have shown"
+		scope = " for all keys"
 	case k.Name != "":
 		scope = " for one key"
 	}
 	switch event {
 	case ledger.Opened:
-		condition := state.Breaker.Condition(k.Name == "" && k.TaskType == "")
-		return "the API is " + condition + scope + evidence + "; holding its tasks and probing it now and then"
+		trouble := "the API is " + state.Breaker.Condition(k.Name == "" && !k.IsScope())
+		if k == k.Limit.Whole { // the first probe may yet show that it is not down
+			return trouble + " for several keys in a row; holding all keys and probing it now and then"
+		}
+		return trouble + scope + "; holding its tasks and probing it now and then"
 	case ledger.Learning:
 		return "the API allows less than the declared rate" + scope + "; slowing down to what it accepts"
 	case ledger.Forgotten:

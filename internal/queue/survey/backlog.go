@@ -203,6 +203,9 @@ func guessLanes(name, key string, samples []queue.Lane) []queue.Lane {
 		if last := len(gates) - 1; awaits {
 			lane = queue.LaneOf(gates[:last]...).Awaiting(gates[last])
 		}
+		if taskType := sample.FailingType(); taskType != "" {
+			lane = lane.Failing(taskType)
+		}
 		if sample.IsUrgent() {
 			lane = lane.Urgent()
 		}
