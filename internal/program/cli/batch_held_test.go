@@ -1,11 +1,20 @@
 package cli
 
 import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
 	"testing"
 	"time"
 
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/queue/intercept"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
 )
 
 func TestABatchGivesUpOnlyIfAllItsWaitingLinesAreHeld(t *testing.T) {
@@ -32,4 +41,57 @@ func TestABatchGivesUpOnlyIfAllItsWaitingLinesAreHeld(t *testing.T) {
 			t.Errorf("%s: got %q after %d looks at the tasks, want %q after 1", name, got, looks, c.want)
 		}
 	}
+}
+
+func TestAFailingTypeHoldsOnlyItsOwnBatch(t *testing.T) {
+	if err := intercept.CheckContract(); err != nil {
+		t.Fatal(err)
+	}
+	redistest.InBubble(t, func(t *testing.T) {
+		check := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		ctx, quiet := t.Context(), slog.New(slog.DiscardHandler)
+		rdb := redistest.Delayed(t, redistest.Simulated(t), 100*time.Microsecond)
+		limits := map[string]throttle.Limit{"api": {Rates: []throttle.Rate{{Count: 5, Per: time.Second}}}}
+		limiter, err := throttle.New(rdb, throttle.Config{Limits: limits, Logger: quiet})
+		check(err)
+		t.Cleanup(limiter.Close)
+		client, err := scheduler.NewClient(rdb, scheduler.Config{Limiter: limiter, Tasks: scheduler.Rules{"*": {{Limit: "api"}}}})
+		check(err)
+		for _, taskType := range []string{"broken", "sound"} {
+			_, err := client.EnqueueBatch(ctx, scheduler.Batch{ID: taskType, Tasks: func(yield func(*asynq.Task, error) bool) {
+				for i := 0; i < 150 && yield(asynq.NewTask(taskType, nil, asynq.MaxRetry(0)), nil); i++ {
+				}
+			}})
+			check(err)
+		}
+		cfg := worker.Config{Limiter: limiter, Tasks: worker.Rules{"*": {{Limit: "api"}}}, Logger: quiet}
+		server, err := worker.NewServer(rdb, asynq.Config{Concurrency: 2, LogLevel: asynq.FatalLevel}, cfg)
+		check(err)
+		check(server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			if task.Type() == "broken" {
+				return errors.Join(worker.Observe(ctx, &http.Response{StatusCode: http.StatusBadGateway}), errors.New("HTTP 502"))
+			}
+			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
+		})))
+		t.Cleanup(server.Shutdown)
+		time.Sleep(20500 * time.Millisecond)
+
+		inspector, err := worker.NewInspector(rdb, cfg)
+		check(err)
+		for id, wantHeld := range map[string]bool{"broken": true, "sound": false} {
+			info, err := client.Batch(ctx, id)
+			check(err)
+			if info.Waiting == 0 || breakerOpen(info.API) != wantHeld || info.ExpectedFinish.IsZero() != wantHeld {
+				t.Errorf("batch %s is %+v, with the API %+v", id, info, info.API)
+			}
+			if api, held := holdOfBatch(ctx, inspector, limiter, id); held != wantHeld || held && api.Type != id {
+				t.Errorf("batch %s: all held is %t, by %+v", id, held, api)
+			}
+		}
+	})
 }
