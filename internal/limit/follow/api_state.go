@@ -202,7 +202,10 @@ func (f *Follower) forKeys(ctx context.Context, name, key string, list index, re
 		if err != nil {
 			return limit.Unavailable(err)
 		}
-		keys = append(keys, heldScopesOf(lim)...)
+		keys = append(keys, lim.Whole) // it may be counting failures, though it holds nothing yet
+		for _, taskType := range lim.Rules().FailingTypes {
+			keys = append(keys, lim.Scope(taskType))
+		}
 		for _, k := range listed {
 			if k.Limit == lim.Name {
 				keys = append(keys, lim.Key(k.Key))
