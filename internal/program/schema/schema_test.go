@@ -151,7 +151,7 @@ var places = map[string][]string{
 	"taskLimit": {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {<<: {name: a}, %s}}}"},
 	"estimate":  {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {name: a, cost: {<<: {tokens: a}, %s}}}}"},
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
-	"reply":     {"tasks: {t: {url: 'http://h', replies: {<<: {field: a, then: wait}, %s}}}", "tasks: {t: {url: 'http://h', replies: {<<: {then: wait}, %s}}}"},
+	"reply":     {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a, replies: {<<: {field: a, then: wait}, %s}}}", "tasks: {t: {url: 'http://h', replies: {<<: {then: wait}, %s}}}"},
 	"schedule":  {"tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a}, %s}}", "tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a, file: f}, %s}}"},
 }
 
