@@ -8,7 +8,6 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/dispatch"
-	"github.com/sluice/sluice/internal/limit/follow"
 )
 
 var errUnknown = errors.New("the task was not dequeued through Sluice, so it cannot be limited")
@@ -31,7 +30,7 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 	}
 	defer s.activity.Time(queue, pickup.Needs())()
 	since := time.Now()
-	r := run{task: task, handler: pickup.Handler(), admission: admission, history: follow.History{Type: task.Type(), Refused: pickup.WasRefused()}}
+	r := run{task: task, handler: pickup.Handler(), admission: admission, history: pickup.History()}
 	r.waited, r.waitedFor = pickup.Waited()
 	r.giveWay = pickup.GiveWay
 	r.deferTask = func(ctx context.Context, why dispatch.Deferral) bool {

@@ -33,6 +33,8 @@ type candidate struct {
 	taskType string
 	// typeIsHeld means that tasks of its type fail, and wait apart. hasFailed means that this one has failed before.
 	typeIsHeld, hasFailed bool
+	// isEarly means that it waits alone, and its time has not come. After that it goes back to its lane.
+	isEarly bool
 	// once means that starting the task may begin a call that must not be made twice.
 	once bool
 	// keepsResult means that the task stays in Redis when it is done.
@@ -75,9 +77,11 @@ func (c *candidate) lane() queue.Lane {
 	switch lane := laneFor(c.needs); {
 	case lane.IsZero():
 		return queue.NoLimitLane(c.taskType)
-	case c.typeIsHeld && !c.waitsAlone():
+	case c.isEarly && lane == c.Lane.Plain():
+		return c.Lane
+	case c.typeIsHeld:
 		return lane.Failing(c.taskType)
-	case lane == c.Lane.Plain() && c.Lane.FailingType() == "":
+	case lane == c.Lane.Plain() && c.Lane.FailingType() == "" && !c.waitsAlone():
 		return c.Lane
 	case c.wasUnknown():
 		return lane.OfType(c.taskType)

@@ -50,7 +50,7 @@ type group struct {
 }
 
 // groupAtGate puts the claimed tasks of a gate in order. examine applies the rules to a task.
-func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *candidate) *group {
+func groupAtGate(claim lanes.GateClaim, examine func(lanes.Task) *candidate) *group {
 	g := &group{gate: claim.Gate, open: claim.Open, slots: claim.Quota}
 	var atGate []*laneAtGate
 	for _, claimed := range claim.Lanes {
@@ -70,7 +70,7 @@ func groupAtGate(claim lanes.GateClaim, now int64, examine func(lanes.Task) *can
 			case c.limited() && c.lane() != c.from:
 				g.misplaced = append(g.misplaced, c)
 				l.hasMore = l.hasMore && !c.wasUnknown() // those that left an unknown lane earlier need not wait for the rest
-			case c.Hold.NotBefore > now && c.waitsAlone():
+			case c.isEarly:
 				g.early = append(g.early, c)
 			case c.fate == awaitsType:
 				g.unknown, l.hasMore = append(g.unknown, c), false

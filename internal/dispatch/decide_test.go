@@ -105,7 +105,7 @@ func TestARefusedPendingTaskIsParkedAtTheGateThatRefusedIt(t *testing.T) {
 
 func TestATaskWhoseNeedsHaveChangedMovesToItsNewLaneUnasked(t *testing.T) {
 	claim := lanes.GateClaim{Gate: gateFor("old"), Quota: 1, Lanes: []lanes.LaneClaim{{Lane: tenantLane("old"), Tasks: []lanes.Task{{Mark: queue.Mark{Lane: tenantLane("old")}}}}}}
-	g := groupAtGate(claim, decidedAt, func(task lanes.Task) *candidate { return &candidate{Task: task, needs: waiting("new", passes).needs} })
+	g := groupAtGate(claim, func(task lanes.Task) *candidate { return &candidate{Task: task, needs: waiting("new", passes).needs} })
 	if len(g.tasks) != 0 {
 		t.Error("the task goes to the limiter, ahead of those in its new lane")
 	}

@@ -38,6 +38,7 @@ func (d *Dispatcher) examine(task lanes.Task) *candidate {
 
 func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 	c = &candidate{Task: task, policy: d.policy.Load(), fate: runs}
+	c.isEarly = c.Hold.NotBefore > d.now() && c.waitsAlone()
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.err = fmt.Errorf("%w: %v", errRulePanicked, cause)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/limit/iolock"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
@@ -62,8 +63,10 @@ func (p *Pickup) Handler() asynq.Handler {
 	return p.task.policy.Handler
 }
 
-// WasRefused tells whether the task's last run ended in a pushback.
-func (p *Pickup) WasRefused() bool { return p.task.Hold.Refusals > 0 }
+// History gives what the task's earlier pushbacks say of it.
+func (p *Pickup) History() follow.History {
+	return follow.History{Type: p.task.taskType, Refusals: p.task.Hold.Refusals, WasAtFault: p.task.Hold.AtFault}
+}
 
 // Waited gives how long the task waited in a lane, and for which limit, if it did.
 func (p *Pickup) Waited() (waited time.Duration, limit string) {
@@ -137,6 +140,12 @@ func ownWait(refusal limit.Refusal, refusals int) (wait time.Duration, alone boo
 	}
 }
 
+// losesPlace tells whether such a task then goes to the back of its lane, as a retry does.
+// At the front its tries would use up the room of the rest, or it and its like would keep the key paused in turn.
+func losesPlace(refusal limit.Refusal, refusals int) bool {
+	return refusal.Strike == limit.TaskAtFault && refusals > 1 || refusal.Strike == limit.KeyWasTold && refusals > 2
+}
+
 // Defer sends the task back to its place. It tells false, and does
 // nothing, if the API has now pushed the task back for longer than patience.
 func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration) bool {
@@ -162,7 +171,7 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 		}
 	}
 	if why.Refusal.Strike != limit.NoStrike {
-		task.Hold.Refusals = refusals + 1
+		task.Hold.Refusals, task.Hold.AtFault = refusals+1, why.Refusal.Strike == limit.TaskAtFault
 	}
 	if wait, alone := ownWait(why.Refusal, task.Hold.Refusals); alone {
 		why.Alone, why.Refusal.RetryAfter = true, wait
@@ -171,6 +180,9 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 	case why.Alone || !ownGate && len(task.needs) == limit.MaxNeeds: // a task with so many needs cannot add an allowance
 		lane, gate = lane.Alone(task.ID)
 		task.Hold.NotBefore = now + why.Refusal.RetryAfter.Microseconds()
+		if losesPlace(why.Refusal, task.Hold.Refusals) {
+			task.Place = task.Hold.NotBefore
+		}
 	case !ownGate:
 		lane = lane.Awaiting(gate)
 	}

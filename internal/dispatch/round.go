@@ -47,7 +47,7 @@ func (d *Dispatcher) run(r *round) {
 
 	var groups []*group
 	for _, gate := range claim.Gates {
-		groups = append(groups, groupAtGate(gate, d.now(), d.examinerAt(gate)))
+		groups = append(groups, groupAtGate(gate, d.examinerAt(gate)))
 	}
 	if len(claim.Pending) == 0 {
 		d.admitAndCommit(r, groups, nil)

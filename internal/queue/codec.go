@@ -255,7 +255,11 @@ func (h Hold) String() string {
 	if h == (Hold{}) {
 		return ""
 	}
-	return fmt.Sprintf("%d %d %s %d %d", h.NotBefore, h.Allowance, cmp.Or(h.AllowanceAt.String(), noGate), h.Tried, h.Refusals)
+	text := fmt.Sprintf("%d %d %s %d %d", h.NotBefore, h.Allowance, cmp.Or(h.AllowanceAt.String(), noGate), h.Tried, h.Refusals)
+	if h.AtFault {
+		text += " 1"
+	}
+	return text
 }
 
 // ParseHold is the inverse of [Hold.String].
@@ -264,7 +268,7 @@ func ParseHold(field string) (h Hold) {
 		return h
 	}
 	var gate string
-	_, _ = fmt.Sscan(field, &h.NotBefore, &h.Allowance, &gate, &h.Tried, &h.Refusals) // only String writes it
+	_, _ = fmt.Sscan(field, &h.NotBefore, &h.Allowance, &gate, &h.Tried, &h.Refusals, &h.AtFault) // only String writes it
 	if gate != noGate {
 		h.AllowanceAt = ParseGate(gate)
 	}

@@ -50,6 +50,7 @@ func TestNamesAreThoseOfFormatV1(t *testing.T) {
 		"api=a+b&shared=&=%21type+call":    lane.OfType("call"),
 		"api=a+b&shared=&=other%3Dk%252Fk": lane.Awaiting(GateOf("other", "k/k")),
 		"5 api=a+b&shared= 7":              Mark{Place: 5, Lane: lane, Wait: Wait{Cause: PushedBack, Since: 7}},
+		"9 0 - 0 2 1":                      Hold{NotBefore: 9, Refusals: 2, AtFault: true},
 		"9 0 - 0 2":                        Hold{NotBefore: 9, Refusals: 2},
 		"0 3 api=a+b 4 0":                  Hold{Allowance: 3, AllowanceAt: gate, Tried: 4},
 	} {

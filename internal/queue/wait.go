@@ -48,4 +48,6 @@ type Hold struct {
 	Tried int64
 	// Refusals is how many runs in a row ended in a pushback.
 	Refusals int
+	// AtFault means that the last of them was about the task, and not its key.
+	AtFault bool
 }

@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -28,7 +30,8 @@ type answer struct {
 	// wait is for Retry-After, if the API names waits.
 	wait time.Duration
 	// drags is the time that a [Trouble] adds to the call.
-	drags time.Duration
+	drags  time.Duration
+	locked bool
 }
 
 // serve takes as long as the call does. It gives nil for a call that got no reply.
@@ -58,6 +61,9 @@ func (a *mockAPI) serve(call *Call, ended <-chan struct{}) *http.Response {
 	if ans.wait > 0 {
 		resp.Header.Set("Retry-After", strconv.Itoa(int(ans.wait.Seconds())))
 	}
+	if ans.locked {
+		resp.Body = io.NopCloser(strings.NewReader(`{"error": {"code": "lock_timeout"}}`))
+	}
 	if ans.drags > 0 {
 		select {
 		case <-time.After(ans.drags):
@@ -72,7 +78,7 @@ func (a *mockAPI) serve(call *Call, ended <-chan struct{}) *http.Response {
 func (a *mockAPI) decide(job *Job, now time.Duration) answer {
 	for _, trouble := range a.Troubles {
 		if trouble.span().has(now) && trouble.hits(job) && (!trouble.Once || len(job.Calls) == 1) {
-			return answer{reply: trouble.Reply, wait: trouble.waitAt(now), drags: trouble.Drags}
+			return answer{reply: trouble.Reply, wait: trouble.waitAt(now), drags: trouble.Drags, locked: trouble.Locked}
 		}
 	}
 	if a.Allows == 0 || len(job.Type.Needs) == 0 {

@@ -46,18 +46,6 @@ var exceptions = []exception{
 		checks: []checkName{order}, floor: 0.95,
 		applies: func(s *Scenario) bool { return s.RoundTrip >= 10*ms && s.anyLimit(hasTokenBucket) },
 	},
-	{
-		name:    "trouble spreads",
-		reason:  "A pause or a breaker holds a whole key or limit, and hung calls hold slots, whatever the calls that fail have in common.",
-		checks:  []checkName{bystanders, sharedQuota, figures},
-		applies: func(s *Scenario) bool { return len(s.API.Troubles) > 0 },
-	},
-	{
-		name:    "tenants share a hidden limit",
-		reason:  "Each tenant's key is paused and learns by itself, though the limit that the API keeps is for all of them.",
-		checks:  []checkName{hiddenLimitUsed, refusals, figures},
-		applies: func(s *Scenario) bool { return s.API.Allows > 0 && s.anyNeed(func(n Need) bool { return n.PerTenant }) },
-	},
 }
 
 func spacesCalls(l throttle.Limit) bool {

@@ -86,10 +86,15 @@ func (g *generator) drawRefusedTasks() {
 	}
 }
 
-// drawScatteredRefusals names no wait, as a lock on one record does not.
+// drawScatteredRefusals names no wait, as a lock on one record does not. A refusal that does not say what it is about takes
+// three calls to pin on its task, so only rare ones leave 90% to the rest.
 func (g *generator) drawScatteredRefusals() {
 	g.drawOneLane()
-	g.addLastingTrouble(Trouble{Reply: Refused, OneJobIn: pick(g, 10, 10, 20, 50), Once: g.oneIn(3)})
+	if g.oneIn(3) {
+		g.addLastingTrouble(Trouble{Reply: Refused, OneJobIn: 50})
+	} else {
+		g.addLastingTrouble(Trouble{Reply: Refused, Locked: true, OneJobIn: pick(g, 10, 10, 20, 50), Once: g.oneIn(3)})
+	}
 }
 
 func (g *generator) drawFailingTenants() {
@@ -143,7 +148,9 @@ func (g *generator) drawSlotHog() {
 func (g *generator) drawSharedHiddenLimit() {
 	g.Length = learning + 15*time.Second
 	g.putUnder(tenantLimit, 5)
-	g.putUnder(sharedLimit, g.pace*pick(g, 2, 3))
+	if !g.oneIn(3) {
+		g.putUnder(sharedLimit, g.pace*pick(g, 2, 3))
+	}
 	g.API.Allows = g.pace
 	g.addBacklog("sync", Tenants{Count: 10 + g.IntN(190)}, g.enoughFor(g.pace))
 }

@@ -125,7 +125,7 @@ func TestIsolationARowThatIsAlwaysToldToWaitStopsNoOther(t *testing.T) {
 func TestIsolationOneRefusalInTenDoesNotSlowTheRest(t *testing.T) {
 	s := batch(800, blaming+comparing)
 	s.Limits["api"] = perSecond(15)
-	s.always(Trouble{Reply: Refused, OneJobIn: 10})
+	s.always(Trouble{Reply: Refused, Locked: true, OneJobIn: 10})
 	runMix(t, s)
 }
 

@@ -17,6 +17,8 @@ type Trouble struct {
 	// Wait is the Retry-After of a refusal, if the API names waits. With NamesEnd it is the rest of the trouble instead.
 	Wait     time.Duration
 	NamesEnd bool
+	// Locked has a refusal say, as Stripe's does, that another request holds the call's object.
+	Locked bool
 
 	Type    string
 	Tenants Tenants

@@ -110,7 +110,7 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 	switch declared := shared.Limit.Declared(); {
 	case own.IsUnexplained && declared.Adapt && (f.evidenceOf(k.Limit).noteRefusal(k.Name) || p.SharedIsSlowed):
 		// The wait that the API named may be this key's alone, so the others only slow down.
-		p.Wait, p.Position, p.Cost, p.SharedIsSlowed = 0, position, cost, false
+		p.Wait, p.Position, p.Cost, p.SharedIsSlowed, p.Refusals = 0, position, cost, false, min(p.Refusals, 1)
 		_, _ = f.pause(ctx, shared, p) // if this fails, the next refusal tries again
 	case own.IsNews && declared.Breaker && !p.SharedIsSlowed:
 		f.reportHealth(ctx, shared.Limit.Whole, ledger.Report{

@@ -27,7 +27,8 @@ func (c Call) pushBack(ctx context.Context, s *counter.Share, isNamed bool, wait
 	wait = min(max(wait, 0), longest)
 	// The others must hear of the pause even if this call's time is up.
 	pause, err := c.blameRefusal(context.WithoutCancel(ctx), s, isNamed, ledger.Pushback{
-		Wait: wait, Words: words, IsRepeat: c.Task.past().Refused, Stamp: s.Stamp(), Position: s.Position(), Cost: max(s.Cost, 1),
+		Wait: wait, Words: words, Refusals: c.Task.past().Refusals, WasAtFault: c.Task.past().WasAtFault,
+		Stamp: s.Stamp(), Position: s.Position(), Cost: max(s.Cost, 1),
 	})
 	refusal := k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends))
 	switch refusal.Strike = limit.KeyWasTold; {

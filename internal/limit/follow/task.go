@@ -31,8 +31,9 @@ func (f *Follower) NewTask(needs []limit.Need) *Task { return &Task{follower: f,
 type History struct {
 	// Type is set if the task's worker can hold a type apart.
 	Type string
-	// Refused means that its last run ended in a pushback.
-	Refused bool
+	// Refusals is how many runs in a row ended in a pushback. WasAtFault means that the last one was the task's own.
+	Refusals   int
+	WasAtFault bool
 	// Failed means that an earlier run failed.
 	Failed bool
 }

@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	pauseScript  = script("window", "ledger", "adapt", "pause")
+	pauseScript  = script("window", "ledger", "adapt", "excuse", "pause")
 	routeScript  = step("route")
 	resumeScript = step("resume")
 	hintScript   = step("hint")
@@ -24,7 +24,8 @@ var (
 type Pushback struct {
 	Wait, MaxLength       time.Duration
 	Stamp, Position, Cost int64
-	Adapts, IsRepeat      bool
+	Refusals              int
+	Adapts, WasAtFault    bool
 	SharedIsSlowed        bool
 	SteadyRate            float64
 	Words                 Words
@@ -47,7 +48,8 @@ func (s *Store) Pause(ctx context.Context, at At, p Pushback) (Pause, error) {
 		{"adapts", p.Adapts},
 		{"position", p.Position},
 		{"cost", p.Cost},
-		{"isRepeat", p.IsRepeat},
+		{"refusals", p.Refusals},
+		{"wasAtFault", p.WasAtFault},
 		{"sharedIsSlowed", p.SharedIsSlowed},
 		{"status", p.Words.Status},
 		{"message", p.Words.Message},

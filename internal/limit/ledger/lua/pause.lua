@@ -9,7 +9,8 @@
 --   adapts         set to learn the API's rate; see adapt.lua
 --   position       the ledger's spent just after the refused call
 --   cost           that call's tokens
---   isRepeat       set if the same task was refused before
+--   refusals       how often in a row the same task was refused before
+--   wasAtFault     set if the last of those was its own
 --   sharedIsSlowed set if the API has been found to allow less of a limit that this key shares
 --   status, message   the API's words
 --
@@ -27,10 +28,14 @@ local position = refusedStamp < createdAt and 0 or min(numberArg('position'), sp
 local cost = numberArg('cost')
 
 -- Only refusals are reported, so a call that was admitted since the last one counts as having passed.
-local othersPassed = position - cost > (pause and pause.spentThen or 0)
-if args.isRepeat and length > 0 and othersPassed and ends <= now then
+-- A retry with no wait may meet the same full window, so it takes one more refusal to blame its task.
+local refusals, othersPassed = numberArg('refusals'), position - cost > (pause and pause.spentThen or 0)
+if refusals >= (length > 0 and 1 or 2) and othersPassed and ends <= now then
   if pause then
     pause.spentThen = pause.spentThen + cost
+  end
+  if adapt then
+    excuseRefusal(cost, not args.wasAtFault)
   end
   save()
   return named(withAPIState({taskAtFault = 1}))
@@ -41,7 +46,10 @@ local isQuiet = (spent - cost) / cost <= (now - createdAt) / 1e6 -- at most a ca
 local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed) or othersPassed and isQuiet and not isLearnt()
 
 local learns = args.adapts and not (isUnexplained and args.sharedIsSlowed)
-local learntPause = learns and adaptToRefusal(position, cost, length, args.isRepeat and length == 0, steadyRate)
+local learntPause = learns and adaptToRefusal(position, cost, length, refusals > 0 and length == 0, steadyRate)
+if learns and refusals == 0 and adapt then
+  noteDoubt()
+end
 if learntPause then
   ends = max(ends, now + min(learntPause, maxLength))
 elseif length > 0 or ends <= now then -- calls that were out together count as one backoff
@@ -52,9 +60,7 @@ elseif length > 0 or ends <= now then -- calls that were out together count as o
   ends = max(ends, now + length)
   caps.ramp = {from = ends, ends = ends + 1e6, left = 1, refill = steadyRate, spentThen = 0}
 end
-if not learntPause or ends > now then
-  pause = {ends = ends, backoffs = backoffs, spentThen = spent}
-end
+pause = {ends = ends, backoffs = backoffs, spentThen = spent}
 noteWords(numberArg('status'), args.message)
 save()
 return named(withAPIState({pausedUntil = ends, isNews = isNews and 1, isUnexplained = isUnexplained and 1}))
