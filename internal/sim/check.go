@@ -85,6 +85,9 @@ func Verify(t *testing.T, h *History) {
 
 func verify(t *testing.T, h *History, checks []check) {
 	t.Helper()
+	if len(h.Calls) == 0 { // few promises can be broken by doing nothing
+		t.Fatalf("no call was made in %s", h.Scenario)
+	}
 	e := newEvidence(h)
 	broken := false
 	for _, c := range checks {

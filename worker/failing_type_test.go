@@ -1,0 +1,59 @@
+package worker_test
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/testkit/mockapi"
+	"github.com/sluice/sluice/worker"
+)
+
+func TestAFailingTypeWaitsApartAndThenGoesOnInOrder(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const broken, healthy = 150, 50
+		f := newSimulatedFleet(t, perSecond(20))
+		f.asynq.Concurrency, f.rules["export"] = 1, f.rules["call"]
+		exports := f.enqueue(broken, "export", "a", asynq.MaxRetry(0))
+		f.enqueue(healthy, "call", "a")
+		var mended atomic.Bool
+		var called, failed atomic.Int64
+		exported := mockapi.New(mockapi.Config{})
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			switch id, _ := asynq.GetTaskID(ctx); {
+			case task.Type() == "call":
+				called.Add(1)
+			case mended.Load():
+				exported.Record("a", id)
+			default:
+				failed.Add(1)
+				_ = worker.Observe(ctx, &http.Response{StatusCode: http.StatusBadGateway})
+				return http.ErrAbortHandler
+			}
+			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
+		}
+		limiter := f.limiter()
+		f.startWith(limiter)
+		time.Sleep(10 * time.Second)
+		if called.Load() != healthy {
+			t.Errorf("%d of the other type's %d tasks ran in 10 s", called.Load(), healthy)
+		}
+		time.Sleep(50 * time.Second)
+		states, err := limiter.APIStates(t.Context())
+		if err != nil || len(states) != 1 || states[0].Type != "export" || failed.Load() > 35 {
+			t.Errorf("after %d failed calls the states are %+v, %v; want few calls, and only the type held", failed.Load(), states, err)
+		}
+
+		mended.Store(true)
+		f.until("the rest are exported", func() bool { return len(exported.Calls()) == broken-int(failed.Load()) })
+		afterProbe := idsOf(exported.Calls()[1:])
+		if !slices.IsSortedFunc(afterProbe, func(a, b string) int { return slices.Index(exports, a) - slices.Index(exports, b) }) {
+			t.Errorf("they ran as %v, want the order of %v", afterProbe, exports)
+		}
+	})
+}
