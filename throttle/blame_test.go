@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func tenant(i int) Need { return Need{Limit: "api", Key: fmt.Sprint("tenant ", i)} }
+func tenantNeed(i int) Need { return Need{Limit: "api", Key: fmt.Sprint("tenant ", i)} }
 
 func TestDeadTenantsLeaveAHealthyCallerItsCalls(t *testing.T) {
 	onTimeline(t, func(tl timeline) {
@@ -27,7 +27,7 @@ func TestDeadTenantsLeaveAHealthyCallerItsCalls(t *testing.T) {
 				longest = max(longest, refusedFor)
 			}
 			for n := range 3 {
-				tl.call(l, tenant((3*i+n)%dead).Key, http.StatusBadGateway)
+				tl.call(l, tenantNeed((3*i+n)%dead).Key, http.StatusBadGateway)
 			}
 		}
 		if longest > 2*time.Second {
@@ -53,7 +53,7 @@ func stackedLimits(replies ...Reply) map[string]Limit {
 // refuseEach has the API tell each tenant that gets through to wait an hour, and gives how many did.
 func (tl timeline) refuseEach(l *Limiter, tenants int, named bool) (calls int) {
 	for i := range tenants {
-		own := tenant(i)
+		own := tenantNeed(i)
 		own.Pushback = named
 		if p := tl.take(l, Need{Limit: "requests"}, own); p.OK {
 			tl.pushedBack(p.Observe(tl.Context(), reply(429, "Retry-After: 3600")))
@@ -79,7 +79,7 @@ func TestRefusalsOfKeyAfterKeyHoldWhatTheyShareUntilAResume(t *testing.T) {
 		tl.must(l.Resume(tl.Context(), "api", ""))
 		time.Sleep(time.Second)
 		for i := range 50 {
-			tl.offer(other, 1, 1, Need{Limit: "requests"}, tenant(i))
+			tl.offer(other, 1, 1, Need{Limit: "requests"}, tenantNeed(i))
 		}
 	})
 }
@@ -140,7 +140,7 @@ func TestASpentRouteIsHeldInEveryProcess(t *testing.T) {
 		})
 		get := func(path string) error { // each time in a new process
 			transport := &Transport{Limiter: tl.limiter(Limit{Rates: rates("100/s")}), Base: api, MaxWait: time.Second,
-				Needs: func(*http.Request) ([]Need, error) { return []Need{tenant(1)}, nil }}
+				Needs: func(*http.Request) ([]Need, error) { return []Need{tenantNeed(1)}, nil }}
 			req, _ := http.NewRequestWithContext(tl.Context(), http.MethodGet, "http://api.test"+path, nil)
 			resp, err := transport.RoundTrip(req)
 			if err != nil {

@@ -86,15 +86,12 @@ func (g *generator) drawRefusedTasks() {
 	}
 }
 
-// drawScatteredRefusals names no wait, as a lock on one record does not. A refusal that does not say what it is about takes
-// three calls to pin on its task, so only rare ones leave 90% to the rest.
+// drawScatteredRefusals names no wait, as a lock on one record does not. A refusal that
+// neither says what it is about nor comes again cannot be told from a rate limit, so none is drawn.
 func (g *generator) drawScatteredRefusals() {
 	g.drawOneLane()
-	if g.oneIn(3) {
-		g.addLastingTrouble(Trouble{Reply: Refused, OneJobIn: 50})
-	} else {
-		g.addLastingTrouble(Trouble{Reply: Refused, Locked: true, OneJobIn: pick(g, 10, 10, 20, 50), Once: g.oneIn(3)})
-	}
+	locked := g.oneIn(2)
+	g.addLastingTrouble(Trouble{Reply: Refused, Locked: locked, OneJobIn: pick(g, 10, 10, 20, 50), Once: locked && g.oneIn(3)})
 }
 
 func (g *generator) drawFailingTenants() {

@@ -33,7 +33,7 @@ func (c Call) pushBack(ctx context.Context, s *counter.Share, isNamed bool, wait
 	refusal := k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends))
 	switch refusal.Strike = limit.KeyWasTold; {
 	case pause.TaskAtFault:
-		refusal.Strike, refusal.RetryAfter = limit.TaskAtFault, wait
+		refusal.Strike, refusal.RetryAfter = limit.TaskAtFault, cmp.Or(wait, min(time.Second, longest))
 	case wait == 0:
 		refusal.Strike = limit.InDoubt
 	}
@@ -71,10 +71,12 @@ func (f *Follower) pause(ctx context.Context, k *counter.Key, p ledger.Pushback)
 	}
 	if pause.TaskAtFault {
 		f.counter.Release(k)
+	} else {
+		k.HoldLocally(k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends)))
+	}
+	if f.publish(ctx, k, pause.APIState, pause.Event, p.Words); pause.TaskAtFault {
 		return pause, nil
 	}
-	k.HoldLocally(k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends)))
-	f.publish(ctx, k, pause.APIState, pause.Event, p.Words)
 	f.env.Metrics.Paused(ctx, lim.Name, k.Name, string(limit.ReasonPushback))
 	const worthListing = 100 * time.Millisecond
 	if k.Until(pause.Ends) > worthListing {

@@ -23,7 +23,7 @@
 --   cycleAt, cycleFrom, cycleRefused    since the end of a long pause
 --   lastBurst, heldRate                 see stepBack
 --   lastAccepted, fallRounds, fallFromAccepted, fallSent, fallRefused, noise, noiseRounds    see noticeNoise
---   doubts              see excuse.lua
+--   doubts, excused     see excuse.lua
 --   keepUntil
 local ROUND_CALLS, SHORTEST_ROUND = 20, 1e6
 local JUST_UNDER, DEEPEST_CUT = 0.97, 0.25

@@ -1,23 +1,34 @@
--- Functions that take back what a key has learnt from refusals which turn out to be its tasks' own.
-local MOST_DOUBTS, WORTH_OF_AN_EXCUSE, EXCUSED_NOISE = 20, 1.5, 0.1
+-- Functions that tell a refusal which is its task's own from one that is about the key.
+--
+-- A task's first refusal raises a doubt, and the key pays for it. If the task is then refused again while others
+-- pass, the key is excused. Once it is excused of most, what it has learnt is dropped, and the next refusals that
+-- name no wait are presumed to be their tasks' own. The record `adapt` keeps doubts, and excused.
+local MOST_DOUBTS, DOUBTS_THAT_END_AN_EXCUSE, WORTH_OF_AN_EXCUSE = 20, 12, 1.5
 
--- noteDoubt is for a task's first refusal, which may yet turn out to be its own.
 local function noteDoubt()
   adapt.doubts = min(adapt.doubts + 1, MOST_DOUBTS)
+  if adapt.doubts >= DOUBTS_THAT_END_AN_EXCUSE then
+    adapt.excused = 0
+  end
 end
 
--- excuseRefusal is for a refusal that is the task's own; isNew if its earlier ones were held against the key.
--- Once most refusals have gone that way, the rate was never at fault, and more of them are put up with for a while.
-local function excuseRefusal(cost, isNew)
-  adapt.cycleRefused, adapt.roundRepeats = adapt.cycleRefused + cost, adapt.roundRepeats + cost
-  adapt.doubts = max(adapt.doubts - (isNew and WORTH_OF_AN_EXCUSE or 0), 0)
-  if not isNew or adapt.doubts > 0 then
-    return
-  elseif isLearnt() then
-    adapt.rate, adapt.cleanRounds, adapt.heldRate, adapt.fallRounds = adapt.topRate, 0, 0, 0
-    adapt.noise, adapt.noiseRounds = EXCUSED_NOISE, ROUNDS_AT_TOP
-    startRound()
-  else
-    adapt = nil
+-- isTasksOwn is for a refusal that follows a call which passed. refusals is how many the task had before.
+-- A retry with no wait may meet the same full window, so it takes one more to blame the task.
+local function isTasksOwn(refusals, namesWait)
+  if namesWait then
+    return refusals > 0
   end
+  return refusals > 1 or adapt and adapt.excused == 1
+end
+
+-- excuse is for such a refusal. isProof means that it is the first to confirm the task's first one.
+local function excuse(cost, isProof)
+  adapt.cycleRefused, adapt.roundRepeats = adapt.cycleRefused + cost, adapt.roundRepeats + cost
+  adapt.doubts = max(adapt.doubts - (isProof and WORTH_OF_AN_EXCUSE or 0), 0)
+  if isProof and adapt.doubts == 0 then
+    event, adapt = isLearnt() and FORGOTTEN or 0, newRecord()
+    adapt.excused = 1
+    startCycle()
+  end
+  adapt.keepUntil = max(adapt.keepUntil, now + 30e6)
 end

@@ -28,15 +28,17 @@ local position = refusedStamp < createdAt and 0 or min(numberArg('position'), sp
 local cost = numberArg('cost')
 
 -- Only refusals are reported, so a call that was admitted since the last one counts as having passed.
--- A retry with no wait may meet the same full window, so it takes one more refusal to blame its task.
 local refusals, othersPassed = numberArg('refusals'), position - cost > (pause and pause.spentThen or 0)
-if refusals >= (length > 0 and 1 or 2) and othersPassed and ends <= now then
-  if pause then
-    pause.spentThen = pause.spentThen + cost
+if othersPassed and ends <= now and isTasksOwn(refusals, length > 0) then
+  local spentThen = refusals == 0 and position or (pause and pause.spentThen or 0) + cost
+  pause = {ends = refusals == 0 and now or ends, backoffs = backoffs, spentThen = spentThen}
+  if refusals == 0 then
+    noteDoubt()
   end
   if adapt then
-    excuseRefusal(cost, not args.wasAtFault)
+    excuse(cost, refusals == 1 or refusals > 1 and not args.wasAtFault)
   end
+  noteWords(numberArg('status'), args.message)
   save()
   return named(withAPIState({taskAtFault = 1}))
 end
