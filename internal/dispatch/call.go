@@ -38,6 +38,7 @@ func (p *Pickup) KeepAnswer(reply []byte) error {
 	if len(reply) == 0 && !p.task.once {
 		return nil
 	}
+	p.noteWriting()
 	d := p.dispatcher
 	return d.Retry(d.gone, func() error { return p.store().KeepAnswer(d.gone, p.task.ID, reply) })
 }
@@ -58,6 +59,7 @@ func (p *Pickup) Failed(err error) {
 // forgetCall gives up only as the worker stops, and the task then ends as unknown.
 func (p *Pickup) forgetCall() {
 	if d := p.dispatcher; p.task.once {
+		p.noteWriting()
 		_ = d.Retry(d.gone, func() error { return p.store().ForgetCall(d.gone, p.attempt, p.task.ID) })
 	}
 }

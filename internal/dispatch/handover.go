@@ -72,13 +72,17 @@ func (d *Dispatcher) Ending(queue, id string) (parked, surelyFailed bool) {
 	return false, p.settleCall()
 }
 
-// AwaitRunning waits until asynq is done with the tasks that it has been handed so far.
+// AwaitRunning waits for the work of the tasks that asynq has been handed so far.
+// It does not wait for Redis to hear of that, which may be never.
 func (d *Dispatcher) AwaitRunning() {
 	d.pickups.mu.Lock()
 	running := slices.Collect(maps.Values(d.pickups.byTask))
 	d.pickups.mu.Unlock()
 	for _, p := range running {
-		<-p.gone
+		select {
+		case <-p.gone:
+		case <-p.writing:
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,10 @@ type Pickup struct {
 	didItsWork atomic.Bool
 	progress   progress
 
+	// writing is closed by noteWriting, once all that is left of the run is to tell Redis.
+	writing     chan struct{}
+	noteWriting func()
+
 	gone chan struct{} // closed when asynq is done with it
 	// These two are guarded by the dispatcher's pickups, and serve for when asynq drops the task without a word.
 	forget   *time.Timer
@@ -48,7 +53,9 @@ func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c
 	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit { // it is no limit's
 		gate = queue.Gate{}
 	}
-	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{})}
+	p := &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{}), writing: make(chan struct{})}
+	p.noteWriting = sync.OnceFunc(func() { close(p.writing) })
+	return p
 }
 
 // Needs gives the task's needs.
@@ -140,11 +147,9 @@ func ownWait(refusal limit.Refusal, refusals int) (wait time.Duration, alone boo
 	}
 }
 
-// losesPlace tells whether such a task then goes to the back of its lane, as a retry does.
-// At the front its tries would use up the room of the rest, or it and its like would keep the key paused in turn.
-func losesPlace(refusal limit.Refusal, refusals int) bool {
-	return refusal.Strike == limit.TaskAtFault && refusals > 1 || refusal.Strike == limit.KeyWasTold && refusals > 2
-}
+// refusalsInPlace is after how many refusals in a row a task goes to the back of its lane, as a retry does. At the front
+// its tries would use up the room of the rest, or it and its like would keep the key paused in turn.
+var refusalsInPlace = map[limit.Strike]int{limit.TaskAtFault: 2, limit.KeyWasTold: 3, limit.InDoubt: 6}
 
 // Defer sends the task back to its place. It tells false, and does
 // nothing, if the API has now pushed the task back for longer than patience.
@@ -180,7 +185,7 @@ func (p *Pickup) Defer(ctx context.Context, why Deferral, patience time.Duration
 	case why.Alone || !ownGate && len(task.needs) == limit.MaxNeeds: // a task with so many needs cannot add an allowance
 		lane, gate = lane.Alone(task.ID)
 		task.Hold.NotBefore = now + why.Refusal.RetryAfter.Microseconds()
-		if losesPlace(why.Refusal, task.Hold.Refusals) {
+		if most, counts := refusalsInPlace[why.Refusal.Strike]; counts && task.Hold.Refusals >= most {
 			task.Place = task.Hold.NotBefore
 		}
 	case !ownGate:
@@ -202,6 +207,7 @@ func (p *Pickup) park(ctx context.Context, lane queue.Lane, gate queue.Gate, ref
 // parkAt tells whether Redis took the write. It needs p.mu.
 func (p *Pickup) parkAt(ctx context.Context, parking lanes.Parking, askedAt time.Time) bool {
 	d, gate := p.dispatcher, parking.Gate
+	p.noteWriting()
 	parking.Asks = p.task.asks()
 	ctx = context.WithoutCancel(ctx)
 	err := d.Retry(ctx, func() error {

@@ -42,11 +42,11 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 	switch {
 	case seen.otherTypePassed && r.TaskDigest == 0: // a denial is about the credentials, whatever the type
 		if scope := lim.Scope(taskType); isNewsTo(scope, seen.typePassedAt) || lim.ActiveKeys() == 1 {
-			wide.KeysToOpen = min(keysToWiden, lim.ActiveKeys())
+			wide.KeysToOpen, wide.PassedAt = min(keysToWiden, lim.ActiveKeys()), seen.typePassedAt
 			f.reportHealth(ctx, scope, wide)
 		}
 	case k.Name != "" && isNewsTo(lim.Whole, seen.passedAt):
-		wide.KeysToOpen = keysToWiden
+		wide.KeysToOpen, wide.PassedAt = keysToWiden, seen.passedAt
 		taskAtFault = f.reportHealth(ctx, lim.Whole, wide).TaskAtFault && taskAtFault
 	}
 	return taskAtFault

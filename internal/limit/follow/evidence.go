@@ -84,12 +84,6 @@ func (e *evidence) noteRefusal(key string) (isShared bool) {
 	return e.refusals >= refusalsToWiden && e.recovered >= recoveriesToWiden
 }
 
-func (e *evidence) anyPassed() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.passedAt > 0
-}
-
 func (e *evidence) isFailing(taskType string) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -13,14 +13,14 @@ func isSuspect(k *counter.Key) bool { return k.Trouble.Failed.Load() || isWatche
 
 // mayProbeEarly tells whether a call is likely to pass an open scope, and no such call has probed it lately. That is a call
 // whose key passed when it was last tried or, where nothing has passed yet, one that has only just come.
-func (f *Follower) mayProbeEarly(scope *counter.Key, a Asker) bool {
+func mayProbeEarly(scope *counter.Key, a Asker) bool {
 	state := scope.Trouble.State.Load()
 	if !state.IsDown() || scope.Until(state.NextLikelyProbe) > 0 || isSuspect(a.Tenant) || scope.TaskType != "" && a.Tenant.Name == "" {
 		return false
 	}
 	const justNow = 250 * time.Millisecond
 	isNew := a.Since == 0 || scope.Until(a.Since) > -justNow
-	return a.Tenant.Trouble.Passed.Load() || isNew && !f.evidenceOf(a.Tenant.Limit).anyPassed()
+	return a.Tenant.Trouble.Passed.Load() || isNew && state.PassedAt == 0
 }
 
 // Suspicion counts what a task has in common with work that fails. The lower it is, the better the task is as a probe.

@@ -65,7 +65,7 @@ type Asker struct {
 
 // KnownHold gives a scope's refusal, if that needs no call to Redis.
 func (f *Follower) KnownHold(scope *counter.Key, a Asker, caller Caller) limit.Refusal {
-	if f.mayProbeEarly(scope, a) {
+	if mayProbeEarly(scope, a) {
 		return limit.Refusal{}
 	}
 	return heldByScope(scope.KnownRefusal(1, caller.Party, false), a, caller)
@@ -93,7 +93,7 @@ type Pass struct {
 // PassScope asks a scope for some calls, in order, unless one of them is a better probe than those before it.
 func (f *Follower) PassScope(ctx context.Context, scope *counter.Key, askers []Asker, caller Caller) ([]Pass, error) {
 	order := counter.Order{Costs: slices.Repeat([]int64{1}, len(askers)), Party: caller.Party, Probe: caller.Probe}
-	first := slices.IndexFunc(askers, func(a Asker) bool { return f.mayProbeEarly(scope, a) })
+	first := slices.IndexFunc(askers, func(a Asker) bool { return mayProbeEarly(scope, a) })
 	if first >= 0 {
 		order.Costs, order.Probe = order.Costs[first:], ledger.LikelyProbe
 	}

@@ -147,9 +147,10 @@ type Report struct {
 	Took    time.Duration
 	IsRetry bool
 	Words   Words
-	// KeyDigest and KeysToOpen are for a scope that is wider than a key, and Wait for Refused.
+	// KeyDigest, KeysToOpen and PassedAt are for a scope that is wider than a key, and Wait for Refused.
 	KeyDigest  uint32
 	KeysToOpen int
+	PassedAt   int64
 	Wait       time.Duration
 	// TaskDigest and FirstDenied are for Unauthorized and Unpaid.
 	TaskDigest  uint32
@@ -179,6 +180,7 @@ func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, err
 		{"isRetry", r.IsRetry},
 		{"keyDigest", r.KeyDigest},
 		{"keysToOpen", r.KeysToOpen},
+		{"passedAt", r.PassedAt},
 		{"wait", r.Wait.Microseconds()},
 		{"status", r.Words.Status},
 		{"message", r.Words.Message},

@@ -7,6 +7,7 @@
 --   isRetry        set if its task had failed before, and so may be at fault itself
 --   keyDigest      for a scope that is wider than a key, a number that stands for the call's key
 --   keysToOpen     on how many keys its calls must fail, up to 3
+--   passedAt       the stamp of its latest call that the caller has seen succeed
 --   wait           what a refusal asked for, in µs
 --   status, message   the API's words
 --   taskDigest     for a denial, a number that stands for the call's task
@@ -82,6 +83,7 @@ local function noteFailure()
     explained, taskAtFault = noteDenial(numberArg('taskDigest'), numberArg('firstDenied'))
   end
   breaker.denied, breaker.refusing = isDenial and 1 or 0, health == REFUSED and 1 or 0
+  breaker.passedAt = max(breaker.passedAt, numberArg('passedAt'))
   if breaker.failingSince == 0 then
     breaker.failingSince = callStamp
   end
