@@ -89,7 +89,7 @@ func TestStatusAndTheLogNameTheScopeThatIsHeld(t *testing.T) {
 				}
 				return err
 			}
-			said := f.saidAfter(12500*time.Millisecond)
+			said := f.saidAfter(12500 * time.Millisecond)
 			for _, want := range c.says {
 				if !strings.Contains(said, want) {
 					t.Errorf("%q is not in\n%s", want, said)
@@ -113,7 +113,7 @@ func TestStatusSaysThatATaskWaitsAlone(t *testing.T) {
 			}
 			return worker.Observe(ctx, &http.Response{StatusCode: http.StatusOK})
 		}
-		said := f.saidAfter(40*time.Second)
+		said := f.saidAfter(40 * time.Second)
 		if !strings.Contains(said, "1 task waits alone") || !strings.Contains(said, "a wait of its own") {
 			t.Errorf("got\n%s", said)
 		}
@@ -139,7 +139,7 @@ func TestStatusGoesByTheRateThatAllKeysShare(t *testing.T) {
 			mu.Unlock()
 			return worker.Observe(ctx, &http.Response{StatusCode: status})
 		}
-		said := f.saidAfter(20*time.Second)
+		said := f.saidAfter(20 * time.Second)
 		if !strings.Contains(said, "wait for the learnt rate of limit api.\n") || !strings.Contains(said, "declared rate for all keys") {
 			t.Errorf("got\n%s", said)
 		}
