@@ -267,7 +267,7 @@ local function adaptToRefusal(position, cost, wait, isRepeat, declaredRate)
         adapt.cycleRefused = adapt.cycleRefused + cost
       end
       adapt.keepUntil = now + wait + max(30e6, min(2 * period, MEMORY)) + 2 * (now - adapt.cycleAt)
-      return isRepeat and 0 or nil
+      return isRepeat and wait == 0 and 0 or nil
     end
   end
 

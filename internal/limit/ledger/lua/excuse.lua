@@ -6,6 +6,9 @@
 local MOST_DOUBTS, DOUBTS_THAT_END_AN_EXCUSE, WORTH_OF_AN_EXCUSE = 20, 12, 1.5
 
 local function noteDoubt()
+  if event == LEARNING then -- the rate rests on this refusal, whatever became of earlier ones
+    adapt.doubts, adapt.excused = 0, 0
+  end
   adapt.doubts = min(adapt.doubts + 1, MOST_DOUBTS)
   if adapt.doubts >= DOUBTS_THAT_END_AN_EXCUSE then
     adapt.excused = 0

@@ -48,7 +48,7 @@ local isQuiet = (spent - cost) / cost <= (now - createdAt) / 1e6 -- at most a ca
 local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed) or othersPassed and isQuiet and not isLearnt()
 
 local learns = args.adapts and not (isUnexplained and args.sharedIsSlowed)
-local learntPause = learns and adaptToRefusal(position, cost, length, refusals > 0 and length == 0, steadyRate)
+local learntPause = learns and adaptToRefusal(position, cost, length, refusals > 0, steadyRate)
 if learns and refusals == 0 and adapt then
   noteDoubt()
 end
