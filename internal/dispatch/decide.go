@@ -187,7 +187,11 @@ func (d *decision) add(g *group) {
 		d.setAside(c, g.gate)
 	}
 	for _, c := range slices.Concat(g.surplus, g.early) {
-		d.move(c, lanes.Move{Action: lanes.Leave})
+		m := lanes.Move{Action: lanes.Leave}
+		if g.leftSome && g.gate.IsZero() && c.limited() { // other workers may park younger tasks before it is claimed again
+			m.Lane = c.lane()
+		}
+		d.move(c, m)
 	}
 	for _, c := range g.tasks {
 		switch {

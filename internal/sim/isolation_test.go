@@ -186,8 +186,8 @@ func TestIsolationASharedQuotaPausesTheSharedLimitAndNotEachTenant(t *testing.T)
 }
 
 func TestIsolationEveryKeyLearnsItsHiddenLimitThroughJitter(t *testing.T) {
-	s := tenants(20, learning+25*time.Second)
-	s.Loads = []Load{{Type: "call", Tenants: Tenants{Count: 3}, Each: 235}}
+	s := tenants(20, learning+70*time.Second)
+	s.Loads = []Load{{Type: "call", Tenants: Tenants{Count: 2}, Each: 460}}
 	s.API = API{Allows: 5, PerTenant: true, Jitter: 100 * ms}
 	runMix(t, s)
 }

@@ -37,7 +37,7 @@ func TestIsolationHoldsForFixedSeeds(t *testing.T) {
 		return
 	}
 	// In these kinds of trouble, its size and place matter most.
-	trySeeds(t, GenerateIsolation, 0, 1)
+	trySeeds(t, GenerateIsolation, 0, 2)
 	trySeeds(t, GenerateIsolation, 3, 3)
 }
 

@@ -82,29 +82,30 @@ func TestWorkUnderARateAndAConcurrencyLimitSharesTheSlots(t *testing.T) {
 	for name, c := range map[string]struct {
 		both, slotOnly Route
 		rateHasRivals  bool
-		// least is how often the work that needs both must start. Its rate allows 70.
+		// least is how often the work that needs both must start. Its rate allows 140.
 		least int
 	}{
-		"tasks beside direct callers": {slotOnly: Direct, least: 50},
-		"callers in two processes":    {both: Direct, slotOnly: Direct, least: 50},
-		"others need only the rate":   {rateHasRivals: true, least: 7},
+		"tasks beside direct callers": {slotOnly: Direct, least: 100},
+		"callers in two processes":    {both: Direct, slotOnly: Direct, least: 100},
+		"others need only the rate":   {rateHasRivals: true, least: 14},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := backlog(throttle.Limit{Concurrency: 5})
 			s.Limits["rate"] = perSecond(10)
-			s.Types[0].Takes, s.Loads[0].Each, s.Loads[0].Via = 170*ms, 220, c.slotOnly
+			s.Types[0].Takes, s.Loads[0].Each, s.Loads[0].Via = 170*ms, 440, c.slotOnly
+			s.Length *= 2
 			s.Types = append(s.Types, TaskType{Name: "both", Needs: []Need{{Limit: "rate"}, {Limit: "api"}}, Takes: 200 * ms})
-			s.Loads = append(s.Loads, Load{Type: "both", Tenants: oneTenant, Each: 80, Via: c.both})
+			s.Loads = append(s.Loads, Load{Type: "both", Tenants: oneTenant, Each: 160, Via: c.both})
 			if c.rateHasRivals {
 				s.Types = append(s.Types, TaskType{Name: "rate only", Needs: []Need{{Limit: "rate"}}})
-				s.Loads = append(s.Loads, Load{Type: "rate only", Tenants: oneTenant, Each: 80})
+				s.Loads = append(s.Loads, Load{Type: "rate only", Tenants: oneTenant, Each: 160})
 			}
 			h := Run(t, s)
 			Verify(t, h)
 			starts := h.startsDuring(span{0, s.Length})
 			busy := time.Duration(starts["call"])*170*ms + time.Duration(starts["both"])*200*ms
-			if used := float64(busy) / float64(5*s.Length); used < 0.9 || starts["both"] < c.least || starts["call"] < 50 {
+			if used := float64(busy) / float64(5*s.Length); used < 0.9 || starts["both"] < c.least || starts["call"] < 100 {
 				t.Errorf("%.0f%% of the slots were used, by the starts %v", 100*used, starts)
 			}
 		})

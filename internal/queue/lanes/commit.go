@@ -138,6 +138,9 @@ func (m Move) addTo(args queue.Args) queue.Args {
 		return args.With("message", m.Task.Message, "failure", queue.Failure(m.Reason, time.Now()),
 			"reason", queue.ShortReason(m.Reason), "callBegun", m.Task.Call != NoCall)
 	case Leave:
+		if !m.Lane.IsZero() {
+			return args.With("lane", m.Lane, "place", m.Task.Place)
+		}
 	}
 	return args
 }

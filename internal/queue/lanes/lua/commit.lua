@@ -8,7 +8,7 @@
 -- args.memoryIsShort  to leave pending tasks unparked; see ../memory.go
 -- args.needsMemory    see ../../lua/full.lua
 -- args.moves          each has an id; from, its lane, unless it is pending; and an action:
---   'leave'
+--   'leave'   a pending task keeps its place, if that is given with its lane
 --   'park'    with the fields of a parking; see parking.lua
 --   'behind'  likewise, but with no gate. It parks the task only if others wait
 --   'start'   once, if its call must not be made twice; see ../call.go. From a lane: the gate that offered
@@ -161,6 +161,8 @@ for i, move in ipairs(args.moves or {}) do
   results[i] = LEFT
   if move.action ~= 'leave' then
     results[i] = actions[move.action](move, unpack(redis.call('HMGET', tasks .. move.id, 'state', 'sluice', 'msg', 'sluice_call', 'sluice_hold')))
+  elseif move.place and redis.call('HGET', tasks .. move.id, 'state') == 'pending' then
+    redis.pcall('HSETNX', tasks .. move.id, 'sluice', parkedMark(move.place, move.lane)) -- a full Redis may refuse it
   end
   if results[i] ~= CLEAR then
     decided[#decided + 1] = move.id
