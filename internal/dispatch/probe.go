@@ -14,11 +14,8 @@ import (
 // The first tasks at a gate are neighbours of those that opened its breaker, and may fail for the same reason of their own.
 // So they are refused even when a probe is due, and the worker looks for a task that has less in common with them.
 
-const (
-	mostProbeTries = 3
-	// probePause is the wait after a probe was due and no task could be one.
-	probePause = 100 * time.Millisecond
-)
+// probePause is the wait after a probe was due and no task could be one.
+const probePause = 100 * time.Millisecond
 
 // probeIfDue adds an admitted task to the group, if the breaker at its gate wants a probe within a moment.
 func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment time.Duration) {
@@ -42,6 +39,10 @@ func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment ti
 			if c.from == probe.from && c.refused() && verdict.Refusal.Refused() {
 				c.verdict.Refusal = verdict.Refusal
 			}
+		}
+		// Any number of lanes may be held by keys of their own, but the breaker's answer is the same for all.
+		if verdict.Refusal.Refused() && probe.lane().WaitsAt(gateOf(verdict.Refusal)) == g.gate {
+			break
 		}
 	}
 	for _, c := range g.tasks {
@@ -94,7 +95,7 @@ func (d *Dispatcher) bestProbes(r *round, g *group, first *candidate) []*candida
 	slices.SortStableFunc(probes, func(a, b *candidate) int { return cmp.Compare(suspicion[a], suspicion[b]) })
 	var best []*candidate
 	for _, c := range probes {
-		if len(best) < mostProbeTries && !slices.ContainsFunc(best, func(other *candidate) bool { return other.from == c.from }) {
+		if !slices.ContainsFunc(best, func(other *candidate) bool { return other.from == c.from }) {
 			best = append(best, c)
 		}
 	}
