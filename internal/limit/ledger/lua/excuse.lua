@@ -16,12 +16,9 @@ local function noteDoubt()
 end
 
 -- isTasksOwn is for a refusal that follows a call which passed. refusals is how many the task had before.
--- A retry with no wait may meet the same full window, so it takes one more to blame the task.
+-- A retry may meet a full window again, so it takes one more to blame the task.
 local function isTasksOwn(refusals, namesWait)
-  if namesWait then
-    return refusals > 0
-  end
-  return refusals > 1 or adapt and adapt.excused == 1
+  return refusals > 1 or not namesWait and adapt and adapt.excused == 1
 end
 
 -- excuse is for such a refusal. isProof means that it is the first to confirm the task's first one.
