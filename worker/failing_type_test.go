@@ -57,3 +57,29 @@ func TestAFailingTypeWaitsApartAndThenGoesOnInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestALongBacklogOfAFailingTypeIsSoonOutOfTheWay(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const healthy = 20
+		f := newSimulatedFleet(t, perSecond(20))
+		f.rules["export"] = f.rules["call"]
+		f.enqueue(600, "export", "broken", asynq.MaxRetry(0))
+		f.enqueue(healthy, "call", "broken")
+		var called atomic.Int64
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			if task.Type() == "export" {
+				_ = worker.Observe(ctx, &http.Response{StatusCode: http.StatusBadGateway})
+				return http.ErrAbortHandler
+			}
+			called.Add(1)
+			return nil
+		}
+		for range 3 { // they race for the one gate
+			f.start()
+		}
+		time.Sleep(7 * time.Second)
+		if called.Load() != healthy {
+			t.Errorf("%d of the %d tasks behind it ran in 7 s", called.Load(), healthy)
+		}
+	})
+}

@@ -69,7 +69,8 @@ func groupAtGate(claim lanes.GateClaim, examine func(lanes.Task) *candidate) *gr
 				g.ending, l.hasMore = append(g.ending, c), false
 			case c.limited() && c.lane() != c.from:
 				g.misplaced = append(g.misplaced, c)
-				l.hasMore = l.hasMore && !c.wasUnknown() // those that left an unknown lane earlier need not wait for the rest
+				// Those that left such a lane earlier need not wait for the rest.
+				l.hasMore = l.hasMore && !c.wasUnknown() && c.from.FailingType() == ""
 			case c.isEarly:
 				g.early = append(g.early, c)
 			case c.fate == awaitsType:

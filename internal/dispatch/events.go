@@ -98,6 +98,7 @@ func (p *planner) committed(r *round, c lanes.Commit, v view, confirmed, started
 	if started > 0 {
 		r.started, q.lastWorkAt = r.started+started, now
 	}
+	r.moved = r.moved || slices.ContainsFunc(c.Moves, func(m lanes.Move) bool { return !m.From.IsZero() && m.Action != lanes.Leave })
 	for _, g := range c.Gates {
 		r.gates = slices.DeleteFunc(r.gates, func(gate queue.Gate) bool { return gate == g.Gate })
 		// Tasks that found no slot are sent back before the round ends, and the next ones must not pass them.
@@ -147,7 +148,7 @@ func (p *planner) ended(r *round, now time.Time) {
 	cameTooLate := !r.foundGate && q.inProgress == 0 && len(r.request.Skip) == 0 && (r.cameForGate || r.request.Slots > 0 && q.view.Claimed > 0)
 	wokeForNothing := r.foundGate && len(r.request.Wake) > 0
 	switch {
-	case r.started > 0 && r.foundGate:
+	case (r.started > 0 || r.moved) && r.foundGate:
 		p.lag = 0
 	case cameTooLate || wokeForNothing:
 		p.lag, p.lostAt = min(max(p.lag*lagGrowth, firstLag), maxLag), now

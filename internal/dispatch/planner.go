@@ -55,6 +55,8 @@ type round struct {
 	wantsMore bool
 	// cameForGate means that a gate was due or woken, and foundGate that the claim brought tasks of one.
 	cameForGate, foundGate bool
+	// moved means that it took tasks out of their lanes, if only to other lanes or the archive.
+	moved bool
 	// used is how many of its slots count against the queue's share.
 	started, used int
 	// charged is what the queue's share has been charged so far. discount is how much less its tasks count, for their weights.

@@ -34,6 +34,9 @@ func isWatched(k *counter.Key) bool {
 func (f *Follower) publish(ctx context.Context, k *counter.Key, state ledger.APIState, event ledger.Event, words ledger.Words) {
 	lim := k.Limit
 	remember(k, state)
+	if state.Passed.Stamp > 0 {
+		f.evidenceOf(lim).hear(state.Passed)
+	}
 	if event != ledger.NoEvent {
 		f.logEvent(ctx, k, state, event, words)
 	}

@@ -37,16 +37,16 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 	own := f.reportHealth(ctx, k, r)
 	taskAtFault = own.TaskAtFault
 	isNewsTo := func(scope *counter.Key, passedAt int64) bool {
-		return scope.Trouble.State.Load().IsDown() || !wasDown && !failedBefore(own.FailingSince, passedAt, scope)
+		return scope.Trouble.State.Load().IsDown() || !wasDown && !failedBefore(own.FailingSince, passedAt)
 	}
 	switch {
 	case seen.otherTypePassed && r.TaskDigest == 0: // a denial is about the credentials, whatever the type
 		if scope := lim.Scope(taskType); isNewsTo(scope, seen.typePassedAt) || lim.ActiveKeys() == 1 {
-			wide.KeysToOpen, wide.PassedAt = min(keysToWiden, lim.ActiveKeys()), seen.typePassedAt
+			wide.KeysToOpen = min(keysToWiden, lim.ActiveKeys())
 			f.reportHealth(ctx, scope, wide)
 		}
 	case k.Name != "" && isNewsTo(lim.Whole, seen.passedAt):
-		wide.KeysToOpen, wide.PassedAt = keysToWiden, seen.passedAt
+		wide.KeysToOpen = keysToWiden
 		taskAtFault = f.reportHealth(ctx, lim.Whole, wide).TaskAtFault && taskAtFault
 	}
 	return taskAtFault
@@ -55,11 +55,8 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 // stampsOverlap allows for calls that were out together, whose stamps do not tell their order.
 const stampsOverlap = 100 * time.Millisecond
 
-// failedBefore tells whether work has been failing since before a scope's last success, by this process or another.
-func failedBefore(failingSince, passedAt int64, scope *counter.Key) bool {
-	if state := scope.Trouble.State.Load(); state != nil {
-		passedAt = max(passedAt, state.PassedAt)
-	}
+// failedBefore tells whether work has been failing since before a success.
+func failedBefore(failingSince, passedAt int64) bool {
 	return failingSince > 0 && failingSince+stampsOverlap.Microseconds() < passedAt
 }
 

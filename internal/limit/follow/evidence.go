@@ -4,17 +4,19 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
-// evidence is how this process's calls under one limit have gone. Successes are not sent to Redis, so they are
-// weighed here. Each process sees a fair sample of the fleet's calls. Its times are stamps.
+// evidence is how the calls under one limit have gone, as far as this process knows. Successes are weighed here, since Redis
+// hears of them only while a breaker counts. Each process sees a fair sample of the fleet's calls. Its times are stamps.
 type evidence struct {
 	lastStatus atomic.Pointer[int] // of the API's latest refusal or failure
 
-	mu       sync.Mutex
-	passedAt int64
-	// types has the task types that have failed.
-	types map[string]*typeEvidence
+	mu     sync.Mutex
+	passed ledger.Success // the latest
+	// types has the task types that have failed, by digest.
+	types map[uint32]*typeEvidence
 
 	// refusals counts unexplained ones, less a little for each success. recovered counts the keys that then passed.
 	refusals    float64
@@ -34,14 +36,29 @@ const (
 	toleratedRefusals = 0.04
 )
 
-// notePass takes an empty type for a direct caller.
-func (e *evidence) notePass(taskType string, stamp int64, afterRefusal bool) {
+// hear takes note of a success, which may be another process's.
+func (e *evidence) hear(s ledger.Success) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.passedAt = max(e.passedAt, stamp)
-	if t := e.types[taskType]; t != nil {
-		t.failingSince, t.passedAt = 0, max(t.passedAt, stamp)
+	if s.Stamp > e.passed.Stamp {
+		e.passed = s
 	}
+	if t := e.types[s.TypeDigest]; t != nil && s.Stamp > t.passedAt {
+		t.failingSince, t.passedAt = 0, s.Stamp
+	}
+}
+
+func (e *evidence) latestSuccess() ledger.Success {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.passed
+}
+
+// notePass is for a call of this process. A direct caller's has an empty type.
+func (e *evidence) notePass(taskType string, stamp int64, afterRefusal bool) {
+	e.hear(ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType)})
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if e.refusals = max(e.refusals-toleratedRefusals, 0); e.refusals == 0 {
 		e.recovered = 0
 	} else if afterRefusal {
@@ -59,18 +76,18 @@ type failureSeen struct {
 func (e *evidence) noteFailure(taskType string, stamp int64) failureSeen {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	t := e.types[taskType]
+	t := e.types[digestOf(taskType)]
 	if t == nil {
 		if taskType == "" || len(e.types) >= mostTypes {
-			return failureSeen{passedAt: e.passedAt}
+			return failureSeen{passedAt: e.passed.Stamp}
 		}
 		t = &typeEvidence{}
-		e.types[taskType] = t
+		e.types[digestOf(taskType)] = t
 	}
 	if t.failingSince == 0 {
 		t.failingSince = stamp
 	}
-	return failureSeen{e.passedAt, t.passedAt, t.failingSince < e.passedAt && t.passedAt < e.passedAt}
+	return failureSeen{e.passed.Stamp, t.passedAt, e.passed.TypeDigest != digestOf(taskType) && failedBefore(t.failingSince, e.passed.Stamp)}
 }
 
 // noteRefusal is for a refusal that its key's own calls do not explain. It tells whether the trouble is with what the keys share.
@@ -87,6 +104,6 @@ func (e *evidence) noteRefusal(key string) (isShared bool) {
 func (e *evidence) isFailing(taskType string) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	t := e.types[taskType]
+	t := e.types[digestOf(taskType)]
 	return t != nil && t.failingSince > 0
 }

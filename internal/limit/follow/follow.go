@@ -36,7 +36,7 @@ func New(e *env.Env, registry *limit.Registry, c *counter.Counter, ledgers *ledg
 }
 
 func (f *Follower) evidenceOf(lim *counter.Limit) *evidence {
-	e, _ := f.byLimit.LoadOrCompute(lim.Name, func() (*evidence, bool) { return &evidence{types: map[string]*typeEvidence{}}, false })
+	e, _ := f.byLimit.LoadOrCompute(lim.Name, func() (*evidence, bool) { return &evidence{types: map[uint32]*typeEvidence{}}, false })
 	return e
 }
 

@@ -48,6 +48,7 @@ func (f *Follower) reportHealth(ctx context.Context, k *counter.Key, r ledger.Re
 	if r.Health != ledger.Answered {
 		k.DropPrefetched()
 	}
+	r.Passed = f.evidenceOf(k.Limit).latestSuccess()
 	verdict, err := f.ledgers.ReportHealth(ctx, k.AtNow(), r)
 	if err != nil {
 		return ledger.Verdict{}

@@ -20,7 +20,7 @@ func mayProbeEarly(scope *counter.Key, a Asker) bool {
 	}
 	const justNow = 250 * time.Millisecond
 	isNew := a.Since == 0 || scope.Until(a.Since) > -justNow
-	return a.Tenant.Trouble.Passed.Load() || isNew && state.PassedAt == 0
+	return a.Tenant.Trouble.Passed.Load() || isNew && state.Passed.Stamp == 0
 }
 
 // Suspicion counts what a task has in common with work that fails. The lower it is, the better the task is as a probe.

@@ -21,14 +21,20 @@ type APIState struct {
 	Adapting   bool
 	LearntRate float64
 	Breaker    BreakerState
-	// PassedAt is the stamp of the latest success that the breaker has heard of.
-	PassedAt int64
+	// Passed is the latest success that the breaker has heard of.
+	Passed Success
 	// These are set while the breaker is open; see lua/breaker.lua.
 	DownSince, NextProbe, NextLikelyProbe, Probes int64
 	// routes is the record that lua/route.lua describes.
 	routes string
 	// KeepUntil is when all this is forgotten, unless the API gives more trouble.
 	KeepUntil int64
+}
+
+// A Success is a call that passed. TypeDigest stands for its task's type, or for none.
+type Success struct {
+	Stamp      int64
+	TypeDigest uint32
 }
 
 // BreakerState has the numbers of withAPIState in lua/ledger.lua.
@@ -101,7 +107,7 @@ func (r reply) apiState() APIState {
 		NextProbe:       r.number("nextProbe"),
 		KeepUntil:       r.number("troubleKeptUntil"),
 		Adapting:        r.number("adapting") == 1,
-		PassedAt:        r.number("passedAt"),
+		Passed:          Success{r.number("passedAt"), uint32(r.number("passedType"))},
 		NextLikelyProbe: r.number("nextLikelyProbe"),
 		Probes:          r.number("probes"),
 		routes:          r.text("routes"),
@@ -147,10 +153,11 @@ type Report struct {
 	Took    time.Duration
 	IsRetry bool
 	Words   Words
-	// KeyDigest, KeysToOpen and PassedAt are for a scope that is wider than a key, and Wait for Refused.
+	// Passed is the latest success that the caller knows of.
+	Passed Success
+	// KeyDigest and KeysToOpen are for a scope that is wider than a key, and Wait for Refused.
 	KeyDigest  uint32
 	KeysToOpen int
-	PassedAt   int64
 	Wait       time.Duration
 	// TaskDigest and FirstDenied are for Unauthorized and Unpaid.
 	TaskDigest  uint32
@@ -180,7 +187,8 @@ func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, err
 		{"isRetry", r.IsRetry},
 		{"keyDigest", r.KeyDigest},
 		{"keysToOpen", r.KeysToOpen},
-		{"passedAt", r.PassedAt},
+		{"passedAt", r.Passed.Stamp},
+		{"passedType", r.Passed.TypeDigest},
 		{"wait", r.Wait.Microseconds()},
 		{"status", r.Words.Status},
 		{"message", r.Words.Message},

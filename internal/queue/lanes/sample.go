@@ -12,7 +12,7 @@ var sampleScript = queue.NewScript(luaFiles, "gate", "sample")
 // Sample is some of the tasks that wait at a gate. None is claimed.
 type Sample struct {
 	// Newest has the first task of each of the lanes that began to wait last, from the youngest on.
-	// If the gate has only one lane, it has that lane's last task.
+	// If the gate has only one lane, it has some of that lane's last tasks, from the end on.
 	Newest []Task
 	Random []Task
 }

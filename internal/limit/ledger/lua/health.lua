@@ -7,7 +7,7 @@
 --   isRetry        set if its task had failed before, and so may be at fault itself
 --   keyDigest      for a scope that is wider than a key, a number that stands for the call's key
 --   keysToOpen     on how many keys its calls must fail, up to 3
---   passedAt       the stamp of its latest call that the caller has seen succeed
+--   passedAt, passedType   the stamp of the latest call that the caller knows to have succeeded, and a number for its task type
 --   wait           what a refusal asked for, in µs
 --   status, message   the API's words
 --   taskDigest     for a denial, a number that stands for the call's task
@@ -54,12 +54,20 @@ local function nameCause()
   end
 end
 
+-- notePassedAt keeps the latest success for other processes, which hear of it with their takes.
+local function notePassedAt()
+  if numberArg('passedAt') > breaker.passedAt then
+    breaker.passedAt, breaker.passedType = numberArg('passedAt'), numberArg('passedType')
+  end
+end
+
 -- If the first probe succeeds, the trouble was with the work that failed and not with the scope. More of that work
 -- may follow, so the next alarm takes twice the failures. Successes in a row take that back.
 local function noteSuccess()
   local wasFailing = breaker.failures > 0
   breaker.failures, breaker.failingSince, breaker.keys, breaker.key1, breaker.key2 = 0, 0, 0, 0, 0
-  breaker.passedAt, breaker.refusing = max(breaker.passedAt, callStamp), 0
+  breaker.refusing = 0
+  notePassedAt()
   if isOpen() then
     if breaker.confirmed + breaker.outOfCredit == 0 then
       event, breaker.downSince, breaker.falseAlarms = NARROWED, 0, breaker.falseAlarms + 1
@@ -83,7 +91,7 @@ local function noteFailure()
     explained, taskAtFault = noteDenial(numberArg('taskDigest'), numberArg('firstDenied'))
   end
   breaker.denied, breaker.refusing = isDenial and 1 or 0, health == REFUSED and 1 or 0
-  breaker.passedAt = max(breaker.passedAt, numberArg('passedAt'))
+  notePassedAt()
   if breaker.failingSince == 0 then
     breaker.failingSince = callStamp
   end

@@ -17,10 +17,17 @@ local function add(list, lane, ids)
 end
 
 local newest, random = {}, {}
-local rank = redis.call('ZCARD', gateKey) > 1 and '0' or '-1'
-for _, lane in ipairs(redis.call('ZREVRANGE', base .. 'oldest:' .. args.limit, '0', '63')) do
-  if #newest < MOST and redis.call('ZSCORE', gateKey, lane) then
+if redis.call('ZCARD', gateKey) == 1 then
+  local lane = first(gateKey)
+  for i = 1, MOST do -- workers that sort a flood together shuffle its end a little
+    local rank = string.format('%d', -2 ^ (i - 1))
     add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, rank, rank))
+  end
+else
+  for _, lane in ipairs(redis.call('ZREVRANGE', base .. 'oldest:' .. args.limit, '0', '63')) do
+    if #newest < MOST and redis.call('ZSCORE', gateKey, lane) then
+      add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, '0', '0'))
+    end
   end
 end
 local lanes = redis.call('ZRANDMEMBER', gateKey, MOST)
