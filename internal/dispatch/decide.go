@@ -232,7 +232,7 @@ func (c *candidate) unaskedParking(now int64, pace time.Duration) lanes.Parking 
 func (d *decision) move(c *candidate, m lanes.Move) {
 	m.Task, m.From = c.Task, c.from
 	if m.Action == lanes.Park || m.Action == lanes.ParkBehind {
-		m.Asks = c.asks()
+		m.Asks, m.Type = c.asks(), c.taskType
 	}
 	d.commit.Moves, d.tasks = append(d.commit.Moves, m), append(d.tasks, c)
 }

@@ -208,7 +208,7 @@ func (p *Pickup) park(ctx context.Context, lane queue.Lane, gate queue.Gate, ref
 func (p *Pickup) parkAt(ctx context.Context, parking lanes.Parking, askedAt time.Time) bool {
 	d, gate := p.dispatcher, parking.Gate
 	p.noteWriting()
-	parking.Asks = p.task.asks()
+	parking.Asks, parking.Type = p.task.asks(), p.task.taskType
 	ctx = context.WithoutCancel(ctx)
 	err := d.Retry(ctx, func() error {
 		return p.store().Park(ctx, d.now(), p.attempt, p.task.Task, parking)

@@ -84,7 +84,7 @@ func (d *Dispatcher) bestProbes(r *round, g *group, first *candidate) []*candida
 			suspicion[c] += 2
 		}
 	}
-	for _, task := range tasks {
+	for _, task := range append(tasks, sample.OfTypes...) {
 		c := d.applyRules(task)
 		isClaimed := func(other *candidate) bool { return other.ID == c.ID && !other.refused() }
 		if c.from = task.Lane; c.limited() && c.lane() == c.from && c.Call == lanes.NoCall && !slices.ContainsFunc(g.tasks, isClaimed) {

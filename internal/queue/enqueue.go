@@ -57,7 +57,7 @@ func (a Args) WithTask(task *Encoded, route Route, place time.Time) Args {
 		at = time.Now()
 	}
 	return a.Item("tasks",
-		"attempt", rand.Text()[:12], "id", task.Info.ID, "message", task.message, "state", task.Info.State.String(),
+		"attempt", rand.Text()[:12], "id", task.Info.ID, "type", task.Info.Type, "message", task.message, "state", task.Info.State.String(),
 		"seconds", at.Unix(), "nanoseconds", at.UnixNano(), "group", task.Info.Group, "unique", task.uniqueKey, "ttl", task.uniqueTTL,
 	).With(route.Fields(place.UnixMicro())...)
 }

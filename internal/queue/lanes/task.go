@@ -43,11 +43,12 @@ type Parking struct {
 	Due  int64
 	Pace time.Duration // the time that each task in the lane takes from its limits
 	Asks queue.Asks
+	Type string // the task's
 }
 
 // addTo adds the fields of a parking, as lua/parking.lua reads them, but for the task's ID.
 func (p Parking) addTo(args queue.Args, t Task) queue.Args {
-	args = args.With("lane", p.Lane, "place", t.Place, "asks", string(p.Asks))
+	args = args.With("lane", p.Lane, "place", t.Place, "asks", string(p.Asks), "type", p.Type)
 	if since := t.Wait.SinceIn(p.Lane); since != 0 {
 		args = args.With("since", since)
 	}

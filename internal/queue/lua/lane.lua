@@ -13,6 +13,7 @@
 --   <base>depth:<limit>   zset: key -> tasks in the lanes that pass it
 --   <base>oldest:<limit>  zset: lane -> the place of its first task
 --   <base>asks            hash: lane -> its tasks' mean cost and newest tier under each limit. See ../asks.go
+--   <base>latest          hash: task type -> the ID of the last task of it that was parked, as a probe to pick from
 --
 -- Gates and lanes go by their names, which codec.lua reads. Every lane with tasks stands at one gate,
 -- and every gate with lanes is in due. An urgent lane stands at an urgent gate, where its turn is the
@@ -136,6 +137,7 @@ end
 --   id, lane, place
 --   since  when the task's trouble began, if it has any; see Wait in ../wait.go
 --   asks   see ../asks.go
+--   type   the task's, if it is known
 --   gate   where the lane goes if it stands nowhere
 --   dueAt  when that gate is due, if it is new
 local function joinLane(parking, runAt)
@@ -154,6 +156,10 @@ local function joinLane(parking, runAt)
     noteFirstTask(lane)
   end
   noteAsks(lane, parking.asks)
+  local MOST_TYPES = 64
+  if parking.type and redis.call('HSET', base .. 'latest', parking.type, id) == 1 and redis.call('HLEN', base .. 'latest') > MOST_TYPES then
+    redis.call('DEL', base .. 'latest')
+  end
 end
 
 -- leaveLane takes a task out of its lane. A lane that this empties leaves its gate when its turn comes.

@@ -29,13 +29,13 @@ local function parkNew(id, route)
   local lane = route.lane
   gates[lane] = gates[lane] or gateWithBacklog(lane) or firstGate(lane)
   local runAt = safetyNet + math.min(math.ceil(expectedWait(route)), 1e9)
-  joinLane({id = id, lane = lane, place = route.place, asks = route.asks, gate = gates[lane], dueAt = now}, runAt)
+  joinLane({id = id, lane = lane, place = route.place, asks = route.asks, type = route.type, gate = gates[lane], dueAt = now}, runAt)
 end
 
 -- putTask does what asynq's own enqueue does, except that a task which would only wait joins
 -- its lane. It gives the task's state, or 'duplicate' or 'conflict'. The task has a route, and
 --   attempt      random text, by which a resent call is recognised
---   id
+--   id, type
 --   message      the task as asynq encodes it
 --   state        'pending', 'scheduled' or 'aggregating'
 --   seconds      when to process the task, in Unix seconds

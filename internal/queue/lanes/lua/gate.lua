@@ -54,6 +54,9 @@ local function leaveGate(gate, lane)
   else
     redis.call('DEL', base .. 'weights:' .. gate)
     redis.call('ZREM', due, gate)
+    if redis.call('EXISTS', due) == 0 then
+      redis.call('DEL', base .. 'latest')
+    end
     redis.call('ZREM', rechecks, gate)
     redis.call('HDEL', widths, gate)
     local mainGate = decodeGate(gate).main

@@ -1,5 +1,5 @@
 -- park puts a task that is in none of asynq's lists in a lane. A parking has
---   id, lane, place, since, asks, gate, dueAt  see joinLane in lane.lua
+--   id, lane, place, asks, type, gate, dueAt, since  see joinLane in lane.lua
 --   pace                                       the seconds that each task ahead of it takes, if known
 --
 -- Plain asynq would run the task a little after it can expect to start, which matters only if Sluice

@@ -16,13 +16,10 @@ local function add(list, lane, ids)
   end
 end
 
-local newest, random = {}, {}
+local newest, random, ofTypes = {}, {}, {}
 if redis.call('ZCARD', gateKey) == 1 then
   local lane = first(gateKey)
-  for i = 1, MOST do -- workers that sort a flood together shuffle its end a little
-    local rank = string.format('%d', -2 ^ (i - 1))
-    add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, rank, rank))
-  end
+  add(newest, lane, redis.call('ZRANGE', base .. 'lane:' .. lane, '-1', '-1'))
 else
   for _, lane in ipairs(redis.call('ZREVRANGE', base .. 'oldest:' .. args.limit, '0', '63')) do
     if #newest < MOST and redis.call('ZSCORE', gateKey, lane) then
@@ -34,4 +31,10 @@ local lanes = redis.call('ZRANDMEMBER', gateKey, MOST)
 for _, lane in ipairs(lanes) do
   add(random, lane, redis.call('ZRANDMEMBER', base .. 'lane:' .. lane, math.ceil(2 * MOST / #lanes)))
 end
-return {'newest', newest, 'random', random}
+for _, id in ipairs(redis.call('HVALS', base .. 'latest')) do
+  local lane = laneOf(redis.call('HGET', tasks .. id, 'sluice'))
+  if lane and redis.call('ZSCORE', gateKey, lane) then
+    add(ofTypes, lane, {id})
+  end
+end
+return {'ofTypes', ofTypes, 'newest', newest, 'random', random}
