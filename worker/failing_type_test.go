@@ -83,3 +83,24 @@ func TestALongBacklogOfAFailingTypeIsSoonOutOfTheWay(t *testing.T) {
 		}
 	})
 }
+
+func TestATypeThatFailsForItsOnlyTenantKeepsItsBacklog(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newSimulatedFleet(t, perSecond(20))
+		f.rules["export"] = f.rules["call"]
+		f.enqueue(1, "call", "another tenant")
+		for range 100 {
+			f.enqueue(1, "export", "a", asynq.MaxRetry(0))
+			f.enqueue(1, "call", "a")
+		}
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			time.Sleep(20 * time.Millisecond)
+			return answer(ctx, task.Type() == "call")
+		}
+		f.start()
+		time.Sleep(20 * time.Second)
+		if q := f.queue(); q.Archived > 30 || q.ProcessedTotal-q.FailedTotal != 101 {
+			t.Errorf("want few exports spent and all 101 calls done, but the queue is %+v", q)
+		}
+	})
+}

@@ -80,6 +80,9 @@ func (d *Dispatcher) bestProbes(r *round, g *group, first *candidate) []*candida
 	suspicion := map[*candidate]int{}
 	add := func(c *candidate) {
 		probes, suspicion[c] = append(probes, c), d.cfg.Limiter.Suspicion(c.needs, c.taskType)
+		if c.taskType == first.taskType { // this worker may have seen none of the failures
+			suspicion[c]++
+		}
 		if c.hasFailed || c.Hold.Refusals > 0 {
 			suspicion[c] += 2
 		}

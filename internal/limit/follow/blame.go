@@ -25,10 +25,13 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 	f, lim, taskType := c.Follower, k.Limit, c.Task.typeUnder(k.Limit.Name)
 	k.Trouble.Passed.Store(false)
 	k.Trouble.Failed.Store(true)
-	seen := f.evidenceOf(lim).noteFailure(taskType, r.Stamp)
+	seen := f.evidenceOf(lim).noteFailure(taskType, k.Name, r.Stamp)
 	wide := r
-	wide.KeyDigest = digestOf(k.Name)
-	if f.isFailingType(lim.Name, taskType) { // nothing else is to blame for what is known to fail
+	wide.KeyDigest, wide.KeysToOpen = digestOf(k.Name), seen.typeKeys
+	// A denial is about the credentials, whatever the type.
+	pointsAtType := seen.otherTypePassed && r.TaskDigest == 0
+	// Nothing else is to blame for what is known to fail, or for what a probe of another type has just shown up.
+	if state := k.Trouble.State.Load(); f.isFailingType(lim.Name, taskType) || pointsAtType && state != nil && state.Breaker == ledger.Recovering {
 		return f.reportHealth(ctx, lim.Scope(taskType), wide).TaskAtFault
 	}
 
@@ -40,9 +43,8 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 		return scope.Trouble.State.Load().IsDown() || !wasDown && !failedBefore(own.FailingSince, passedAt)
 	}
 	switch {
-	case seen.otherTypePassed && r.TaskDigest == 0: // a denial is about the credentials, whatever the type
-		if scope := lim.Scope(taskType); isNewsTo(scope, seen.typePassedAt) || lim.ActiveKeys() == 1 {
-			wide.KeysToOpen = min(keysToWiden, lim.ActiveKeys())
+	case pointsAtType:
+		if scope := lim.Scope(taskType); isNewsTo(scope, seen.typePassedAt) {
 			f.reportHealth(ctx, scope, wide)
 		}
 	case k.Name != "" && isNewsTo(lim.Whole, seen.passedAt):
@@ -69,7 +71,7 @@ func (c Call) creditAnswer(ctx context.Context, r ledger.Report) {
 		taskType := c.Task.typeUnder(lim.Name)
 		r.Stamp = s.Stamp()
 		if r.Health == ledger.Answered && i == c.Paused {
-			f.evidenceOf(lim).notePass(taskType, r.Stamp, wasRefused(k))
+			f.evidenceOf(lim).notePass(taskType, k.Name, r.Stamp, wasRefused(k))
 			k.Trouble.Passed.Store(true)
 			k.Trouble.Failed.Store(false)
 		}

@@ -24,7 +24,17 @@ type evidence struct {
 	refusedKeys []string // the last few
 }
 
-type typeEvidence struct{ failingSince, passedAt int64 }
+type typeEvidence struct {
+	failingSince, passedAt int64
+	// keys are the first few that the type has been seen with.
+	keys []string
+}
+
+func (t *typeEvidence) noteKey(key string) {
+	if len(t.keys) < keysToWiden && !slices.Contains(t.keys, key) {
+		t.keys = append(t.keys, key)
+	}
+}
 
 const (
 	// mostTypes bounds memory where types are made up freely. Further ones are judged by their keys alone.
@@ -55,10 +65,13 @@ func (e *evidence) latestSuccess() ledger.Success {
 }
 
 // notePass is for a call of this process. A direct caller's has an empty type.
-func (e *evidence) notePass(taskType string, stamp int64, afterRefusal bool) {
+func (e *evidence) notePass(taskType, key string, stamp int64, afterRefusal bool) {
 	e.hear(ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType)})
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if t := e.types[digestOf(taskType)]; t != nil {
+		t.noteKey(key)
+	}
 	if e.refusals = max(e.refusals-toleratedRefusals, 0); e.refusals == 0 {
 		e.recovered = 0
 	} else if afterRefusal {
@@ -71,9 +84,10 @@ type failureSeen struct {
 	passedAt, typePassedAt int64
 	// otherTypePassed means that other work has passed since this type began to fail.
 	otherTypePassed bool
+	typeKeys        int
 }
 
-func (e *evidence) noteFailure(taskType string, stamp int64) failureSeen {
+func (e *evidence) noteFailure(taskType, key string, stamp int64) failureSeen {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	t := e.types[digestOf(taskType)]
@@ -87,7 +101,9 @@ func (e *evidence) noteFailure(taskType string, stamp int64) failureSeen {
 	if t.failingSince == 0 {
 		t.failingSince = stamp
 	}
-	return failureSeen{e.passed.Stamp, t.passedAt, e.passed.TypeDigest != digestOf(taskType) && failedBefore(t.failingSince, e.passed.Stamp)}
+	t.noteKey(key)
+	otherTypePassed := e.passed.TypeDigest != digestOf(taskType) && failedBefore(t.failingSince, e.passed.Stamp)
+	return failureSeen{e.passed.Stamp, t.passedAt, otherTypePassed, len(t.keys)}
 }
 
 // noteRefusal is for a refusal that its key's own calls do not explain. It tells whether the trouble is with what the keys share.

@@ -15,8 +15,8 @@ func TestOnlyALaterSuccessOfAnotherTypePointsAtAType(t *testing.T) {
 		"the same type, reported first": {"sync", failedAt + 1_000_000, false},
 	} {
 		e := evidence{types: map[uint32]*typeEvidence{}}
-		e.notePass(c.passedType, c.passedAt, false)
-		if got := e.noteFailure("sync", failedAt).otherTypePassed; got != c.want {
+		e.notePass(c.passedType, "", c.passedAt, false)
+		if got := e.noteFailure("sync", "", failedAt).otherTypePassed; got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
