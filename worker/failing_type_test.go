@@ -88,7 +88,7 @@ func TestATypeThatFailsForItsOnlyTenantKeepsItsBacklog(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		f := newSimulatedFleet(t, perSecond(20))
 		f.rules["export"] = f.rules["call"]
-		f.enqueue(1, "call", "another tenant")
+		f.enqueue(1, "call", "b")
 		for range 100 {
 			f.enqueue(1, "export", "a", asynq.MaxRetry(0))
 			f.enqueue(1, "call", "a")
