@@ -75,8 +75,8 @@ func TestRefusalsOfKeyAfterKeyHoldWhatTheyShareUntilAResume(t *testing.T) {
 		}
 		tl.offer(other, 1, 0, Need{Limit: "requests"})
 
+		tl.at(ms)
 		tl.must(l.Resume(tl.Context(), "requests", ""))
-		tl.must(l.Resume(tl.Context(), "api", ""))
 		time.Sleep(time.Second)
 		for i := range 50 {
 			tl.offer(other, 1, 1, Need{Limit: "requests"}, tenantNeed(i))

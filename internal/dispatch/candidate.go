@@ -35,6 +35,8 @@ type candidate struct {
 	typeIsHeld, hasFailed bool
 	// isEarly means that it waits alone, and its time has not come. After that it goes back to its lane.
 	isEarly bool
+	// isProbe means that it was admitted while an open breaker held others at its gate.
+	isProbe bool
 	// once means that starting the task may begin a call that must not be made twice.
 	once bool
 	// keepsResult means that the task stays in Redis when it is done.

@@ -79,6 +79,9 @@ func (e *estimates) allowanceFor(c *candidate) limit.Need {
 // Finished hears that the task's handler has succeeded, and learns from its requests.
 func (p *Pickup) Finished() {
 	p.didItsWork.Store(true)
+	if p.task.isProbe {
+		p.sendLaneHome()
+	}
 	task, estimates := p.task, &p.dispatcher.estimates
 	if task.verdict.Admission == nil {
 		return

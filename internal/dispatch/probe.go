@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
 )
 
@@ -21,6 +22,9 @@ const probePause = 100 * time.Millisecond
 func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment time.Duration) {
 	isDue := func(c *candidate) bool {
 		return c.verdict.Refusal.Reason == limit.ReasonOutage && c.verdict.Refusal.RetryAfter <= moment && c.refusedAt() == g.gate
+	}
+	if slices.ContainsFunc(g.tasks, func(c *candidate) bool { return c.verdict.Refusal.Reason == limit.ReasonOutage }) {
+		defer markProbes(g)
 	}
 	i := slices.IndexFunc(g.tasks, isDue)
 	if i < 0 || !sleep(d.stopping, g.tasks[i].verdict.Refusal.RetryAfter) {
@@ -49,6 +53,28 @@ func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment ti
 		if isDue(c) {
 			c.verdict.Refusal.RetryAfter = probePause
 		}
+	}
+}
+
+// markProbes is for a group that has met an open breaker.
+func markProbes(g *group) {
+	for _, c := range g.tasks {
+		c.isProbe = !g.gate.IsZero() && c.verdict.Admission != nil
+	}
+}
+
+// sendLaneHome is for a probe that has passed. Its lane leaves those that wait for a wider
+// scope, where it would be hard to find again if their failures had the scope held once more.
+func (p *Pickup) sendLaneHome() {
+	c, d := p.task, p.dispatcher
+	own := c.needs[limit.PausedByDefault(c.needs)]
+	move := lanes.LaneMove{Lane: c.from, From: p.waitedAt, To: c.from.WaitsAt(queue.GateOf(own.Limit, own.Key)), Due: d.now()}
+	if own.Key == "" || move.From == move.To {
+		return
+	}
+	// If this fails, a later probe finds the lane.
+	if _, _, err := p.store().Commit(d.stopping, d.now(), lanes.Commit{Attempt: p.attempt, Lanes: []lanes.LaneMove{move}}); err == nil {
+		d.update(func(plan *planner, now time.Time) { plan.parked(p.queue, move.To, now, now) })
 	}
 }
 

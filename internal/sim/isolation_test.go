@@ -146,6 +146,15 @@ func TestIsolationAHundredDeadTenantsDelayNoHealthyOne(t *testing.T) {
 	runMix(t, deadTenants(100), goodWorkWaitsAtMost(2*time.Second))
 }
 
+func TestIsolationAHundredDeadTenantsLeaveAHealthyBacklogItsRate(t *testing.T) {
+	s := tenants(10, 14*time.Second)
+	s.Workers = 3
+	dead := Tenants{First: 1, Count: 100}
+	s.Loads = []Load{{Type: "call", Tenants: dead, Each: 5}, {Type: "call", Tenants: Tenants{Count: 1}, Each: 150, At: 200 * ms}}
+	s.always(Trouble{Reply: Failed, Tenants: dead})
+	runMix(t, s, acceptsAtLeast(0.9*10, 4*time.Second))
+}
+
 func TestIsolationABrokenURLStopsNoOtherTypeOfItsLimit(t *testing.T) {
 	s := batch(200, 11*time.Second)
 	s.Types = append(s.Types, TaskType{Name: "other", Needs: s.Types[0].Needs, Takes: 20 * ms})

@@ -184,7 +184,11 @@ func (f *Follower) Forget(ctx context.Context, name, key string) error {
 	if err := f.registry.Refresh(ctx); err != nil {
 		return err
 	}
-	return f.forKeys(ctx, name, key, f.ledgers.ListTroubled, func(k *counter.Key) error {
+	troubled := func(ctx context.Context, now int64) ([]ledger.PausedKey, error) {
+		all, err := f.ledgers.ListTroubled(ctx, now, 0)
+		return ofLimit(all, name), err
+	}
+	return f.forKeys(ctx, name, key, troubled, func(k *counter.Key) error {
 		if err := f.ledgers.Forget(ctx, k.AtNow()); err != nil {
 			return err
 		}
@@ -193,15 +197,19 @@ func (f *Follower) Forget(ctx context.Context, name, key string) error {
 	})
 }
 
-// An index lists up to most keys that have trouble of some kind, or all if most is 0.
-type index func(ctx context.Context, now int64, most int) ([]ledger.PausedKey, error)
+// An index lists keys that have trouble of some kind.
+type index func(ctx context.Context, now int64) ([]ledger.PausedKey, error)
 
-// forKeys releases one key of a limit. If key is empty, it also releases the limit's scopes and its keys in an index.
+func ofLimit(keys []ledger.PausedKey, name string) []ledger.PausedKey {
+	return slices.DeleteFunc(keys, func(k ledger.PausedKey) bool { return k.Limit != name })
+}
+
+// forKeys releases one key of a limit. If key is empty, it also releases the limit's scopes and the keys in an index.
 func (f *Follower) forKeys(ctx context.Context, name, key string, list index, release func(*counter.Key) error) error {
 	lim := f.counter.Limit(name)
 	keys := []*counter.Key{lim.Key(key)}
 	if key == "" {
-		listed, err := list(ctx, f.env.Now().UnixMicro(), 0)
+		listed, err := list(ctx, f.env.Now().UnixMicro())
 		if err != nil {
 			return limit.Unavailable(err)
 		}
@@ -210,8 +218,8 @@ func (f *Follower) forKeys(ctx context.Context, name, key string, list index, re
 			keys = append(keys, lim.Scope(taskType))
 		}
 		for _, k := range listed {
-			if k.Limit == lim.Name {
-				keys = append(keys, lim.Key(k.Key))
+			if its := f.counter.Limit(k.Limit); its != nil {
+				keys = append(keys, its.Key(k.Key))
 			}
 		}
 	}

@@ -105,6 +105,9 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 	if !mayWiden {
 		return own, nil
 	}
+	if shared.Limit != k.Limit {
+		f.listPauseUnder(ctx, shared.Limit, k, own.Ends)
+	}
 
 	switch declared := shared.Limit.Declared(); {
 	case own.IsUnexplained && declared.Adapt && (f.evidenceOf(k.Limit).noteRefusal(k.Name) || p.SharedIsSlowed):

@@ -66,7 +66,7 @@ func (e *evidence) latestSuccess() ledger.Success {
 
 // notePass is for a call of this process. A direct caller's has an empty type.
 func (e *evidence) notePass(taskType, key string, stamp int64, afterRefusal bool) {
-	e.hear(ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType)})
+	e.hear(ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType), KeyDigest: digestOf(key)})
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if t := e.types[digestOf(taskType)]; t != nil {

@@ -11,6 +11,16 @@ import (
 
 func isSuspect(k *counter.Key) bool { return k.Trouble.Failed.Load() || isWatched(k) }
 
+// isWitness tells whether a call's key is the one that passed last, and has not failed since. A whole limit does not
+// hold it: it has given no evidence, and its next call shows whether the trouble is that wide.
+func isWitness(scope *counter.Key, a Asker) bool {
+	state := scope.Trouble.State.Load()
+	if state == nil || state.Adapting || scope.TaskType != "" || a.Key.Name == "" {
+		return false
+	}
+	return state.Passed.KeyDigest == digestOf(a.Key.Name) && !isSuspect(a.Key)
+}
+
 // mayProbeEarly tells whether a call is likely to pass an open scope, and no such call has probed it lately. That is a call
 // whose key passed when it was last tried or, where nothing has passed yet, one that has only just come.
 func mayProbeEarly(scope *counter.Key, a Asker) bool {

@@ -93,17 +93,37 @@ func (f *Follower) listPause(ctx context.Context, k *counter.Key, ends int64) {
 	}
 }
 
-// LiftPause ends what the API has asked of one key of a declared limit, or of all if key is empty.
+// listPauseUnder lets a resume of a shared limit end a key's pause too. Short ones are not worth that.
+func (f *Follower) listPauseUnder(ctx context.Context, shared *counter.Limit, k *counter.Key, ends int64) {
+	const worthListing = 5 * time.Second
+	if k.Until(ends) > worthListing {
+		// The list may lie on another node than the key, and a task must not wait for that one.
+		f.env.Go(func() {
+			_ = f.ledgers.NotePauseUnder(f.env.Context(), f.env.Now().UnixMicro(), shared.Name, ledger.PausedKey{Limit: k.Limit.Name, Key: k.Name, Ends: ends})
+		})
+	}
+}
+
+// LiftPause ends what the API has asked of one key of a declared limit. If key is empty, it does
+// so for all its keys, and for those of other limits that were refused while they shared this one.
 func (f *Follower) LiftPause(ctx context.Context, name, key string) error {
 	if err := f.registry.Refresh(ctx); err != nil {
 		return err
 	}
-	return f.forKeys(ctx, name, key, f.ledgers.ListPauses, func(k *counter.Key) error {
+	paused := func(ctx context.Context, now int64) ([]ledger.PausedKey, error) {
+		all, err := f.ledgers.ListPauses(ctx, now, 0)
+		if err != nil {
+			return nil, err
+		}
+		sharing, err := f.ledgers.ListPausesUnder(ctx, now, name)
+		return append(ofLimit(all, name), sharing...), err
+	}
+	return f.forKeys(ctx, name, key, paused, func(k *counter.Key) error {
 		at := k.AtNow()
 		if err := f.ledgers.Resume(ctx, at); err != nil {
 			return err
 		}
-		return f.ledgers.NotePause(ctx, at.Now, ledger.PausedKey{Limit: name, Key: k.Name, Ends: at.Now})
+		return f.ledgers.NotePause(ctx, at.Now, ledger.PausedKey{Limit: k.Limit.Name, Key: k.Name, Ends: at.Now})
 	})
 }
 

@@ -65,7 +65,7 @@ type Asker struct {
 
 // KnownHold gives a scope's refusal, if that needs no call to Redis.
 func (f *Follower) KnownHold(scope *counter.Key, a Asker, caller Caller) limit.Refusal {
-	if mayProbeEarly(scope, a) {
+	if isWitness(scope, a) || mayProbeEarly(scope, a) {
 		return limit.Refusal{}
 	}
 	return heldByScope(scope.KnownRefusal(1, caller.Party, false), a, caller)
@@ -92,8 +92,18 @@ type Pass struct {
 
 // PassScope asks a scope for some calls, in order, unless one of them is a better probe than those before it.
 func (f *Follower) PassScope(ctx context.Context, scope *counter.Key, askers []Asker, caller Caller) ([]Pass, error) {
-	order := counter.Order{Costs: slices.Repeat([]int64{1}, len(askers)), Party: caller.Party, Probe: caller.Probe}
-	first := slices.IndexFunc(askers, func(a Asker) bool { return mayProbeEarly(scope, a) })
+	var asking []int
+	for i, a := range askers {
+		if !isWitness(scope, a) {
+			asking = append(asking, i)
+		}
+	}
+	passes := make([]Pass, len(askers))
+	if asking == nil {
+		return passes, nil
+	}
+	order := counter.Order{Costs: slices.Repeat([]int64{1}, len(asking)), Party: caller.Party, Probe: caller.Probe}
+	first := slices.IndexFunc(asking, func(i int) bool { return mayProbeEarly(scope, askers[i]) })
 	if first >= 0 {
 		order.Costs, order.Probe = order.Costs[first:], ledger.LikelyProbe
 	}
@@ -104,12 +114,11 @@ func (f *Follower) PassScope(ctx context.Context, scope *counter.Key, askers []A
 	if !refusal.Refused() { // those that were passed over ask again
 		refusal = scope.Refusal(limit.ReasonOutage, 0, 0)
 	}
-	passes := make([]Pass, len(askers))
-	for i, a := range askers {
-		if n := i - max(first, 0); n >= 0 && n < len(shares) {
+	for place, i := range asking {
+		if n := place - max(first, 0); n >= 0 && n < len(shares) {
 			passes[i].Position = shares[n].Position()
-		} else {
-			passes[i].Refusal = heldByScope(refusal, a, caller)
+		} else if !isWitness(scope, askers[i]) { // which the reply may have shown
+			passes[i].Refusal = heldByScope(refusal, askers[i], caller)
 		}
 	}
 	return passes, nil

@@ -31,10 +31,10 @@ type APIState struct {
 	KeepUntil int64
 }
 
-// A Success is a call that passed. TypeDigest stands for its task's type, or for none.
+// A Success is a call that passed. The digests stand for its task's type, if it has one, and its key.
 type Success struct {
-	Stamp      int64
-	TypeDigest uint32
+	Stamp                 int64
+	TypeDigest, KeyDigest uint32
 }
 
 // BreakerState has the numbers of withAPIState in lua/ledger.lua.
@@ -107,7 +107,7 @@ func (r reply) apiState() APIState {
 		NextProbe:       r.number("nextProbe"),
 		KeepUntil:       r.number("troubleKeptUntil"),
 		Adapting:        r.number("adapting") == 1,
-		Passed:          Success{r.number("passedAt"), uint32(r.number("passedType"))},
+		Passed:          Success{r.number("passedAt"), uint32(r.number("passedType")), uint32(r.number("passedKey"))},
 		NextLikelyProbe: r.number("nextLikelyProbe"),
 		Probes:          r.number("probes"),
 		routes:          r.text("routes"),
@@ -189,6 +189,7 @@ func (s *Store) ReportHealth(ctx context.Context, at At, r Report) (Verdict, err
 		{"keysToOpen", r.KeysToOpen},
 		{"passedAt", r.Passed.Stamp},
 		{"passedType", r.Passed.TypeDigest},
+		{"passedKey", r.Passed.KeyDigest},
 		{"wait", r.Wait.Microseconds()},
 		{"status", r.Words.Status},
 		{"message", r.Words.Message},

@@ -98,6 +98,18 @@ func (s *Store) ListPauses(ctx context.Context, now int64, most int) ([]PausedKe
 	return s.list(ctx, "pauses", now, most)
 }
 
+// NotePauseUnder records the pause of a key under another limit of the refused call, which may prove to be at fault.
+func (s *Store) NotePauseUnder(ctx context.Context, now int64, limit string, p PausedKey) error {
+	return s.note(ctx, pausesUnder(limit), now, p)
+}
+
+// ListPausesUnder gives all that NotePauseUnder was told of.
+func (s *Store) ListPausesUnder(ctx context.Context, now int64, limit string) ([]PausedKey, error) {
+	return s.list(ctx, pausesUnder(limit), now, 0)
+}
+
+func pausesUnder(limit string) string { return "pauses:" + keys.Pair(limit, "") }
+
 func (s *Store) list(ctx context.Context, index string, now int64, most int) ([]PausedKey, error) {
 	reply, err := s.pipe.Run(ctx, pipe.Call{Script: listScript, Keys: []string{s.space.Global(index)}, Args: []any{now, most - 1}}).StringSlice()
 	var pauses []PausedKey

@@ -10,7 +10,7 @@
 --   failures            in a row, with a timeout counting as several
 --   failingSince        the stamp of the first of them
 --   falseAlarms         each doubles the failures that open it; see health.lua
---   passedAt, passedType   the latest call under the limit that is known to have succeeded; see health.lua
+--   passedAt, passedType, passedKey   the latest call under the limit that is known to have succeeded; see health.lua
 --   key1, key2, keys    for a wider scope: the first keys that failed, and how many did, up to 3
 --   downSince           when it opened, or 0 while it is counting
 --   openedAt            the same, or when it last opened again

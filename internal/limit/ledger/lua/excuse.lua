@@ -5,8 +5,8 @@
 -- name no wait are presumed to be their tasks' own. The record `adapt` keeps doubts, and excused.
 local MOST_DOUBTS, DOUBTS_THAT_END_AN_EXCUSE, WORTH_OF_AN_EXCUSE = 20, 12, 1.5
 
-local function noteDoubt()
-  if event == LEARNING then -- the rate rests on this refusal, whatever became of earlier ones
+local function noteDoubt(namesWait)
+  if event == LEARNING and namesWait then -- earlier tasks may have gone to the back before they could be excused
     adapt.doubts, adapt.excused = 0, 0
   end
   adapt.doubts = min(adapt.doubts + 1, MOST_DOUBTS)

@@ -7,7 +7,8 @@
 --   isRetry        set if its task had failed before, and so may be at fault itself
 --   keyDigest      for a scope that is wider than a key, a number that stands for the call's key
 --   keysToOpen     on how many keys its calls must fail, up to 3
---   passedAt, passedType   the stamp of the latest call that the caller knows to have succeeded, and a number for its task type
+--   passedAt       the stamp of the latest call that the caller knows to have succeeded
+--   passedType, passedKey   numbers that stand for that call's task type and key
 --   wait           what a refusal asked for, in µs
 --   status, message   the API's words
 --   taskDigest     for a denial, a number that stands for the call's task
@@ -57,7 +58,7 @@ end
 -- notePassedAt keeps the latest success for other processes, which hear of it with their takes.
 local function notePassedAt()
   if numberArg('passedAt') > breaker.passedAt then
-    breaker.passedAt, breaker.passedType = numberArg('passedAt'), numberArg('passedType')
+    breaker.passedAt, breaker.passedType, breaker.passedKey = numberArg('passedAt'), numberArg('passedType'), numberArg('passedKey')
   end
 end
 

@@ -174,14 +174,17 @@ local event = 0
 -- withAPIState adds to a reply what is known of the API:
 --   event, breaker        a change that this call made, and the breaker's state
 --   adapting, learntRate  whether a refusal is remembered, and the rate in millionths of a token a second
---   passedAt, passedType  the breaker's
+--   passedAt, passedType, passedKey   the breaker's
 --   downSince, nextProbe, nextLikelyProbe, probes   while the breaker is open
 --   routes                the ledger's field
 --   troubleKeptUntil      when all this is forgotten
 local function withAPIState(reply)
   local COUNTING, OPEN, OPEN_FOR_CREDIT, RECOVERING, OPEN_UNAUTHORIZED, OPEN_REFUSING = 1, 2, 3, 4, 5, 6
   reply.event, reply.adapting, reply.learntRate = event, adapt and 1, adapt and math.ceil(adapt.rate * 1e12)
-  reply.routes, reply.passedAt, reply.passedType = routes and stored.routes, breaker and breaker.passedAt, breaker and breaker.passedType
+  reply.routes = routes and stored.routes
+  if breaker then
+    reply.passedAt, reply.passedType, reply.passedKey = breaker.passedAt, breaker.passedType, breaker.passedKey
+  end
   reply.troubleKeptUntil = max(adapt and adapt.keepUntil or 0, breaker and breaker.keepUntil or 0, routes and routes.keepUntil or 0)
   if breaker and breaker.recoveringAt > 0 then
     reply.breaker = RECOVERING

@@ -33,7 +33,7 @@ if othersPassed and ends <= now and isTasksOwn(refusals, length > 0) then
   local spentThen = refusals == 0 and position or (pause and pause.spentThen or 0) + cost
   pause = {ends = refusals == 0 and now or ends, backoffs = backoffs, spentThen = spentThen}
   if refusals == 0 then
-    noteDoubt()
+    noteDoubt(length > 0)
   end
   if adapt then
     excuse(cost, refusals == 1 or refusals > 1 and not args.wasAtFault)
@@ -50,7 +50,7 @@ local isUnexplained = isNews and (isQuiet or args.sharedIsSlowed) or othersPasse
 local learns = args.adapts and not (isUnexplained and args.sharedIsSlowed)
 local learntPause = learns and adaptToRefusal(position, cost, length, refusals > 0, steadyRate)
 if learns and refusals == 0 and adapt then
-  noteDoubt()
+  noteDoubt(length > 0)
 end
 if learntPause then
   ends = max(ends, now + min(learntPause, maxLength))
