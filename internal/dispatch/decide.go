@@ -301,7 +301,8 @@ func (d *decision) endClaimOn(g *group) {
 		stoppedLanes[c.from], sideGates[refuser] = true, c.verdict.Refusal.LighterFits
 		if _, due := d.noteRefusal(c); refuser != g.gate {
 			forSlot := c.verdict.Refusal.Reason == limit.ReasonConcurrency
-			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: refuser, Due: due, ForSlot: forSlot})
+			forRoom := forSlot || c.verdict.Refusal.Reason == limit.ReasonRate
+			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: refuser, Due: due, ForSlot: forSlot, ForRoom: forRoom})
 		} else if !gateRefused {
 			update.Due, gateRefused = due, true
 		}

@@ -58,12 +58,12 @@ func TestTheVerdictsAtAGateBecomeOneCommit(t *testing.T) {
 		"a lane moves once to the gate that refused it": {
 			tasks:   []*candidate{waiting("a", refusedBy("a")), waiting("b", passes), waiting("a", refusedBy("a"))},
 			actions: []lanes.Action{leave, start, leave}, due: decidedAt, width: lanes.Width{Tasks: 6},
-			moves: []lanes.LaneMove{{Lane: tenantLane("a"), From: shared, To: gateFor("a"), Due: aSecondLater}},
+			moves: []lanes.LaneMove{{Lane: tenantLane("a"), From: shared, To: gateFor("a"), Due: aSecondLater, ForRoom: true}},
 		},
 		"a heavy lane moves to a side gate, and those behind it stay due": {
 			tasks:   []*candidate{waiting("heavy", tooHeavyFor("shared", 50)), waiting("light", tooHeavyFor("shared", 50))},
 			actions: []lanes.Action{leave, leave}, due: decidedAt, width: lanes.Width{Tasks: 4},
-			moves: []lanes.LaneMove{{Lane: tenantLane("heavy"), From: shared, To: shared.Side(50), Due: aSecondLater}},
+			moves: []lanes.LaneMove{{Lane: tenantLane("heavy"), From: shared, To: shared.Side(50), Due: aSecondLater, ForRoom: true}},
 		},
 		"a gate with much room opens": {
 			tasks:   []*candidate{waiting("a", roomy), waiting("b", roomy)},

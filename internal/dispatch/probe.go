@@ -97,10 +97,10 @@ func (d *Dispatcher) putFirst(r *round, g *group, probe *candidate) {
 // bestProbes gives tasks of different lanes, the best first. first is a task that the breaker has refused.
 func (d *Dispatcher) bestProbes(r *round, g *group, first *candidate) []*candidate {
 	sample, _ := d.store(r).Sample(d.stopping, g.gate) // without one, first is the probe
-	rand.Shuffle(len(sample.Random), func(i, j int) { sample.Random[i], sample.Random[j] = sample.Random[j], sample.Random[i] })
+	slices.SortFunc(sample.Random, func(a, b lanes.Task) int { return cmp.Compare(b.Place, a.Place) })
 	tasks := slices.Concat(sample.Newest, sample.Random)
 	if d.cfg.Limiter.ProbesMade(first.verdict.Refusal)%2 == 1 { // the newest tasks may be bad ones too
-		tasks = slices.Concat(sample.Random, sample.Newest)
+		rand.Shuffle(len(tasks), func(i, j int) { tasks[i], tasks[j] = tasks[j], tasks[i] })
 	}
 	var probes []*candidate
 	suspicion := map[*candidate]int{}

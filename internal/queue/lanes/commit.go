@@ -59,6 +59,8 @@ type LaneMove struct {
 	Due      int64
 	// ForSlot means that it lacks a concurrency slot, which may be freed at any time before Due or after.
 	ForSlot bool
+	// ForRoom means that the lane waits only for tokens or a slot, so that it is worth keeping the room of the gate that it leaves.
+	ForRoom bool
 }
 
 // Commit is a worker's decisions on some of what it claimed.
@@ -107,7 +109,7 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 		args = args.Item("gates", "gate", g.Gate, "dueAt", g.Due, "open", g.Width.Open, "tasks", g.Width.Tasks)
 	}
 	for _, l := range c.Lanes {
-		args = args.Item("lanes", "lane", l.Lane, "from", l.From, "to", l.To, "dueAt", l.Due, "forSlot", l.ForSlot)
+		args = args.Item("lanes", "lane", l.Lane, "from", l.From, "to", l.To, "dueAt", l.Due, "forSlot", l.ForSlot, "forRoom", l.ForRoom)
 	}
 	reply, err := s.queue.Ask(ctx, commitScript, args)
 	if err != nil {

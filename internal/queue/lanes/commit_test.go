@@ -145,7 +145,7 @@ func decideAtRandom(f *fixture, random *rand.Rand, g GateClaim) (started int) {
 		}
 		refusers := append(lane.Lane.Gates(), gateFor("shared").Side(50))
 		if to := refusers[random.IntN(len(refusers))]; passing < len(lane.Tasks) && to != g.Gate {
-			c.Lanes = append(c.Lanes, LaneMove{Lane: lane.Lane, From: g.Gate, To: to, Due: f.now + random.Int64N(3*claimLife)})
+			c.Lanes = append(c.Lanes, LaneMove{Lane: lane.Lane, From: g.Gate, To: to, Due: f.now + random.Int64N(3*claimLife), ForRoom: true})
 		}
 	}
 	for _, result := range f.commit(c) {
@@ -204,6 +204,25 @@ func TestNoKeyOutlivesTheTasks(t *testing.T) {
 				if f.rdb.PTTL(t.Context(), key).Val() == -1 {
 					t.Errorf("%s is left for ever, with %s", key, contents)
 				}
+			}
+		})
+	}
+}
+
+func TestAGateKeepsItsRoomOnlyForALaneThatWaitsForRoom(t *testing.T) {
+	for name, forRoom := range map[string]bool{"it lacks tokens": true, "it is held": false} {
+		t.Run(name, func(t *testing.T) {
+			const second = 1_000_000
+			f := newFixture(t)
+			shared, other := gateFor("shared"), gateFor("other")
+			f.park("shared", DefaultWidth, "stays")
+			f.park("other", DefaultWidth, "moves")
+			for _, way := range [][2]queue.Gate{{other, shared}, {shared, other}, {other, shared}, {shared, other}} {
+				f.now += 10 * second
+				f.commit(Commit{Attempt: "move", Lanes: []LaneMove{{Lane: laneFor("other"), From: way[0], To: way[1], Due: f.now + second, ForRoom: forRoom}}})
+			}
+			if stays := slices.Contains(claimedIDs(f.claim(10)), "stays"); stays == forRoom {
+				t.Errorf("that the other lane at the gate goes on is %v", stays)
 			}
 		})
 	}

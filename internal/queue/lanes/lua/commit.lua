@@ -16,7 +16,8 @@
 --   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
 --             and callBegun, if the reason allows for that. args then also has what archiveTask reads
 -- args.gates          each has a gate, its dueAt, and the fields of a width
--- args.lanes          each has a lane, the gates from and to, the dueAt of the latter, and forSlot if that is only a guess
+-- args.lanes          each has a lane, the gates from and to, the dueAt of the latter, forSlot if that is only a guess,
+--                     and forRoom unless the lane is paused or held
 --
 -- Reply: view; and results, with the fields of Result in ../commit.go for each move. An empty one is 'left'
 local attempt = attemptMark(args.attempt)
@@ -235,7 +236,7 @@ local function moveLane(move)
   local moves, movedAt = endMoves(lane)
   local turn, keptGate = now, ''
   local neitherIsSideGate = not (decodeGate(fromGate).main or decodeGate(toGate).main)
-  if moves >= (move.forSlot and 1 or 2) and neitherIsSideGate then
+  if move.forRoom and moves >= (move.forSlot and 1 or 2) and neitherIsSideGate then
     local _, frontTurn = first(base .. 'gate:' .. toGate)
     turn = frontTurn and tonumber(frontTurn) < NEWCOMER and string.format('%.6f', frontTurn - 1) or '0'
     local latest = now + math.min(now - movedAt, LONGEST_KEPT)
