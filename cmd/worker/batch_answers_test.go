@@ -245,7 +245,7 @@ func TestQuotaBelongsToTheConfigAndNotToAnOutput(t *testing.T) {
 func TestCallsInFlightAtAKillAreUnknownUntilAPersonAsks(t *testing.T) {
 	inEachStore(t, func(t *testing.T, store string) {
 		api := &heldAPI{released: make(chan struct{})}
-		s := newSite(t, store+"concurrency: 10\n"+keyed, api)
+		s := newSite(t, store+"concurrency: 13\n"+keyed, api) // three stay free of calls that hang
 		s.write("in.jsonl", numbered(12))
 		const command = journaled + " --id b"
 		p := s.start(command)

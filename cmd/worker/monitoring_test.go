@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -84,9 +85,22 @@ func TestGrafanasQueriesParse(t *testing.T) {
 
 func TestAWorkerExportsAllThatAlertsAndGrafanaName(t *testing.T) {
 	api := mockapi.New(mockapi.Config{Window: mockapi.Sliding, Count: 2, Per: time.Second})
-	s := newSite(t, shared+"concurrency: 2\nlisten: 127.0.0.1:0\n"+limited("{rate: 50/s}")+
-		"schedules: {broken: {cron: '@every 1s', task: call, file: missing.jsonl}}", api)
+	routes := http.NewServeMux()
+	routes.Handle("/limited", api)
+	routes.HandleFunc("/fine", func(http.ResponseWriter, *http.Request) {})
+	routes.HandleFunc("/broken", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
+	s := newSite(t, shared+`
+concurrency: 2
+listen: 127.0.0.1:0
+limits: {api: {rate: 50/s}, other: {rate: 20/s}}
+tasks:
+  call: {url: '${API}/limited?id={{id}}', limits: api}
+  fine: {url: '${API}/fine', limits: other}
+  fails: {url: '${API}/broken', limits: other}
+schedules: {broken: {cron: '@every 1s', task: call, file: missing.jsonl}}`, routes)
 	s.pipe(numbered(500), "enqueue --task call -").exits(0)
+	s.pipe(numbered(100), "enqueue --task fails -").exits(0)
+	s.pipe(numbered(20), "enqueue --task fine -").exits(0)
 	p, rules := s.start("run"), slices.Concat(alertRules(t), dashboardRules(t))
 	var missing []string
 	defer func() {

@@ -35,6 +35,7 @@ func startHeld(t *testing.T, n int, settings string) (*site, *heldAPI, *redistes
 	api, server := &heldAPI{released: make(chan struct{})}, redistest.Real(t)
 	s := newSite(t, fmt.Sprintf(`
 redis: redis://%s
+concurrency: 30 # tasks that hang may not have all slots
 limits: {api: {rate: 50/s}}
 tasks: {call: {url: "${API}", limits: api, %s}}`, server.Addr, settings), api)
 	s.pipe(numbered(n), "enqueue --task call --id b -").exits(0)

@@ -52,6 +52,9 @@ local learntPause = learns and adaptToRefusal(position, cost, length, refusals >
 if learns and refusals == 0 and adapt then
   noteDoubt(length > 0)
 end
+if length > 0 then -- the refusal may have come as late as the stamp
+  ends = max(ends, stamp + length)
+end
 if learntPause then
   ends = max(ends, now + min(learntPause, maxLength))
 elseif length > 0 or ends <= now then -- calls that were out together count as one backoff
