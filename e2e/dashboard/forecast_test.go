@@ -63,7 +63,7 @@ func TestTheHeadlineAndTheCountsAgreeWhenSlotsAreShort(t *testing.T) {
 			page := f.open()
 			page.awaitText("strong.backlog", strconv.Itoa(200*len(rules)))
 			must(t, f.cfg.Limiter.Resume(t.Context(), "mail", ""))
-			page.awaitText(".headline h2, .limited strong, .pending strong, .running strong", "180 tasks wait for a worker slot|0|180|20")
+			page.awaitText(".headline h2, .limited strong, .pending strong, .running strong", "184 tasks wait for a worker slot|0|184|16") // tasks that hang leave four slots free
 			page.snapshot(name)
 		})
 	}

@@ -76,11 +76,12 @@ func TestEveryPauseIsCountedAndAnyCanBeFound(t *testing.T) {
 		enqueue(t, rdb, payload{Tenant: fmt.Sprintf("shop-%03d", i)}, 1)
 	}
 	// The first tenant's pause ends soonest, so it is the first to be left out of a short list.
+	// The limit is named, or so many refusals in a row would hold all its keys at once.
 	f.work(8, func(ctx context.Context, task *asynq.Task) error {
 		if tenant, _ := tenantOf(task); tenant == "shop-000" {
-			return worker.Pushback(ctx, "", 10*time.Minute)
+			return worker.Pushback(ctx, "mail", 10*time.Minute)
 		}
-		return worker.Pushback(ctx, "", 30*time.Minute)
+		return worker.Pushback(ctx, "mail", 30*time.Minute)
 	})
 	page := f.open()
 	page.awaitText(".pauses .count", "300")
