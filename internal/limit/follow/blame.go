@@ -23,8 +23,7 @@ const keysToWiden = 3
 // blameFailure is for a call that failed. It tells whether every scope takes the failure for the task's own.
 func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report) (taskAtFault bool) {
 	f, lim, taskType := c.Follower, k.Limit, c.Task.typeUnder(k.Limit.Name)
-	k.Trouble.Passed.Store(false)
-	k.Trouble.Failed.Store(true)
+	noteLastCall(k, false)
 	seen := f.evidenceOf(lim).noteFailure(taskType, k.Name, r.Stamp)
 	wide := r
 	wide.KeyDigest, wide.KeysToOpen = digestOf(k.Name), seen.typeKeys
@@ -72,8 +71,7 @@ func (c Call) creditAnswer(ctx context.Context, r ledger.Report) {
 		r.Stamp = s.Stamp()
 		if r.Health == ledger.Answered && i == c.Paused {
 			f.evidenceOf(lim).notePass(taskType, k.Name, r.Stamp, wasRefused(k))
-			k.Trouble.Passed.Store(true)
-			k.Trouble.Failed.Store(false)
+			noteLastCall(k, true)
 		}
 		for _, scope := range []*counter.Key{k, lim.Whole, lim.KnownScope(taskType)} {
 			if scope != nil && isWatched(scope) {
@@ -81,6 +79,11 @@ func (c Call) creditAnswer(ctx context.Context, r ledger.Report) {
 			}
 		}
 	}
+}
+
+func noteLastCall(k *counter.Key, passed bool) {
+	k.Trouble.Passed.Store(passed)
+	k.Trouble.Failed.Store(!passed)
 }
 
 // wasRefused tells whether the API has lately refused a key that has no learnt rate.
@@ -100,8 +103,7 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 	if err != nil || own.TaskAtFault {
 		return own, err
 	}
-	k.Trouble.Passed.Store(false)
-	k.Trouble.Failed.Store(true)
+	noteLastCall(k, false)
 	if !mayWiden {
 		return own, nil
 	}

@@ -50,6 +50,10 @@ const (
 func (e *evidence) hear(s ledger.Success) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.hearLocked(s)
+}
+
+func (e *evidence) hearLocked(s ledger.Success) {
 	if s.Stamp > e.passed.Stamp {
 		e.passed = s
 	}
@@ -66,10 +70,11 @@ func (e *evidence) latestSuccess() ledger.Success {
 
 // notePass is for a call of this process. A direct caller's has an empty type.
 func (e *evidence) notePass(taskType, key string, stamp int64, afterRefusal bool) {
-	e.hear(ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType), KeyDigest: digestOf(key)})
+	success := ledger.Success{Stamp: stamp, TypeDigest: digestOf(taskType), KeyDigest: digestOf(key)}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if t := e.types[digestOf(taskType)]; t != nil {
+	e.hearLocked(success)
+	if t := e.types[success.TypeDigest]; t != nil {
 		t.noteKey(key)
 	}
 	if e.refusals = max(e.refusals-toleratedRefusals, 0); e.refusals == 0 {
@@ -88,21 +93,22 @@ type failureSeen struct {
 }
 
 func (e *evidence) noteFailure(taskType, key string, stamp int64) failureSeen {
+	digest := digestOf(taskType)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	t := e.types[digestOf(taskType)]
+	t := e.types[digest]
 	if t == nil {
 		if taskType == "" || len(e.types) >= mostTypes {
 			return failureSeen{passedAt: e.passed.Stamp}
 		}
 		t = &typeEvidence{}
-		e.types[digestOf(taskType)] = t
+		e.types[digest] = t
 	}
 	if t.failingSince == 0 {
 		t.failingSince = stamp
 	}
 	t.noteKey(key)
-	otherTypePassed := e.passed.TypeDigest != digestOf(taskType) && failedBefore(t.failingSince, e.passed.Stamp)
+	otherTypePassed := e.passed.TypeDigest != digest && failedBefore(t.failingSince, e.passed.Stamp)
 	return failureSeen{e.passed.Stamp, t.passedAt, otherTypePassed, len(t.keys)}
 }
 

@@ -23,8 +23,8 @@ func (c Call) Pushback(ctx context.Context, name string, wait time.Duration) (li
 
 // pushBack is told whether the share's limit was named as the one to pause.
 func (c Call) pushBack(ctx context.Context, s *counter.Share, isNamed bool, wait time.Duration, words ledger.Words) limit.Refusal {
-	k, longest := s.Key().Current(), s.Key().Limit.Declared().MaxPause
-	wait = min(max(wait, 0), longest)
+	k := s.Key().Current()
+	wait = min(max(wait, 0), k.Limit.Declared().MaxPause)
 	// The others must hear of the pause even if this call's time is up.
 	pause, err := c.blameRefusal(context.WithoutCancel(ctx), s, isNamed, ledger.Pushback{
 		Wait: wait, Words: words, Refusals: c.Task.past().Refusals, WasAtFault: c.Task.past().WasAtFault,
@@ -33,22 +33,27 @@ func (c Call) pushBack(ctx context.Context, s *counter.Share, isNamed bool, wait
 	refusal := k.Refusal(limit.ReasonPushback, 0, k.Until(pause.Ends))
 	switch refusal.Strike = limit.KeyWasTold; {
 	case pause.TaskAtFault:
-		refusal.Strike, refusal.RetryAfter = limit.TaskAtFault, cmp.Or(wait, min(time.Second, longest))
+		refusal.Strike, refusal.RetryAfter = limit.TaskAtFault, waitWithoutLedger(k, wait)
 	case wait == 0:
 		refusal.Strike = limit.InDoubt
 	}
 	if err != nil {
-		refusal.RetryAfter = cmp.Or(wait, min(time.Second, longest))
+		refusal.RetryAfter = waitWithoutLedger(k, wait)
 		k.HoldLocally(refusal)
 	}
 	c.Task.NoteDeferral(refusal)
 	return refusal
 }
 
+// waitWithoutLedger gives a refused call's wait where no pause in the ledger says how long that is.
+func waitWithoutLedger(k *counter.Key, named time.Duration) time.Duration {
+	return min(cmp.Or(named, time.Second), k.Limit.Declared().MaxPause)
+}
+
 // waitAlone is for a refusal that the API says is about this call alone.
 func (c Call) waitAlone(wait time.Duration) limit.Refusal {
 	k := c.pausedKey()
-	refusal := k.Refusal(limit.ReasonPushback, 0, min(cmp.Or(wait, time.Second), k.Limit.Declared().MaxPause))
+	refusal := k.Refusal(limit.ReasonPushback, 0, waitWithoutLedger(k, wait))
 	refusal.Strike = limit.TaskAtFault
 	c.Task.NoteDeferral(refusal)
 	return refusal
