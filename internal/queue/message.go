@@ -18,6 +18,7 @@ type Message struct {
 	Retried, MaxRetry int
 	LastFailed        time.Time // zero if it never has
 	Retention         time.Duration
+	UniqueLock        string // a key, or empty
 }
 
 // The fields of asynq's protobuf.
@@ -30,19 +31,23 @@ const (
 	retriedNumber   protowire.Number = 6
 	errorNumber     protowire.Number = 7
 	timeoutNumber   protowire.Number = 8
+	uniqueNumber    protowire.Number = 10
 	failedAtNumber  protowire.Number = 11
 	retentionNumber protowire.Number = 12
 	headersNumber   protowire.Number = 15
 )
 
-// Stub encodes the type and what a handler's context tells of the task, for an asynq server that has no Redis.
+// Stub encodes the type, what a handler's context tells of the task and what decides how it ends, for an asynq server that has no Redis.
 func (m Message) Stub() string {
 	const timeoutSeconds = 60
 	var stub []byte
-	for field, text := range map[protowire.Number]string{typeNumber: m.Type, idNumber: m.ID, queueNumber: m.Queue} {
+	for field, text := range map[protowire.Number]string{typeNumber: m.Type, idNumber: m.ID, queueNumber: m.Queue, uniqueNumber: m.UniqueLock} {
 		stub = protowire.AppendString(protowire.AppendTag(stub, field, protowire.BytesType), strings.ToValidUTF8(text, "\uFFFD"))
 	}
-	for field, n := range map[protowire.Number]int{maxRetryNumber: m.MaxRetry, retriedNumber: m.Retried, timeoutNumber: timeoutSeconds} {
+	numbers := map[protowire.Number]int{
+		maxRetryNumber: m.MaxRetry, retriedNumber: m.Retried, timeoutNumber: timeoutSeconds, retentionNumber: int(m.Retention.Seconds()),
+	}
+	for field, n := range numbers {
 		stub = protowire.AppendVarint(protowire.AppendTag(stub, field, protowire.VarintType), uint64(n))
 	}
 	return string(stub)
@@ -62,6 +67,8 @@ func DecodeMessage(encoded []byte) (m Message, err error) {
 			m.Queue = string(value)
 		case errorNumber:
 			m.ErrorMsg = string(value)
+		case uniqueNumber:
+			m.UniqueLock = string(value)
 		case headersNumber:
 			return m.addHeader(value)
 		}

@@ -27,9 +27,8 @@ const (
 )
 
 var (
-	outcomeScript = queue.NewScript(luaFiles, "outcome")
-	closeScript   = queue.NewScript(luaFiles, "close")
-	sweepScript   = queue.NewScript(luaFiles, "sweep")
+	closeScript = queue.NewScript(luaFiles, "close")
+	sweepScript = queue.NewScript(luaFiles, "sweep")
 )
 
 // ErrNotFound reports a batch that never was, or whose record has expired.
@@ -68,19 +67,6 @@ func ParseTaskID(id string) (batch, index string, inBatch bool) {
 		return rest[:at], rest[at+1:], true
 	}
 	return "", "", false
-}
-
-// RecordOutcome counts a task's end in its batch, if it has one. It comes
-// before asynq's own write, so that a crash between the two loses no count.
-func RecordOutcome(ctx context.Context, q *queue.Queue, id string, failed bool, reason string) error {
-	if !strings.HasPrefix(id, taskPrefix) {
-		return nil
-	}
-	outcome := "done"
-	if failed {
-		outcome = "failed"
-	}
-	return q.Run(ctx, outcomeScript, queue.Named("id", id, "outcome", outcome, "reason", queue.ShortReason(reason))).Err()
 }
 
 // Seal lets a batch end with the tasks that it has.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/queue/batch"
 )
 
 // CheckContract runs the linked asynq against no Redis at all. It fails unless
@@ -29,16 +28,25 @@ var CheckContract = sync.OnceValue(func() error {
 type step string
 
 const (
-	dequeueStep  step = "dequeue"
-	forwardStep  step = "forward"
-	completeStep step = "complete"
-	archiveStep  step = "archive"
+	dequeueStep        step = "dequeue"
+	forwardStep        step = "forward"
+	doneStep           step = "done"
+	doneUniqueStep     step = "done with a unique lock"
+	completeStep       step = "complete"
+	completeUniqueStep step = "complete with a unique lock"
+	archiveStep        step = "archive"
 )
 
 const probeName = "probe"
 
-// The probe's tasks belong to a batch, so that Client reports how each one ended.
-var succeedingID, failingID = batch.TaskID(probeName, 0), batch.TaskID(probeName, 1)
+// probeTasks have no retries. Each has the step that ends it as its ID.
+var probeTasks = []queue.Message{
+	{ID: string(doneStep)},
+	{ID: string(doneUniqueStep), UniqueLock: probeName},
+	{ID: string(completeStep), Retention: time.Second},
+	{ID: string(completeUniqueStep), Retention: time.Second, UniqueLock: probeName},
+	{ID: string(archiveStep)},
+}
 
 // checkContract waits until ctx ends for the client that newClient makes to recognise every step.
 func checkContract(ctx context.Context, newClient func(redis.UniversalClient, []*queue.Queue, Dispatcher) redis.UniversalClient) error {
@@ -50,7 +58,7 @@ func checkContract(ctx context.Context, newClient func(redis.UniversalClient, []
 		TaskCheckInterval: time.Millisecond, DelayedTaskCheckInterval: time.Millisecond, ShutdownTimeout: time.Second,
 	})
 	err := server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
-		if id, _ := asynq.GetTaskID(ctx); id == failingID {
+		if id, _ := asynq.GetTaskID(ctx); id == string(archiveStep) {
 			return errors.New("the probe's task fails on purpose")
 		}
 		return nil
@@ -69,11 +77,6 @@ func checkContract(ctx context.Context, newClient func(redis.UniversalClient, []
 	return nil
 }
 
-// probeMessage encodes a task that has no retries.
-func probeMessage(id string) string {
-	return queue.Message{Type: probeName, ID: id, Queue: probeName}.Stub()
-}
-
 // probe is both the Redis and the Dispatcher of the check.
 type probe struct {
 	redis.UniversalClient
@@ -86,11 +89,14 @@ type probe struct {
 
 func newProbe(rdb redis.UniversalClient) *probe {
 	p := &probe{
-		UniversalClient: rdb, messages: make(chan string, 2), allSeen: make(chan struct{}),
-		unseen: []step{dequeueStep, forwardStep, completeStep, archiveStep},
+		UniversalClient: rdb, messages: make(chan string, len(probeTasks)), allSeen: make(chan struct{}),
+		unseen: []step{dequeueStep, forwardStep},
 	}
-	p.messages <- probeMessage(succeedingID)
-	p.messages <- probeMessage(failingID)
+	for _, task := range probeTasks {
+		task.Type, task.Queue = probeName, probeName
+		p.messages <- task.Stub()
+		p.unseen = append(p.unseen, step(task.ID))
+	}
 	return p
 }
 
@@ -116,14 +122,15 @@ func (p *probe) unseenSteps() string {
 
 // EvalSha looks for the scripts of Sluice's own that Client runs when it recognises a step.
 func (p *probe) EvalSha(_ context.Context, sha string, _ []string, args ...any) *redis.Cmd {
-	has := func(text string) bool { return slices.Contains(args, any(text)) }
-	switch {
-	case sha == forwardScript.Hash():
+	switch sha {
+	case forwardScript.Hash():
 		p.saw(forwardStep)
-	case has(succeedingID) && has("done"):
-		p.saw(completeStep)
-	case has(failingID) && has("failed"):
-		p.saw(archiveStep)
+	case doneScript.Hash(), archiveScript.Hash():
+		for _, task := range probeTasks {
+			if slices.Contains(args, any(task.ID)) {
+				p.saw(step(task.ID))
+			}
+		}
 	}
 	return redis.NewCmdResult(nil, redis.ErrClosed)
 }

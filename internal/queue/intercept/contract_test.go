@@ -71,6 +71,10 @@ func TestAChangedLayoutFailsTheContract(t *testing.T) {
 	}{
 		"another dequeue script":           {editScript(asynqDequeueSHA), dequeueStep},
 		"another forward script":           {editScript(asynqForwardSHA), forwardStep},
+		"another done script":              {editScript(asynqDoneSHA), doneStep},
+		"another unique done script":       {editScript(asynqDoneUniqueSHA), doneUniqueStep},
+		"another complete script":          {editScript(asynqCompleteSHA), completeStep},
+		"another unique complete script":   {editScript(asynqCompleteUniqueSHA), completeUniqueStep},
 		"another name for the active list": {renameKey(":active", ":running"), completeStep},
 		"another name for the archive":     {renameKey(":archived", ":dead"), archiveStep},
 		"another order of keys":            {moveActiveListToSecondKey, completeStep},

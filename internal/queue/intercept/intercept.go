@@ -18,7 +18,7 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-// The digests of the two scripts of asynq's that Sluice stands in for. If
+// The digests of two scripts of asynq's that Sluice stands in for. If
 // either changes, so may the layout, and CheckContract fails.
 const (
 	asynqDequeueSHA = "a8153319360adc71cdc370107f8ab9786f204765"
@@ -47,6 +47,7 @@ type interceptor struct {
 	heartbeat   heartbeat
 	state       stateWrites
 	stateScript atomic.Pointer[redis.Script]
+	doneWriters map[string]*doneWriter // by the key of their queue's active list
 	// Queues by the key that tells their calls apart.
 	byActive, byScheduled, byLease map[string]*queue.Queue
 }
@@ -54,7 +55,9 @@ type interceptor struct {
 // Client wraps rdb, which it does not change, for asynq.NewServerFromRedisClient.
 func Client(rdb redis.UniversalClient, queues []*queue.Queue, d Dispatcher) redis.UniversalClient {
 	c := &interceptor{UniversalClient: rdb, dispatcher: d, byActive: map[string]*queue.Queue{}, byScheduled: map[string]*queue.Queue{}, byLease: map[string]*queue.Queue{}}
+	c.doneWriters = map[string]*doneWriter{}
 	for _, q := range queues {
+		c.doneWriters[q.AsynqKey("active")] = &doneWriter{queue: q}
 		c.byActive[q.AsynqKey("active")], c.byScheduled[q.AsynqKey("scheduled")], c.byLease[q.AsynqKey("lease")] = q, q, q
 	}
 	return c
@@ -86,10 +89,13 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 	switch {
 	case parked:
 		return redis.NewCmdResult("OK", nil)
-	case end.kind == archived:
+	case end.archives:
 		return c.archive(ctx, end, surelyFailed, keys, args)
 	}
-	return c.record(ctx, end, func() *redis.Cmd { return end.queue.RunAsynqs(ctx, sha, keys, args...) })
+	if task, isDone := readDone(sha, keys, args); isDone && c.doneWriters[keys[0]] != nil {
+		return c.record(ctx, func() error { return c.doneWriters[keys[0]].write(ctx, task) })
+	}
+	return c.record(ctx, func() error { return end.queue.RunAsynqs(ctx, sha, keys, args...).Err() })
 }
 
 // Eval is how asynq sends a script that Redis lacks, as after a restart.
@@ -99,11 +105,10 @@ func (c *interceptor) Eval(ctx context.Context, source string, keys []string, ar
 		c.stateScript.Store(redis.NewScript(source))
 		return c.writeState(ctx, "", keys, args)
 	}
-	send := func() *redis.Cmd { return c.UniversalClient.Eval(ctx, source, keys, args...) }
-	if end, recognised := c.recogniseEnd(keys, args); recognised {
-		return c.record(ctx, end, send)
+	if _, recognised := c.recogniseEnd(keys, args); recognised {
+		return c.record(ctx, func() error { return c.UniversalClient.Eval(ctx, source, keys, args...).Err() })
 	}
-	return send()
+	return c.UniversalClient.Eval(ctx, source, keys, args...)
 }
 
 // HSet is how a handler's result is written. It is seen through an outage as the task's end is.

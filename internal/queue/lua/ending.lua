@@ -12,6 +12,18 @@ local function noteRun(record, id, state, reason)
   redis.call('HSET', record, 'noted_run', id, 'noted_state', state, 'noted_error', reason)
 end
 
+-- noteEnd tells a task's batch or schedule, if it has one, that it is 'done' or has 'failed'. It may be repeated.
+local function noteEnd(id, outcome, reason)
+  local b, index = batchOf(id)
+  if b then
+    recordOutcome(b, index, outcome, reason)
+  end
+  local schedule = scheduleOf(id)
+  if schedule then
+    noteRun(schedule, id, outcome, reason)
+  end
+end
+
 -- archiveTask puts a task that is in none of asynq's lists in the archive, counts it as asynq
 -- does, and deletes some of the tasks there that are too old. See ArchiveFields in ../archive.go.
 --

@@ -47,14 +47,6 @@ func ParseRunID(id string) (name string, tick time.Time, isRun bool) {
 	return id[:at], tick, err == nil
 }
 
-// NoteOutcome notes how a task ended, if it is a schedule's run. The task itself may soon be deleted, whichever way it ended.
-func NoteOutcome(ctx context.Context, q *queue.Queue, id string, failed bool, reason string) error {
-	if failed {
-		return Note(ctx, q, id, Report{State: RunFailed, Error: reason})
-	}
-	return Note(ctx, q, id, Report{State: RunDone})
-}
-
 // Note keeps a report with the schedule, if id is that of a schedule's latest run. For other tasks it makes no Redis call.
 func Note(ctx context.Context, q *queue.Queue, id string, r Report) error {
 	name, _, isRun := ParseRunID(id)

@@ -142,14 +142,7 @@ local function endTask(move, state, mark, message, call)
   if paused or changedSinceClaim or not takeOut(move, state, mark) then
     return LEFT
   end
-  local b, index = batchOf(id)
-  if b then
-    recordOutcome(b, index, 'failed', move.reason)
-  end
-  local schedule = scheduleOf(id)
-  if schedule then
-    noteRun(schedule, id, 'failed', move.reason)
-  end
+  noteEnd(id, 'failed', move.reason)
   redis.call('HSET', tasks .. id, 'sluice', attempt)
   archiveTask(id, message .. move.failure)
   return ENDED
