@@ -102,8 +102,10 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 	}
 	args = args.With("memoryIsShort", s.memoryIsShort(ctx, c.Moves),
 		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult }))
-	for _, m := range c.Moves {
-		args = m.addTo(args)
+	const usualArgsOfMove = 14
+	args = slices.Grow(args, usualArgsOfMove*len(c.Moves))
+	for i := range c.Moves {
+		args = c.Moves[i].addTo(args)
 	}
 	for _, g := range c.Gates {
 		args = args.Item("gates", "gate", g.Gate, "dueAt", g.Due, "open", g.Width.Open, "tasks", g.Width.Tasks)
@@ -123,7 +125,7 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 }
 
 // addTo adds the move with only the fields that its action reads, since each costs Redis time.
-func (m Move) addTo(args queue.Args) queue.Args {
+func (m *Move) addTo(args queue.Args) queue.Args {
 	args = args.Item("moves", "action", string(m.Action), "id", m.Task.ID, "from", m.From)
 	switch m.Action {
 	case Start:

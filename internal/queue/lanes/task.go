@@ -48,7 +48,13 @@ type Parking struct {
 
 // addTo adds the fields of a parking, as lua/parking.lua reads them, but for the task's ID.
 func (p Parking) addTo(args queue.Args, t Task) queue.Args {
-	args = args.With("lane", p.Lane, "place", t.Place, "asks", string(p.Asks), "type", p.Type)
+	args = args.With("lane", p.Lane, "place", t.Place)
+	if p.Asks != "" {
+		args = args.With("asks", string(p.Asks))
+	}
+	if p.Type != "" {
+		args = args.With("type", p.Type)
+	}
 	if since := t.Wait.SinceIn(p.Lane); since != 0 {
 		args = args.With("since", since)
 	}

@@ -136,7 +136,7 @@ end
 -- when plain asynq would run it, in Unix seconds. A parking has
 --   id, lane, place
 --   since  when the task's trouble began, if it has any; see Wait in ../wait.go
---   asks   see ../asks.go
+--   asks   see ../asks.go, if they are known
 --   type   the task's, if it is known
 --   gate   where the lane goes if it stands nowhere
 --   dueAt  when that gate is due, if it is new
@@ -155,7 +155,7 @@ local function joinLane(parking, runAt)
   if not firstId or firstId == id or tonumber(place) < tonumber(firstPlace) then
     noteFirstTask(lane)
   end
-  noteAsks(lane, parking.asks)
+  noteAsks(lane, parking.asks or '')
   local MOST_TYPES = 64
   if parking.type and redis.call('HSET', base .. 'latest', parking.type, id) == 1 and redis.call('HLEN', base .. 'latest') > MOST_TYPES then
     redis.call('DEL', base .. 'latest')
