@@ -31,6 +31,8 @@ type candidate struct {
 	policy   *Policy
 	needs    []limit.Need
 	taskType string
+	// laneOfNeeds is kept by ownLane, since it is dear to name and often asked for.
+	laneOfNeeds queue.Lane
 	// typeIsHeld means that tasks of its type fail, and wait apart. hasFailed means that this one has failed before.
 	typeIsHeld, hasFailed bool
 	// isEarly means that it waits alone, and its time has not come. After that it goes back to its lane.
@@ -74,9 +76,17 @@ func laneFor(needs []limit.Need) queue.Lane {
 
 func (c *candidate) limited() bool { return c.err == nil && len(c.needs) > 0 }
 
+// ownLane gives the lane that the task's needs name. The round calls it before it shares the task with any other goroutine.
+func (c *candidate) ownLane() queue.Lane {
+	if c.laneOfNeeds.IsZero() && len(c.needs) > 0 {
+		c.laneOfNeeds = laneFor(c.needs)
+	}
+	return c.laneOfNeeds
+}
+
 // lane gives the lane that the task belongs in. It is not the one that it is in, if its payload or the rules have changed.
 func (c *candidate) lane() queue.Lane {
-	switch lane := laneFor(c.needs); {
+	switch lane := c.ownLane(); {
 	case lane.IsZero():
 		return queue.NoLimitLane(c.taskType)
 	case c.isEarly && lane == c.Lane.Plain():

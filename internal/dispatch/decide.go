@@ -171,6 +171,7 @@ type decision struct {
 
 // add turns the verdicts on a group's tasks into moves.
 func (d *decision) add(g *group) {
+	d.commit.Moves = slices.Grow(d.commit.Moves, len(g.tasks)+len(g.surplus)) // a move is large
 	for _, c := range g.misplaced {
 		d.parkUnasked(c)
 	}

@@ -16,6 +16,8 @@ const (
 	// Once a task's lease has run out, asynq drops it without recording its end. So a pickup
 	// is forgotten a while after its context has ended, or if its handler is never called.
 	forgetAfterEnd, forgetUnstarted = 2 * time.Second, time.Minute
+	// watchInterval is how often all pickups are checked for that. It is cheaper than a timer for each.
+	watchInterval = time.Second / 2
 )
 
 type taskRef struct{ queue, id string }
@@ -24,6 +26,18 @@ type taskRef struct{ queue, id string }
 type pickups struct {
 	mu     sync.Mutex
 	byTask map[taskRef]*Pickup
+	// watched has them too, with any whose task has been handed out again. nextCheck is nil once a check finds none.
+	watched   map[*Pickup]struct{}
+	nextCheck *time.Timer
+}
+
+// A watch serves for when asynq drops a task without a word.
+type watch struct {
+	handedAt time.Time
+	// ctx is nil until the handler is called. asynq ends it when it is done with the task.
+	ctx context.Context
+	// isFinished means that the slot has been freed.
+	isFinished bool
 }
 
 // Next answers asynq's dequeue. It waits a while for a task, so asynq never polls by itself.
@@ -90,41 +104,54 @@ func (ps *pickups) add(p *Pickup) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.byTask == nil {
-		ps.byTask = map[taskRef]*Pickup{}
+		ps.byTask, ps.watched = map[taskRef]*Pickup{}, map[*Pickup]struct{}{}
 	}
 	ps.byTask[taskRef{p.queue.name, p.task.ID}] = p
-	p.forget = time.AfterFunc(forgetUnstarted, func() { ps.finish(p) })
+	ps.watched[p], p.watch.handedAt = struct{}{}, time.Now()
+	if ps.nextCheck == nil {
+		ps.nextCheck = time.AfterFunc(watchInterval, ps.forgetDropped)
+	}
 }
 
-// follow ties a pickup to the context that asynq ends when it is done with the task.
+// follow ties a pickup to its handler's context.
 func (ps *pickups) follow(ctx context.Context, p *Pickup) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.forget == nil { // it has finished already
-		return
-	}
-	p.forget.Stop()
-	p.unfollow = context.AfterFunc(ctx, func() {
-		p.Parked() // waits for a parking under way
-		ps.mu.Lock()
-		defer ps.mu.Unlock()
-		if p.forget != nil {
-			p.forget.Reset(forgetAfterEnd)
+	p.watch.ctx = ctx
+}
+
+// forgetDropped has the pickups finished that asynq seems to have dropped.
+func (ps *pickups) forgetDropped() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for p := range ps.watched {
+		switch ctx := p.watch.ctx; {
+		case ctx == nil && time.Since(p.watch.handedAt) >= forgetUnstarted:
+			delete(ps.watched, p)
+			go ps.finish(p)
+		case ctx != nil && ctx.Err() != nil:
+			delete(ps.watched, p)
+			go func() {
+				p.Parked() // waits for a parking under way
+				time.AfterFunc(forgetAfterEnd, func() { ps.finish(p) })
+			}()
 		}
-	})
+	}
+	if len(ps.watched) == 0 {
+		ps.nextCheck = nil
+	} else {
+		ps.nextCheck.Reset(watchInterval)
+	}
 }
 
 // finish may be called again.
 func (ps *pickups) finish(p *Pickup) (parked bool) {
 	parked = p.end()
 	ps.mu.Lock()
-	first := p.forget != nil
+	first := !p.watch.isFinished
 	if first {
-		p.forget.Stop()
-		p.forget = nil
-		if p.unfollow != nil {
-			p.unfollow()
-		}
+		p.watch.isFinished = true
+		delete(ps.watched, p)
 		if ref := (taskRef{p.queue.name, p.task.ID}); ps.byTask[ref] == p {
 			delete(ps.byTask, ref)
 		}

@@ -33,13 +33,12 @@ type Pickup struct {
 	progress   progress
 
 	// writing is closed by noteWriting, once all that is left of the run is to tell Redis.
-	writing     chan struct{}
-	noteWriting func()
+	writing      chan struct{}
+	closeWriting sync.Once
 
 	gone chan struct{} // closed when asynq is done with it
-	// These two are guarded by the dispatcher's pickups, and serve for when asynq drops the task without a word.
-	forget   *time.Timer
-	unfollow func() bool
+	// watch is guarded by the dispatcher's pickups.
+	watch watch
 
 	// mu is held while the task is started or parked. At a timeout asynq
 	// ends a task without waiting for its handler, and so has to wait for this.
@@ -53,10 +52,10 @@ func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c
 	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit { // it is no limit's
 		gate = queue.Gate{}
 	}
-	p := &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{}), writing: make(chan struct{})}
-	p.noteWriting = sync.OnceFunc(func() { close(p.writing) })
-	return p
+	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{}), writing: make(chan struct{})}
 }
+
+func (p *Pickup) noteWriting() { p.closeWriting.Do(func() { close(p.writing) }) }
 
 // Needs gives the task's needs.
 func (p *Pickup) Needs() []limit.Need { return p.task.needs }

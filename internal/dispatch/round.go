@@ -224,6 +224,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		batch.Tight.Limit, batch.Tight.Key = g.gate.Split()
 	}
 	batch.StartDelay = max(trip, lag)
+	batch.Tasks = make([]admit.TaskNeeds, 0, len(g.tasks))
 	var asked []*candidate
 	for _, c := range g.tasks {
 		if c.limited() && !c.refused() {
