@@ -112,6 +112,9 @@ func (c *candidate) taskNeeds() admit.TaskNeeds {
 
 // lacked gives what the task's requests lacked when it was deferred.
 func (c *candidate) lacked() (need limit.Need) {
+	if c.Lane.IsZero() && c.Hold == (queue.Hold{}) { // it has never been parked
+		return need
+	}
 	gate, tokens := c.Hold.AllowanceAt, c.Hold.Allowance
 	if awaited, found := c.lane().Awaited(); found && tokens == 0 {
 		gate, tokens = awaited, 1

@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -93,6 +94,7 @@ func (w *doneWriter) write(ctx context.Context, task doneTask) error {
 	shared, index, before := w.join(task)
 	if index == 0 {
 		before.awaitBriefly()
+		runtime.Gosched() // tasks that are ending at this moment can still join
 		// The others depend on this call, so it outlives the task's context. The queue's pipe bounds it.
 		w.send(context.WithoutCancel(ctx), shared)
 	}

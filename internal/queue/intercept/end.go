@@ -33,6 +33,15 @@ func (c *interceptor) recogniseEnd(keys []string, args []any) (end taskEnd, reco
 	return end, end.queue != nil && end.id != ""
 }
 
+// recordUnarchived has a task that succeeded share a write. A retry or a requeue is left to asynq's own script.
+func (c *interceptor) recordUnarchived(ctx context.Context, q *queue.Queue, sha string, keys []string, args []any) *redis.Cmd {
+	writer := c.doneWriters[keys[0]]
+	if task, isDone := readDone(sha, keys, args); isDone && writer != nil {
+		return c.record(ctx, func() error { return writer.write(ctx, task) })
+	}
+	return c.record(ctx, func() error { return q.RunAsynqs(ctx, sha, keys, args...).Err() })
+}
+
 // archive stands in for asynq's script, which deletes all but 10,000 failed tasks, and fails for
 // good once 8,000 are old enough to go. keys and args are those of asynq's script.
 func (c *interceptor) archive(ctx context.Context, end taskEnd, surelyFailed bool, keys []string, args []any) *redis.Cmd {

@@ -67,18 +67,10 @@ func Client(rdb redis.UniversalClient, queues []*queue.Queue, d Dispatcher) redi
 func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	switch {
 	case sha == asynqDequeueSHA:
-		if message := c.dispatcher.Next(); message != "" {
-			c.heartbeat.waitOut()
-			return redis.NewCmdResult(message, nil)
-		}
-		return redis.NewCmdResult(nil, redis.Nil)
-	case sha == asynqForwardSHA && c.byScheduled[keys[0]] != nil:
-		named := queue.Named("seconds", args[0], "nanoseconds", args[2], "groupPrefix", args[3])
-		return quietly(c.byScheduled[keys[0]].Run(ctx, forwardScript, named))
+		return c.dequeue()
 	case sha == asynqForwardSHA:
-		return quietly(c.UniversalClient.EvalSha(ctx, sha, keys, args...))
-	}
-	if isServerState(keys) {
+		return quietly(c.forward(ctx, keys, args))
+	case isServerState(keys):
 		return c.writeState(ctx, sha, keys, args)
 	}
 	end, recognised := c.recogniseEnd(keys, args)
@@ -92,10 +84,24 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 	case end.archives:
 		return c.archive(ctx, end, surelyFailed, keys, args)
 	}
-	if task, isDone := readDone(sha, keys, args); isDone && c.doneWriters[keys[0]] != nil {
-		return c.record(ctx, func() error { return c.doneWriters[keys[0]].write(ctx, task) })
+	return c.recordUnarchived(ctx, end.queue, sha, keys, args)
+}
+
+func (c *interceptor) dequeue() *redis.Cmd {
+	message := c.dispatcher.Next()
+	if message == "" {
+		return redis.NewCmdResult(nil, redis.Nil)
 	}
-	return c.record(ctx, func() error { return end.queue.RunAsynqs(ctx, sha, keys, args...).Err() })
+	c.heartbeat.waitOut()
+	return redis.NewCmdResult(message, nil)
+}
+
+// forward leaves parked tasks where they are. Retries are forwarded by asynq's own script.
+func (c *interceptor) forward(ctx context.Context, keys []string, args []any) *redis.Cmd {
+	if q := c.byScheduled[keys[0]]; q != nil {
+		return q.Run(ctx, forwardScript, queue.Named("seconds", args[0], "nanoseconds", args[2], "groupPrefix", args[3]))
+	}
+	return c.UniversalClient.EvalSha(ctx, asynqForwardSHA, keys, args...)
 }
 
 // Eval is how asynq sends a script that Redis lacks, as after a restart.
