@@ -15,22 +15,40 @@ const (
 	fleetRate = 200
 )
 
+// noopCosts has an element for each backlog of no-op tasks that one recipe has run.
+type noopCosts struct {
+	perSecond, workerMicros, redisMicros []float64
+}
+
+func (costs *noopCosts) measure(r *run, c recipe) {
+	t := r.newTrial(workerSpec{Recipe: c, Limit: ampleLimit})
+	defer t.close()
+	t.enqueue(r.scaled(30_000, 3000), 1)
+	t.spawnWorkers(1)
+	workerCPU, redisCPU := t.fleet[0].cpu(), t.redis.cpu(t.ctx)
+	t.ask(orderStart)
+	t.awaitRan(t.enqueued)
+	microsEach := func(spent time.Duration) float64 { return float64(spent.Microseconds()) / float64(t.enqueued) }
+	costs.workerMicros = append(costs.workerMicros, microsEach(t.fleet[0].cpu()-workerCPU))
+	costs.redisMicros = append(costs.redisMicros, microsEach(t.redis.cpu(t.ctx)-redisCPU))
+	starts := t.finish().Starts
+	costs.perSecond = append(costs.perSecond, float64(len(starts)-1)/starts[len(starts)-1].At.Sub(starts[0].At).Seconds())
+}
+
+func (costs *noopCosts) cpu() string {
+	return textf("worker %.0f µs, Redis %.0f µs", median(costs.workerMicros), median(costs.redisMicros))
+}
+
 func measureNoop(r *run) {
-	tasks := r.scaled(12_000, 3000)
-	perSecond := func(c recipe) float64 {
-		t := r.newTrial(workerSpec{Recipe: c, Limit: ampleLimit})
-		defer t.close()
-		t.enqueue(tasks, 1)
-		starts := t.drain(1).Starts
-		return float64(len(starts)-1) / starts[len(starts)-1].At.Sub(starts[0].At).Seconds()
-	}
-	var owns, peers []float64
+	var own, peer noopCosts
 	for range r.scaled(rounds, 1) {
-		owns, peers = append(owns, perSecond(sluice)), append(peers, perSecond(bare))
+		own.measure(r, sluice)
+		peer.measure(r, bare)
 	}
-	own, peer := median(owns), median(peers)
-	r.add("No-op tasks under a limit that never binds", textf("%.0f/s, %s", own, percent(own/peer)),
-		textf("%s %.0f/s", bare, peer), "at least 95%", own >= 0.95*peer)
+	rate, peerRate := median(own.perSecond), median(peer.perSecond)
+	r.add("No-op tasks under a limit that never binds", textf("%.0f/s, %.2f×", rate, rate/peerRate),
+		textf("%s %.0f/s", bare, peerRate), "at least 1.3×", rate >= 1.3*peerRate)
+	r.note("Their CPU a task", own.cpu(), textf("%s: %s", bare, peer.cpu()))
 }
 
 func (r *run) fleetTrial(c recipe) *trial {
