@@ -39,26 +39,6 @@ func measureFar(roundTrip time.Duration, target farTarget) func(*run) {
 	}
 }
 
-// measureFarUse shows what distance costs a limit that binds: each token counts a few round trips longer than its period.
-func measureFarUse(r *run) {
-	const rate, tenants = 50, 2
-	limit := sliding(rate, time.Second)
-	for _, roundTrip := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond} {
-		add := func(limits string, spec workerSpec, keys int) {
-			t := r.newTrial(spec)
-			defer t.close()
-			t.enqueue(rate*r.scaled(12, 3)+1, keys)
-			place := t.placeRedis(roundTrip)
-			starts := t.drain(fleetSize).Starts
-			r.checkRates(limit.Rates, withoutKeys(starts))
-			used := use(starts, rate)
-			r.add(textf("Share used of %d/1s, %s: %s", rate, place, limits), percent(used), "", "at least 97%", used >= 0.97)
-		}
-		add("one key", workerSpec{Recipe: sluice, Limit: limit}, 1)
-		add("shared by tenants with limits of their own", workerSpec{Recipe: sluice, Limit: ampleLimit, Shared: &limit}, tenants)
-	}
-}
-
 func (r *run) timedSpan() time.Duration {
 	return time.Duration(r.scaled(2000, 1000)) * time.Millisecond
 }

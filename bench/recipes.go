@@ -24,6 +24,8 @@ const (
 	retrying recipe = "retry, asynq's defaults"
 	polling  recipe = "retry, 100 ms polls"
 	sleeping recipe = "sleep in the handler"
+	// semaphore waits in the handler for an element of a Redis list. It has no leases, so a worker that dies takes its slots along.
+	semaphore recipe = "a Redis list as a semaphore"
 	// awsAdaptive gives each process an AWS SDK retryer of its own.
 	awsAdaptive recipe = "AWS adaptive mode"
 )
@@ -51,14 +53,19 @@ func (s workerSpec) serve(rdb *redis.Client, cfg asynq.Config, handler asynq.Han
 			limiter.Close()
 		}
 	case retrying:
-		handler = limited(rdb, redis_rate.PerSecond(int(limit.Rates[0].Count)), handler)
+		handler = limited(rdb, redis_rate.PerSecond(int(limit.Rates[0].Count)), keyOf, handler)
 		cfg = retryingWhenLimited(cfg)
 	case polling:
-		handler = limited(rdb, withBurst(limit.Rates[0], 5), handler)
+		handler = limited(rdb, withBurst(limit.Rates[0], 5), keyOf, handler)
 		cfg = retryingWhenLimited(cfg)
 		cfg.TaskCheckInterval, cfg.DelayedTaskCheckInterval = 100*time.Millisecond, 100*time.Millisecond
 	case sleeping:
-		handler = sleepingWhenLimited(limited(rdb, withBurst(limit.Rates[0], 2), handler))
+		if s.Shared != nil {
+			handler = sleepingWhenLimited(limited(rdb, within(s.Shared.Rates[0]), sharedKey, handler))
+		}
+		handler = sleepingWhenLimited(limited(rdb, within(limit.Rates[0]), keyOf, handler))
+	case semaphore:
+		handler = withSemaphore(rdb, handler)
 	case awsAdaptive:
 		handler = withAdaptiveRetries(rate.Limit(limit.Rates[0].Count)/fleetSize, handler)
 		cfg = retryingWhenLimited(cfg)
@@ -73,14 +80,24 @@ func withBurst(rate throttle.Rate, burst int) redis_rate.Limit {
 	return redis_rate.Limit{Rate: int(rate.Count) - burst, Burst: burst, Period: rate.Per}
 }
 
+// within is the most that redis_rate, which is a bucket, can be given under a rate.
+func within(rate throttle.Rate) redis_rate.Limit {
+	if rate.Window == throttle.Bucket {
+		return redis_rate.Limit{Rate: int(rate.Count), Burst: int(rate.Burst), Period: rate.Per}
+	}
+	return withBurst(rate, 2)
+}
+
+func sharedKey(*asynq.Task) string { return sharedLimitName }
+
 type comeBackError struct{ after time.Duration }
 
 func (comeBackError) Error() string { return "rate limited" }
 
-func limited(rdb *redis.Client, limit redis_rate.Limit, next asynq.HandlerFunc) asynq.HandlerFunc {
+func limited(rdb *redis.Client, limit redis_rate.Limit, key func(*asynq.Task) string, next asynq.HandlerFunc) asynq.HandlerFunc {
 	limiter := redis_rate.NewLimiter(rdb)
 	return func(ctx context.Context, task *asynq.Task) error {
-		result, err := limiter.Allow(ctx, keyOf(task), limit)
+		result, err := limiter.Allow(ctx, key(task), limit)
 		if err != nil {
 			return err
 		}
@@ -112,5 +129,21 @@ func sleepingWhenLimited(next asynq.HandlerFunc) asynq.HandlerFunc {
 			}
 			time.Sleep(comeBack.after)
 		}
+	}
+}
+
+const semaphoreKey = "semaphore"
+
+func fillSemaphore(ctx context.Context, rdb *redis.Client, slots int) {
+	check(rdb.RPush(ctx, semaphoreKey, make([]string, slots)).Err())
+}
+
+func withSemaphore(rdb *redis.Client, next asynq.HandlerFunc) asynq.HandlerFunc {
+	return func(ctx context.Context, task *asynq.Task) error {
+		if err := rdb.BLPop(ctx, 0, semaphoreKey).Err(); err != nil {
+			return err
+		}
+		err := next(ctx, task)
+		return errors.Join(err, rdb.RPush(ctx, semaphoreKey, "").Err())
 	}
 }

@@ -89,10 +89,8 @@ func (r *run) share(mix tenantMix, workers int, roundTrip time.Duration) {
 		return
 	}
 	t.sleep(shareSpan)
-	all := t.finish().Starts
-	r.checkRates(shared.Rates, withoutKeys(all))
 
-	starts := startsBetween(all, from, from.Add(shareSpan))
+	starts := startsBetween(t.finish().Starts, from, from.Add(shareSpan))
 	byKey, worst, worstText := mockapi.ByKey(starts), -1.0, ""
 	for tenant, due := range mix.shares(float64(len(starts)), shareSpan) {
 		got := len(byKey[tenantKey(tenant)])

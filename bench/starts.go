@@ -62,6 +62,37 @@ func use(starts []start, perSecond int) float64 {
 	return float64(seconds) / starts[seconds*perSecond].At.Sub(starts[0].At).Seconds()
 }
 
+// steadyUse is the share that a backlog used of a limit of count starts in each period. It takes the mean
+// time from each start of the first period to the start in the same place of the last. So a first burst
+// gains nothing, every late start counts, and no run that kept the limit gets more than 1.
+func steadyUse(starts []start, count int, period time.Duration) float64 {
+	periods := len(starts)/count - 1
+	var took time.Duration
+	for i := range count {
+		took += starts[periods*count+i].At.Sub(starts[i].At)
+	}
+	return float64(periods*count) * period.Seconds() / took.Seconds()
+}
+
+// mostEarly is the longest time by which a start of one key came before a bucket had a token for it.
+func mostEarly(starts []start, bucket throttle.Rate) (most time.Duration) {
+	gap := bucket.Per / time.Duration(bucket.Count)
+	for _, own := range mockapi.ByKey(starts) {
+		full := own[0].At // when the bucket is full again
+		for _, s := range own {
+			if s.At.After(full) {
+				full = s.At
+			}
+			full = full.Add(gap)
+			most = max(most, full.Sub(s.At)-time.Duration(bucket.Burst)*gap)
+		}
+	}
+	return most
+}
+
+// startJitter is allowed for in a bucket's gaps, because a handler reads the clock a moment after its admission.
+const startJitter = 2 * time.Millisecond
+
 func (r *run) checkLimit(limit throttle.Limit, starts []start) {
 	for key, own := range mockapi.ByKey(starts) {
 		if override, ok := limit.Overrides[key]; ok {
@@ -82,6 +113,12 @@ func (r *run) checkRates(rates []throttle.Rate, starts []start) {
 		}
 		if most := count(starts, rate.Per); most > int(rate.Count+rate.Burst) {
 			r.failf("%d calls started in one period of the %s limit %s", most, rate.Window, rate)
+		}
+		if rate.Window != throttle.Bucket {
+			continue
+		}
+		if early := mostEarly(starts, rate); early > startJitter {
+			r.failf("a call started %s before the bucket %s had a token for it", exactMillis(early), rate)
 		}
 	}
 }

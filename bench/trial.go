@@ -207,6 +207,12 @@ func (t *trial) finish() outcome {
 	}
 	if t.spec.Recipe == sluice {
 		t.checkLimit(t.spec.Limit, o.Starts)
+		if t.spec.Shared != nil {
+			t.checkRates(t.spec.Shared.Rates, withoutKeys(o.Starts))
+		}
+		if slots := t.spec.Limit.Concurrency; slots > 0 && o.api.PeakConcurrency > slots {
+			t.failf("%d calls ran at once in %d slots", o.api.PeakConcurrency, slots)
+		}
 	}
 	return o
 }

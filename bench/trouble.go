@@ -85,7 +85,7 @@ func measureSharedHiddenLimit(r *run) {
 	check(t.api.Await(t.ctx, 1))
 	from := t.api.Calls()[0].At.Add(learning)
 	t.sleep(time.Until(from.Add(judged)))
-	r.checkRates(shared.Rates, withoutKeys(t.finish().Starts))
+	t.finish()
 
 	calls := startsBetween(t.api.Calls(), from, from.Add(judged))
 	accepted := len(mockapi.Accepted(calls))
