@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -128,10 +127,13 @@ func (c *candidate) lacked() (need limit.Need) {
 func (c *candidate) tokensAt(gate queue.Gate) float64 {
 	name, key := gate.Split()
 	var tokens int64
-	for _, need := range append(slices.Clip(c.needs), c.allowance) {
+	for _, need := range c.needs {
 		if need.Limit == name && need.Key == key {
 			tokens += need.Cost
 		}
+	}
+	if c.allowance.Limit == name && c.allowance.Key == key {
+		tokens += c.allowance.Cost
 	}
 	return float64(max(tokens, 1))
 }

@@ -177,8 +177,8 @@ func (l Lane) String() string {
 		name = urgentLaneSign + name
 	}
 	switch {
-	case !l.awaited.IsZero():
-		name += apartSign + url.QueryEscape(l.awaited.String())
+	case l.awaited != "":
+		name += apartSign + url.QueryEscape(l.awaited)
 	case l.aloneTask != "":
 		name += apartSign + url.QueryEscape(taskSign+l.aloneTask)
 	case l.onlyType != "":
@@ -202,7 +202,7 @@ func ParseLane(name string) Lane {
 	} else if taskType, found := strings.CutPrefix(apart, failingLaneSign); found {
 		lane.failingType = taskType
 	} else {
-		lane.awaited = ParseGate(apart)
+		lane.awaited = apart
 	}
 	return lane
 }

@@ -7,7 +7,7 @@ type Lane struct {
 	urgent bool
 
 	// At most one of these sets the lane apart from the others with the same gates.
-	awaited     Gate
+	awaited     string // a gate's name, which is far smaller than a Gate: every task carries several lanes
 	aloneTask   string
 	onlyType    string
 	failingType string
@@ -62,12 +62,17 @@ func (l Lane) WaitsAt(gate Gate) Gate {
 // Awaiting gives the lane for tasks of l that were refused at a gate which only their HTTP requests use.
 func (l Lane) Awaiting(gate Gate) Lane {
 	l = l.Plain()
-	l.awaited = gate
+	l.awaited = gate.String()
 	return l
 }
 
 // Awaited gives the gate that Awaiting added, if it did.
-func (l Lane) Awaited() (gate Gate, found bool) { return l.awaited, !l.awaited.IsZero() }
+func (l Lane) Awaited() (gate Gate, found bool) {
+	if l.awaited == "" {
+		return gate, false
+	}
+	return ParseGate(l.awaited), true
+}
 
 // Alone gives a lane, and a gate, for one task of l that waits by itself while l carries on.
 func (l Lane) Alone(taskID string) (Lane, Gate) {
