@@ -347,3 +347,29 @@ func TestTheEndOfOneTasksLeaseFailsNoOtherInItsWrite(t *testing.T) {
 		f.wantCount("processed", 3)
 	})
 }
+
+func TestABrokenBatchRecordFailsOnlyItsOwnTask(t *testing.T) {
+	ctx, rdb := t.Context(), redistest.Client(t)
+	q := queue.New(rdb, keys.DefaultPrefix, "default")
+	rdb.Set(ctx, q.Key("batch:broken"), "not a hash", 0)
+	rdb.HSet(ctx, q.Key("batch:sound"), "total", 2, "done", 0, "failed", 0, "dropped", 0)
+	rdb.HSet(ctx, q.Key("schedule:nightly"), "run", "nightly@monday")
+	writer, ids := &doneWriter{queue: q}, []string{"batch:broken:0", "batch:sound:0", "nightly@monday", "batch:sound:1"}
+	for _, id := range ids {
+		makeActive(t, rdb, queue.Message{ID: id, Queue: "default"})
+		writer.join(doneTask{id: id, today: defaultKeys + "processed:today", todayExpiresAt: time.Now().Add(time.Hour).Unix()})
+	}
+	writer.send(ctx, writer.latest)
+	for i, want := range []string{"WRONGTYPE", "<nil>", "<nil>", "<nil>"} {
+		if got := kindOfError(writer.latest.errorOf(i)); got != want {
+			t.Errorf("task %s gave %s, want %s", ids[i], got, want)
+		}
+	}
+	got := []string{
+		rdb.Get(ctx, defaultKeys+"processed").Val(), rdb.HGet(ctx, q.Key("batch:sound"), "done").Val(),
+		rdb.HGet(ctx, q.Key("schedule:nightly"), "noted_state").Val(),
+	}
+	if want := []string{"4", "2", "done"}; !slices.Equal(got, want) {
+		t.Errorf("asynq's total, the batch's count and the schedule's state are %q, want %q", got, want)
+	}
+}

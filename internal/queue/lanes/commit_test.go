@@ -79,6 +79,9 @@ func TestAPendingTaskJoinsItsLaneOnlyBehindAnOlderOne(t *testing.T) {
 	if got := f.commit(Commit{Moves: []Move{start("older", before), start("younger", f.now+1)}}); got[0].Outcome != Started || got[1].Outcome != Parked {
 		t.Errorf("results %+v, want the older started and the younger parked", got)
 	}
+	if f.rdb.HExists(t.Context(), f.queue.Key("latest"), "").Val() {
+		t.Error("the younger was noted under a type with no name")
+	}
 }
 
 func TestAStartThatIsTurnedBackWakesTheGate(t *testing.T) {
