@@ -28,10 +28,14 @@ type TaskFilter struct {
 	IDs []string
 	// All lets [Inspector.RetryTasks] and [Inspector.DropTasks] act with no other field set.
 	All bool
+	// OnUnknown, if set, is called for each unknown task that is left out only because the state is "failed".
+	OnUnknown func()
 }
 
 // Tasks lists the tasks that fit the filter, queue by queue. Failed tasks include those of batches
 // that asynq's archive has dropped. It keeps the IDs of one queue's tasks in memory. An error is the last item.
+//
+// With Limit or Key, it reads only those parked tasks whose lanes can fit. Other tasks are all read, and their rules applied.
 func (in *Inspector) Tasks(ctx context.Context, filter TaskFilter) iter.Seq2[ListedTask, error] {
 	return func(yield func(ListedTask, error) bool) {
 		stopped := errors.New("stopped")
@@ -69,18 +73,20 @@ func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func
 	}
 	slices.Sort(names)
 	ids, unseen := withoutRepeats(filter.IDs)
+	if len(ids) == 0 {
+		filter.State = cmp.Or(filter.State, string(stored.Failed))
+	}
+	query := stored.Query{IDs: ids, State: stored.State(filter.State), Fits: func(t stored.Task) bool { return in.fits(t, filter) }}
+	if filter.asksForLimit() {
+		query.MayHold = filter.mayBeIn
+	}
 	for _, name := range names {
 		q := queue.New(in.rdb, admit.Of(in.cfg.Limiter).Space(), name)
-		pages := stored.InState(ctx, q, cmp.Or(state, stored.Failed))
-		if len(ids) > 0 {
-			pages = stored.Named(ctx, q, ids)
-		}
-		for page, err := range pages {
-			page = slices.DeleteFunc(page, func(t stored.Task) bool { return !in.fits(t, filter) })
+		for page, err := range stored.Find(ctx, q, query) {
 			for _, t := range page {
 				delete(unseen, t.ID)
 			}
-			if err == nil && len(page) > 0 {
+			if err == nil {
 				err = visit(page)
 			}
 			if err != nil {
@@ -119,19 +125,33 @@ func firstOf(id string, count int) string {
 
 func (f TaskFilter) narrows() bool { return cmp.Or(f.State, f.Type, f.Limit, f.Key) != "" }
 
-func (in *Inspector) fits(t stored.Task, f TaskFilter) bool {
-	allows := func(wanted, value string) bool { return wanted == "" || wanted == value }
-	if !allows(f.State, string(t.State)) || !allows(f.Type, t.Message.Type) {
-		return false
-	}
-	return f.Limit == "" && f.Key == "" ||
-		slices.ContainsFunc(in.limitsOf(t), func(l TaskLimit) bool { return allows(f.Limit, l.Limit) && allows(f.Key, l.Key) })
+func (f TaskFilter) asksForLimit() bool { return f.Limit != "" || f.Key != "" }
+
+func allows(wanted, value string) bool { return wanted == "" || wanted == value }
+
+func (f TaskFilter) allowsLimit(l TaskLimit) bool {
+	return allows(f.Limit, l.Limit) && allows(f.Key, l.Key)
 }
 
-// limitsOf goes by a parked task's lane, as status does, and otherwise by the task's rules.
-func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
-	limits, gates := []TaskLimit{}, t.Lane.Gates()
-	if awaited, awaits := t.Lane.Awaited(); awaits {
+// mayBeIn tells whether a lane's tasks can fit. If the lane names no limit, only their rules can tell.
+func (f TaskFilter) mayBeIn(lane queue.Lane) bool {
+	limits := limitsOfLane(lane)
+	return len(limits) == 0 || slices.ContainsFunc(limits, f.allowsLimit)
+}
+
+func (in *Inspector) fits(t stored.Task, f TaskFilter) bool {
+	fitsOtherwise := func() bool {
+		return allows(f.Type, t.Message.Type) && (!f.asksForLimit() || slices.ContainsFunc(in.limitsOf(t), f.allowsLimit))
+	}
+	if f.OnUnknown != nil && f.State == string(stored.Failed) && t.State == stored.Unknown && fitsOtherwise() {
+		f.OnUnknown()
+	}
+	return allows(f.State, string(t.State)) && fitsOtherwise()
+}
+
+func limitsOfLane(lane queue.Lane) []TaskLimit {
+	limits, gates := []TaskLimit{}, lane.Gates()
+	if awaited, awaits := lane.Awaited(); awaits {
 		gates = append(gates, awaited)
 	}
 	for _, gate := range gates {
@@ -139,6 +159,12 @@ func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
 			limits = append(limits, TaskLimit{Limit: gate.Limit, Key: gate.Key})
 		}
 	}
+	return limits
+}
+
+// limitsOf goes by a parked task's lane, as status does, and otherwise by the task's rules.
+func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
+	limits := limitsOfLane(t.Lane)
 	if len(limits) == 0 {
 		for _, need := range in.needsOfStored(t) {
 			limits = append(limits, TaskLimit{Limit: need.Limit, Key: need.Key})

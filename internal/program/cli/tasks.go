@@ -68,32 +68,26 @@ func (f TaskFlags) count(n int64) string {
 	return fmt.Sprint(n, " ", state, " tasks")
 }
 
-func (f TaskFlags) inspect(ctx context.Context, command func(*worker.Inspector) error) error {
+// inspect runs a command, and then helps a user who may not know that the state has a default.
+func (f TaskFlags) inspect(ctx context.Context, command func(*worker.Inspector, worker.TaskFilter) (found int64, err error)) error {
 	return f.with(ctx, func(s *session) error {
 		inspector, err := worker.NewInspector(s.queue, s.options)
 		if err != nil {
 			return err
 		}
-		return command(inspector)
-	})
-}
-
-// hintAtStates is for a user who may not know that the state has a default.
-func (f TaskFlags) hintAtStates(ctx context.Context, inspector *worker.Inspector, found int64) {
-	if f.State != nil || len(f.IDs) > 0 {
-		return
-	}
-	unknown := f.filter()
-	unknown.State = "unknown"
-	for _, err := range inspector.Tasks(ctx, unknown) {
-		if err == nil {
-			fmt.Fprintln(os.Stderr, "Calls that the API may have carried out were left out. For those, give --state unknown.")
+		filter, metUnknown := f.filter(), false
+		filter.OnUnknown = func() { metUnknown = true }
+		found, err := command(inspector, filter)
+		if err != nil || f.State != nil || len(f.IDs) > 0 {
+			return err
 		}
-		return
-	}
-	if found == 0 {
-		fmt.Fprintln(os.Stderr, "For tasks that have not failed for good, give --state retrying or --state waiting.")
-	}
+		if metUnknown {
+			fmt.Fprintln(os.Stderr, "Calls that the API may have carried out were left out. For those, give --state unknown.")
+		} else if found == 0 {
+			fmt.Fprintln(os.Stderr, "For tasks that have not failed for good, give --state retrying or --state waiting.")
+		}
+		return nil
+	})
 }
 
 type listTasks struct{ TaskFlags }
@@ -101,17 +95,16 @@ type listTasks struct{ TaskFlags }
 func (c *listTasks) Validate() error { return c.validate(false) }
 
 func (c *listTasks) Run(ctx context.Context) error {
-	return c.inspect(ctx, func(inspector *worker.Inspector) error {
+	return c.inspect(ctx, func(inspector *worker.Inspector, filter worker.TaskFilter) (int64, error) {
 		printAll := printTaskTables
 		if c.JSON {
 			printAll = printTaskLines
 		}
-		n, err := printAll(os.Stdout, inspector.Tasks(ctx, c.filter()))
+		n, err := printAll(os.Stdout, inspector.Tasks(ctx, filter))
 		if err == nil {
 			fmt.Fprintln(os.Stderr, c.count(n))
-			c.hintAtStates(ctx, inspector, n)
 		}
-		return err
+		return n, err
 	})
 }
 
@@ -181,15 +174,12 @@ func (c *dropTasks) Run(ctx context.Context) error {
 
 // change says how many tasks it touched, also if it stops early.
 func (f TaskFlags) change(ctx context.Context, verb string, act func(*worker.Inspector, context.Context, worker.TaskFilter) (int64, error)) error {
-	return f.inspect(ctx, func(inspector *worker.Inspector) error {
-		n, err := act(inspector, ctx, f.filter())
+	return f.inspect(ctx, func(inspector *worker.Inspector, filter worker.TaskFilter) (int64, error) {
+		n, err := act(inspector, ctx, filter)
 		printErr := printAs(f.JSONFlag, map[string]int64{verb: n}, func(w io.Writer, _ map[string]int64) error {
 			_, err := fmt.Fprintln(w, verb, f.count(n))
 			return err
 		})
-		if err == nil {
-			f.hintAtStates(ctx, inspector, n)
-		}
-		return cmp.Or(err, printErr)
+		return n, cmp.Or(err, printErr)
 	})
 }

@@ -32,7 +32,7 @@ func SampleFailures(ctx context.Context, queues []*queue.Queue) ([]FailureCounts
 	if err != nil {
 		return nil, nil, err
 	}
-	tasks, err := read(ctx, rdb, sample)
+	tasks, err := read(ctx, rdb, sample, anyTask)
 	return counts, tasks, err
 }
 

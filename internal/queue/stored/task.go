@@ -3,6 +3,7 @@ package stored
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -69,10 +70,12 @@ func Read(ctx context.Context, refs ...Ref) ([]Task, error) {
 	if len(refs) == 0 {
 		return nil, nil
 	}
-	return read(ctx, refs[0].Queue.Redis(), refs)
+	return read(ctx, refs[0].Queue.Redis(), refs, anyTask)
 }
 
-func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref) ([]Task, error) {
+func anyTask(Task) bool { return true }
+
+func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(Task) bool) ([]Task, error) {
 	type reads struct{ hash, batchCopy, batchError *redis.SliceCmd }
 	pipe, all := rdb.Pipeline(), make([]reads, len(refs))
 	for i, ref := range refs {
@@ -85,7 +88,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref) ([]Task, e
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, err
 	}
-	var tasks []Task
+	tasks := make([]Task, 0, len(refs))
 	for i, r := range all {
 		if message := field(r.hash, 2); message != "" {
 			tasks = append(tasks, newTask(refs[i], field(r.hash, 0), field(r.hash, 1), message))
@@ -97,6 +100,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref) ([]Task, e
 			tasks = append(tasks, t)
 		}
 	}
+	tasks = slices.DeleteFunc(tasks, func(t Task) bool { return !fits(t) })
 	return tasks, addNextRetries(ctx, rdb, tasks)
 }
 
