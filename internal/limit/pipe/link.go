@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,8 @@ import (
 
 const (
 	maxBatch = 128
+	// busyBatch shows that so many calls are made that their cost matters more than a moment's delay.
+	busyBatch = 8
 
 	// Two batches in flight keep both ends of a short link busy. On a long
 	// one, a call that waited for them would lose much of a round trip.
@@ -78,21 +81,26 @@ func (l *link) submitLocked(r *request) error {
 }
 
 func (l *link) drain() {
-	for batch := l.nextBatch(); batch != nil; batch = l.nextBatch() {
+	for batch := l.nextBatch(); len(batch) > 0; batch = l.nextBatch() {
 		l.send(batch)
+		// Let the callers who were just answered call again. Else the first of them gets a batch to itself.
+		if len(batch) >= busyBatch {
+			runtime.Gosched()
+		}
 	}
 }
 
-func (l *link) nextBatch() (batch []*request) {
+func (l *link) nextBatch() []*request {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	batch := make([]*request, 0, min(len(l.queue), maxBatch))
 	for len(l.queue) > 0 && len(batch) < maxBatch {
 		if r := l.queue[0]; !r.ended.Load() {
 			batch = append(batch, r)
 		}
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
-	if batch == nil {
+	if len(batch) == 0 {
 		l.inFlight--
 	} else {
 		l.lastSent = time.Now()

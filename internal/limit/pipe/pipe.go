@@ -39,8 +39,13 @@ type Call struct {
 
 type request struct {
 	Call
-	ended atomic.Bool // by the reply or by the caller's leaving, whichever is first
-	reply chan *redis.Cmd
+	ended   atomic.Bool // by the reply or by the caller's leaving, whichever is first
+	reply   chan *redis.Cmd
+	timeout *time.Timer
+}
+
+func newRequest() *request {
+	return &request{reply: make(chan *redis.Cmd, 1), timeout: time.NewTimer(Timeout)}
 }
 
 // cluster is the part of [redis.ClusterClient] that tells nodes apart.
@@ -58,6 +63,8 @@ type Pipe struct {
 	nodesKnown atomic.Bool
 
 	calls, failures atomic.Int64
+	// answered has requests that no link refers to any more, for their channels and timers to be used again.
+	answered sync.Pool
 
 	ctx        context.Context // ends when the pipe closes
 	cancel     context.CancelFunc
@@ -68,6 +75,7 @@ type Pipe struct {
 // New starts nothing until the first call.
 func New(rdb redis.UniversalClient) *Pipe {
 	p := &Pipe{rdb: rdb, links: xsync.NewMap[string, *link]()}
+	p.answered.New = func() any { return newRequest() }
 	p.cluster, _ = rdb.(cluster)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
@@ -90,22 +98,26 @@ func (p *Pipe) linkFor(key string) *link {
 
 // Run sends the call and waits for its reply.
 func (p *Pipe) Run(ctx context.Context, call Call) *redis.Cmd {
-	r := &request{Call: call, reply: make(chan *redis.Cmd, 1)}
 	err := ctx.Err()
-	if err == nil {
-		err = p.linkFor(call.Keys[0]).submit(r)
-	}
 	if err != nil {
 		return redis.NewCmdResult(nil, err)
 	}
-	timeout := time.NewTimer(Timeout)
-	defer timeout.Stop()
+	r := p.answered.Get().(*request)
+	r.Call = call
+	if err := p.linkFor(call.Keys[0]).submit(r); err != nil {
+		return redis.NewCmdResult(nil, err)
+	}
+	r.timeout.Reset(Timeout)
 	select {
 	case cmd := <-r.reply:
+		r.timeout.Stop()
+		r.Call = Call{}
+		r.ended.Store(false)
+		p.answered.Put(r)
 		return cmd
 	case <-ctx.Done():
 		err = ctx.Err()
-	case <-timeout.C:
+	case <-r.timeout.C:
 		err = errTimeout
 	}
 	if !r.ended.CompareAndSwap(false, true) {
