@@ -66,7 +66,7 @@ func (s *APIState) HasSpentRoutes() bool { return s != nil && s.routes != "" }
 func (s *APIState) RouteOpensAt(digest uint32) int64 {
 	_, rest, _ := strings.Cut(s.routes, "r"+strconv.FormatUint(uint64(digest), 10)+"=")
 	digits, _, _ := strings.Cut(rest, " ")
-	return numberOf(digits)
+	return parseNumber(digits)
 }
 
 // Condition completes "the API is" for an open breaker. One key or task type cannot show that an API is down.

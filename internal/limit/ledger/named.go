@@ -2,7 +2,11 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/limit/pipe"
 )
@@ -11,18 +15,29 @@ import (
 // Both sides leave out what is 0, empty or false, since each item costs Redis time.
 
 // args are the arguments of one step.
-type args []struct {
-	name  string
+type args []arg
+
+type arg struct {
+	name  any // a constant string, which unlike a variable one needs no allocation to be sent
 	value any
 }
 
+func (a arg) isLeftOut() bool {
+	switch value := a.value.(type) {
+	case int64:
+		return value == 0
+	case string:
+		return value == ""
+	}
+	return a.value == 0 || a.value == false || a.value == 0.0 || a.value == uint32(0)
+}
+
+// sent drops, in place, the arguments that are left out.
+func (a args) sent() args { return slices.DeleteFunc(a, arg.isLeftOut) }
+
 func (a args) appendTo(list []any) []any {
-	for _, arg := range a {
-		switch arg.value {
-		case int64(0), 0, uint32(0), 0.0, "", false:
-		default:
-			list = append(list, arg.name, arg.value)
-		}
+	for _, arg := range a.sent() {
+		list = append(list, arg.name, arg.value)
 	}
 	return list
 }
@@ -31,13 +46,36 @@ func (a args) appendTo(list []any) []any {
 type reply []any
 
 func (s *Store) run(ctx context.Context, call pipe.Call) (reply, error) {
-	return s.pipe.Run(ctx, call).Slice()
+	return replyOf(s.pipe.Run(ctx, call))
+}
+
+func replyOf(cmd *redis.Cmd) (reply, error) {
+	if text, isText := cmd.Val().(string); isText {
+		return quickReply(text), nil
+	}
+	return cmd.Slice()
+}
+
+// quickReply names the parts of lua/quick.lua's reply.
+func quickReply(text string) reply {
+	next := func() int64 {
+		var digits string
+		digits, text, _ = strings.Cut(text, " ")
+		return parseNumber(digits)
+	}
+	tokens, room, used, comeBack := next(), next(), next(), next()
+	return reply{"tokens", tokens, "room", room, "used", used, "comeBack", comeBack, "head", text}
+}
+
+func (r reply) nameAt(i int) string {
+	name, _ := r[i].(string)
+	return name
 }
 
 // all gives the values of a name that is repeated for each window.
 func (r reply) all(name string) (values []any) {
 	for i := 0; i+1 < len(r); i += 2 {
-		if r[i] == name {
+		if r.nameAt(i) == name {
 			values = append(values, r[i+1])
 		}
 	}
@@ -46,7 +84,7 @@ func (r reply) all(name string) (values []any) {
 
 func (r reply) value(name string) any {
 	for i := 0; i+1 < len(r); i += 2 {
-		if r[i] == name {
+		if r.nameAt(i) == name {
 			return r[i+1]
 		}
 	}
@@ -67,11 +105,13 @@ func (r reply) numbers(name string) (numbers []int64) {
 	return numbers
 }
 
-// numberOf also reads digits, which is how lua/quick.lua may keep a number.
+// parseNumber gives 0 for text that is not a number.
+func parseNumber(digits string) int64 {
+	n, _ := strconv.ParseInt(digits, 10, 64)
+	return n
+}
+
 func numberOf(value any) int64 {
 	n, _ := value.(int64)
-	if digits, ok := value.(string); ok {
-		n, _ = strconv.ParseInt(digits, 10, 64)
-	}
 	return n
 }

@@ -18,7 +18,7 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 	rdb := redistest.Client(t)
 	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take"), script("quick")
 	run := func(s *redis.Script, key string, args []any) (*Result, map[string]string) {
-		values, err := s.Run(t.Context(), rdb, []string{key}, args...).Slice()
+		values, err := replyOf(s.Run(t.Context(), rdb, []string{key}, args...))
 		if errors.Is(err, redis.Nil) {
 			return nil, nil
 		} else if err != nil {
@@ -27,7 +27,7 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 		return new(reply(values).result(GrantRef{})), rdb.HGetAll(t.Context(), key).Val()
 	}
 	const rounds, takes = 10, 60
-	quick := 0
+	quick, quickInTiers := 0, 0
 	for round := range rounds {
 		random := rand.New(rand.NewPCG(uint64(round), 2))
 		spec := &Spec{}
@@ -47,11 +47,16 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 			if round%2 == 1 && take < takes/2 {
 				request.Party = []Party{{Name: "party", LongestAbsence: time.Millisecond}, StartedWork("party", 2, time.Millisecond)}[round/2%2]
 			}
+			if round%3 == 0 { // the key has a tier, then another, and then none
+				request.Tier = []string{"gold", "silver", ""}[3*take/takes]
+			}
 			args := request.call(at, id).Args
 			want, wantStored := run(general, left, args)
 			got, gotStored := run(shortCutAlone, right, args)
 			if got != nil {
-				quick++
+				if quick++; request.Tier != "" {
+					quickInTiers++
+				}
 			} else {
 				got, gotStored = run(general, right, args)
 			}
@@ -63,5 +68,8 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 	}
 	if quick < rounds*takes/4 || quick == rounds*takes {
 		t.Errorf("%d of %d takes used the short cut, want many but not all", quick, rounds*takes)
+	}
+	if quickInTiers < takes/2 {
+		t.Errorf("%d takes that named a tier used the short cut, want many", quickInTiers)
 	}
 }

@@ -66,9 +66,8 @@ type At struct {
 
 // call lays out the arguments that every step shares, with a stepArg for each window.
 func (at At) call(s *redis.Script, stepArg func(i int, w Window) int64, own args) pipe.Call {
-	const usualArgs = 9
-	windows := at.Spec.counted()
-	list := make([]any, 0, 3+5*len(windows)+2*min(len(own), usualArgs))
+	windows, own := at.Spec.counted(), own.sent()
+	list := make([]any, 0, 3+5*len(windows)+2*len(own))
 	list = append(list, at.Now, at.Stamp, len(windows))
 	for i, w := range windows {
 		var value int64

@@ -109,10 +109,11 @@ func (s *Store) Take(ctx context.Context, at At, r Request) (Result, error) {
 	id := s.NewID()
 	at.Urgent = r.Party.IsUrgent()
 	call := r.call(at, id)
+	late := r.Late // so that the whole request need not outlive this function
 	call.Late = func(cmd *redis.Cmd) {
-		values, _ := cmd.Slice()
-		if tokens := reply(values).number("tokens"); tokens > 0 {
-			r.Late(Tokens{tokens, at.Stamp, at.Urgent})
+		reply, _ := replyOf(cmd)
+		if tokens := reply.number("tokens"); tokens > 0 {
+			late(Tokens{tokens, at.Stamp, at.Urgent})
 		}
 	}
 	reply, err := s.run(ctx, call)

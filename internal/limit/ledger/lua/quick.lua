@@ -1,6 +1,8 @@
--- A short cut through take.lua, with the same arguments, reply and result. It handles the
+-- A short cut through take.lua, with the same arguments and result. It handles the
 -- commonest take: a single sliding or fixed window has room, nobody waits, and there is no
 -- slot to take and nothing to give back. Anything else breaks out and falls through to take.lua.
+--
+-- Reply: "<tokens> <room> <used> <comeBack> <head>", which are take.lua's. One text costs less than a list.
 --
 -- Parsing and printing times is most of that script's cost. They all have 16 digits,
 -- so here they stay text, are compared as text, and are found by their positions.
@@ -11,7 +13,8 @@ repeat
   if windowCount ~= '1' or #now ~= 16 or sub(windowName, 1, 1) == 'b' then
     break
   end
-  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, mayHaveToWait, asksForMore = nil, 0, 0, nil, nil, false, false
+  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, tier = nil, 0, 0, nil, nil, nil
+  local mayHaveToWait, asksForMore = false, false
   for i = 9, #argv, 2 do
     local name, value = argv[i], argv[i + 1]
     if name == 'callId' then
@@ -22,6 +25,8 @@ repeat
       seenCreatedAt = value
     elseif name == 'seenUpdatedAt' then
       seenUpdatedAt = value
+    elseif name == 'tier' then
+      tier = value
     elseif name == 'moreTokens' then
       moreTokens = value
     elseif name == 'party' or name == 'laterCosts' then
@@ -34,12 +39,19 @@ repeat
     break
   end
   local fields = redis.call('HGETALL', KEYS[1])
-  local createdAt, lastStamp, keepUntil, spent, anyRefused, total, log = now, stamp, now, 0, '0', 0, ''
-  if #fields == 4 and (fields[1] == windowName or fields[3] == windowName) then
-    local m, window = fields[2], fields[4]
-    if fields[1] == windowName then
-      m, window = fields[4], fields[2]
+  local m, window, storedTier
+  for i = 1, #fields, 2 do
+    local name, value = fields[i], fields[i + 1]
+    if name == 'm' then
+      m = value
+    elseif name == windowName then
+      window = value
+    elseif name == 'tier' then
+      storedTier = value
     end
+  end
+  local createdAt, lastStamp, keepUntil, spent, anyRefused, total, log = now, stamp, now, 0, '0', 0, ''
+  if m and window and tier == storedTier and #fields == (tier and 6 or 4) then
     local updatedAt, lastCallId, from = sub(m, 18, 33), nil, nil
     createdAt, lastStamp, keepUntil = sub(m, 1, 16), sub(m, 35, 50), sub(m, 52, 67)
     spent, anyRefused, lastCallId = string.match(m, '^ (%d+) (%d) ([^:]+)', 68)
@@ -63,7 +75,7 @@ repeat
   if tokens < cost or stamp < now or lastEnds > ends or mayHaveToWait and 2 * mostTokens > room then
     break
   end
-  local inEpoch, comeBack = tokens, nil
+  local inEpoch, comeBack = tokens, '0'
   if lastEnds == ends then
     inEpoch = tokens + tonumber(sub(log, -12))
     log = sub(log, 1, -29)
@@ -79,9 +91,12 @@ repeat
   keepUntil = keepLonger and sub(ends, 1, 10) .. '999999' or keepUntil
   local head = createdAt .. ' ' .. now .. ' ' .. lastStamp .. ' ' .. keepUntil .. string.format(' %d %s %s:%d', spent, anyRefused, callId, tokens)
   redis.call('HSET', KEYS[1], 'm', head, windowName, count .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
+  if tier ~= storedTier then
+    redis.call('HSET', KEYS[1], 'tier', tier)
+  end
   if keepLonger then
     redis.call('PEXPIRE', KEYS[1], string.format('%d', math.ceil((keepUntil - now) / 1000) + 2000))
   end
-  do return {'tokens', tokens, 'room', room - tokens, 'used', total, 'head', head, comeBack and 'comeBack', comeBack} end
+  do return string.format('%d %d %d ', tokens, room - tokens, total) .. comeBack .. ' ' .. head end
 until true
 
