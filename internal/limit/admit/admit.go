@@ -111,8 +111,9 @@ func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
 
 // resolve finds each call's keys, and stops the calls whose answer is known without Redis.
 func (l *Limiter) resolve(ctx context.Context, calls []call, t terms) {
-	refresh := sync.OnceValue(func() error { return l.Refresh(ctx) })
-	refreshBriefly := sync.OnceFunc(func() { l.RefreshBriefly(ctx) })
+	// Each kind of refresh is made once for all the calls.
+	var refreshed, refreshedBriefly bool
+	var refreshErr error
 	// A key that refuses a call refuses those behind it too, or they would overtake.
 	var refusedBy map[*counter.Key]limit.Refusal
 	refuseLaterCalls := func(k *counter.Key, refusal limit.Refusal) {
@@ -140,15 +141,19 @@ func (l *Limiter) resolve(ctx context.Context, calls []call, t terms) {
 		if c.stopped() {
 			continue
 		}
-		if l.ObservesAll(c.needs) {
-			refreshBriefly()
+		if !refreshedBriefly && l.ObservesAll(c.needs) {
+			refreshedBriefly = true
+			l.RefreshBriefly(ctx)
 		}
 		if !l.ObservesAll(c.needs) {
 			if c.err = l.checkNodes(c, t); c.err != nil {
 				continue
 			}
-			if err := refresh(); err != nil {
-				c.fail(c.keys[0], err)
+			if !refreshed {
+				refreshed, refreshErr = true, l.Refresh(ctx)
+			}
+			if refreshErr != nil {
+				c.fail(c.keys[0], refreshErr)
 				continue
 			}
 		}
@@ -254,11 +259,7 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 	if len(demands) == 1 {
 		l.acquire(ctx, &demands[0], t, laterStages)
 	} else {
-		var asking sync.WaitGroup
-		for i := range demands {
-			asking.Go(func() { l.acquire(ctx, &demands[i], t, laterStages) })
-		}
-		asking.Wait()
+		l.acquireAll(ctx, demands, t, laterStages)
 	}
 	for _, d := range demands {
 		for i, asker := range d.askers {
@@ -274,6 +275,15 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 			}
 		}
 	}
+}
+
+// acquireAll is a function of its own so that a lone demand does not pay for what its goroutines share.
+func (l *Limiter) acquireAll(ctx context.Context, demands []demandOn, t terms, laterStages int) {
+	var asking sync.WaitGroup
+	for i := range demands {
+		asking.Go(func() { l.acquire(ctx, &demands[i], t, laterStages) })
+	}
+	asking.Wait()
 }
 
 func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages int) {

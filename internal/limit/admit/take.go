@@ -2,12 +2,15 @@ package admit
 
 import (
 	"context"
-	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
+
+// loneCalls spares a direct caller its largest allocation. Nothing refers to a call once admit has returned.
+var loneCalls = sync.Pool{New: func() any { return new([1]call) }}
 
 // TakePrefetched is the hot path. It fills a from memory alone, or takes nothing and tells false.
 func (l *Limiter) TakePrefetched(ctx context.Context, a *Admission, needs []limit.Need) bool {
@@ -31,7 +34,10 @@ func (l *Limiter) Take(ctx context.Context, needs []limit.Need) (Admission, limi
 func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since int64) (Admission, limit.Refusal, error) {
 	t.lender = FromContext(ctx)
 	t.lender.releaseAllowance(needs)
-	calls := []call{{needs: slices.Clone(needs), since: since}}
+	lone := loneCalls.Get().(*[1]call)
+	defer loneCalls.Put(lone)
+	calls := lone[:]
+	calls[0] = call{needs: append(calls[0].needs[:0], needs...), since: since}
 	l.admit(ctx, calls, t)
 	c := &calls[0]
 	if c.stopped() {
