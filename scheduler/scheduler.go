@@ -89,6 +89,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Scheduler, error) {
 func (s *Scheduler) Start() {
 	s.start.Do(func() {
 		s.jobs.Go(func() { keepClock(s.ctx, s.cfg.Limiter, s.cfg.Logger) })
+		s.jobs.Go(func() { admit.Of(s.cfg.Limiter).KeepLive(s.ctx) })
 		s.jobs.Go(func() { dispatch.KeepRechecking(s.ctx, admit.Of(s.cfg.Limiter), s.lanes) })
 		s.jobs.Go(func() { s.ticks.run(s.ctx) })
 	})

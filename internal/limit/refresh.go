@@ -17,12 +17,35 @@ func (r *Registry) ReadClock(ctx context.Context) (clock.Lease, error) {
 	return r.env.Clock.Lease(), nil
 }
 
-// SyncClock reads the shared clock and the live changes, and bids for the clock's lease.
+// SyncClock reads the shared clock and bids for its lease. Call it each second.
+// While nothing is admitted, most calls do nothing: the clock's bounds widen to allow for that.
 func (r *Registry) SyncClock(ctx context.Context) error {
+	const slack = 500 * time.Millisecond // calls do not come exactly a second apart
+	now := r.env.Local()
+	if !r.clockUsed.Swap(false) && now < time.Duration(r.idleSyncAt.Load()) {
+		return nil
+	}
 	if err := r.syncClock(ctx, true); err != nil {
 		return Unavailable(err)
 	}
-	return Unavailable(r.LoadLive(ctx))
+	// A lease that its holder no longer renews is taken over as it lapses.
+	leaseLeft := clock.LeaseTTL - r.env.Clock.Lease().Age
+	r.idleSyncAt.Store(int64(now + min(clock.IdleInterval-slack, leaseLeft)))
+	return nil
+}
+
+// KeepLive reads the live changes until ctx ends, so often that no admission has to wait for them.
+func (r *Registry) KeepLive(ctx context.Context) {
+	ticker := time.NewTicker(liveMaxAge - 50*time.Millisecond)
+	defer ticker.Stop()
+	for {
+		_ = r.LoadLive(ctx) // the next admission loads them, if this fails
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // ShortestStep is the least by which the shared clock counts as having stepped ahead.
@@ -53,6 +76,9 @@ const (
 
 // Refresh makes sure that the clock and the live changes are recent enough to admit by.
 func (r *Registry) Refresh(ctx context.Context) error {
+	if !r.clockUsed.Load() {
+		r.clockUsed.Store(true)
+	}
 	clockAge, clockKnown := r.env.Clock.Age()
 	liveAge, liveKnown := r.liveAge()
 	var awaited []<-chan singleflight.Result

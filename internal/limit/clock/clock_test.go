@@ -107,7 +107,7 @@ func TestTheLeasePassesOnAndOnlyItsHolderSlews(t *testing.T) {
 		if got := other.Lease().Holder; got != holder.name || record() != start-slewStep {
 			t.Fatalf("the holder is %q and the record moved by %d, want %q and one step", got, record()-start, holder.name)
 		}
-		time.Sleep(leaseTTL + 50*time.Millisecond)
+		time.Sleep(LeaseTTL + 50*time.Millisecond)
 		sync(t, true, other)
 		if got := other.Lease().Holder; got != other.name || record() != start-2*slewStep {
 			t.Errorf("after the takeover the holder is %q and the record has moved by %d", got, record()-start)

@@ -11,7 +11,7 @@ local holder = redis.call('GET', KEYS[2])
 if ARGV[2] ~= '0' and (not holder or holder == ARGV[3]) then
   -- pcall, so that reading still works when Redis is out of memory.
   redis.pcall('SET', KEYS[2], ARGV[3], 'PX', ARGV[2])
-  holder = redis.call('GET', KEYS[2])
+  holder = holder or redis.call('GET', KEYS[2])
 end
 local left = redis.call('PTTL', KEYS[1])
 local record = left > 0 and redis.call('GET', KEYS[1])

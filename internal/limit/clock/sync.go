@@ -16,8 +16,10 @@ import (
 const (
 	// RecordTTL is the TTL that the record has at the time that it holds.
 	RecordTTL = 48 * time.Hour
-	// Every worker asks for the lease each second, so a dead holder is replaced within 3 s.
-	leaseTTL = 1800 * time.Millisecond
+	// IdleInterval is how often a worker that admits nothing has to call Sync.
+	IdleInterval = 5 * time.Second
+	// LeaseTTL outlasts that. The record keeps time while nobody holds the lease.
+	LeaseTTL = IdleInterval + 1500*time.Millisecond
 
 	// In microseconds.
 	slewStep      = 250    // the most that the holder moves the record in one Sync
@@ -45,7 +47,7 @@ type reading struct {
 
 // Sync anchors this process to the shared clock. With wantLease it also takes or
 // renews the lease if it can. The lease's holder moves the record a small step
-// toward the reference clock, so call Sync with wantLease once a second.
+// toward the reference clock, so call Sync with wantLease at most once a second.
 func (c *Clock) Sync(ctx context.Context, wantLease bool) error {
 	select {
 	case c.syncing <- struct{}{}:
@@ -76,7 +78,7 @@ func (c *Clock) Sync(ctx context.Context, wantLease bool) error {
 func (c *Clock) read(ctx context.Context, wantLease bool) (reading, error) {
 	var lease time.Duration
 	if wantLease {
-		lease = leaseTTL
+		lease = LeaseTTL
 	}
 	sent := time.Since(c.start)
 	reply, err := c.pipe.Run(ctx, pipe.Call{
@@ -91,7 +93,7 @@ func (c *Clock) read(ctx context.Context, wantLease bool) (reading, error) {
 	age, _ := reply[1].(int64)
 	holder, _ := reply[2].(string)
 	leaseLeft, _ := reply[3].(int64)
-	c.lease.Store(&Lease{Holder: holder, Age: leaseTTL - time.Duration(max(leaseLeft, 0))*time.Millisecond})
+	c.lease.Store(&Lease{Holder: holder, Age: LeaseTTL - time.Duration(max(leaseLeft, 0))*time.Millisecond})
 	if record == "" {
 		return reading{}, nil
 	}
