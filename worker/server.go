@@ -96,13 +96,18 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 	served := map[string]dispatch.Queue{}
 	for name, priority := range queues {
 		q := queue.New(rdb, s.runner.limiter.Space(), name).Through(s.pipe)
-		s.queues, served[name] = append(s.queues, q), dispatch.Queue{Store: lanes.Of(q), Priority: priority}
+		store := lanes.Of(q)
+		watch := func(ctx context.Context) (dispatch.Watcher, error) { return store.Watch(ctx) }
+		s.queues, served[name] = append(s.queues, q), dispatch.Queue{Store: store, Priority: priority, Watch: watch}
 	}
 	ends := endReporter{telemetry: s.runner.telemetry, logger: cfg.Logger, errorHandler: asynqConfig.ErrorHandler, baseContext: asynqConfig.BaseContext}
 	s.dispatcher = dispatch.New(dispatch.Config{
 		Limiter: s.runner.limiter, Queues: served, Strict: asynqConfig.StrictPriority, Slots: asynqConfig.Concurrency,
 		Poll: max(asynqConfig.TaskCheckInterval, 0), Logger: cfg.Logger, Deferred: s.runner.telemetry.Deferred,
 		HoldTimeout: cfg.PushbackTimeout, Ended: ends.report,
+		Listen: func(ctx context.Context, listening func(), rung func(queue string)) error {
+			return lanes.Listen(ctx, s.queues, listening, rung)
+		},
 	})
 	asynqConfig.Queues = queues
 	asynqConfig.TaskCheckInterval = time.Millisecond // the dispatcher does the waiting

@@ -22,6 +22,7 @@
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
 //   - probe.go picks the task that probes an open breaker
+//   - watch.go has an idle worker wait for tasks without polling
 //   - wake.go hears of room that opens early
 //   - heads.go and strict.go keep the order while a round is slow
 package dispatch
@@ -87,9 +88,11 @@ type Limiter interface {
 type Queue struct {
 	Store    Store
 	Priority int
+	// Watch connects a watcher. With none, the queue is polled.
+	Watch func(context.Context) (Watcher, error)
 }
 
-// Config has no optional field but Poll.
+// Config has no optional fields but Poll and Listen.
 type Config struct {
 	Limiter Limiter
 	// Queues are by name. Strict serves them in order of priority, as in asynq.
@@ -97,8 +100,10 @@ type Config struct {
 	Strict bool
 	// Slots is how many tasks the worker runs at once.
 	Slots int
-	// Poll is the longest pause between looks at an empty queue.
-	Poll   time.Duration
+	// Poll is the longest pause between looks at an empty queue, even one that is watched.
+	Poll time.Duration
+	// Listen passes on the queues' bells, as [lanes.Listen] does. With none, they are polled.
+	Listen func(ctx context.Context, listening func(), rung func(queue string)) error
 	Logger *slog.Logger
 	// HoldTimeout is how long a task is held while its rule fails for a passing reason, or its type is unknown.
 	HoldTimeout time.Duration
@@ -199,6 +204,7 @@ func (d *Dispatcher) Start(policy Policy) {
 		}
 		d.update(func(*planner, time.Time) {
 			d.planning = true
+			d.startWatching()
 			d.startFindingUrgent()
 		})
 	})
@@ -222,6 +228,7 @@ func (d *Dispatcher) update(event func(p *planner, now time.Time)) {
 	if d.updates.Add(-1) > 0 || !d.planning || d.stopping.Err() != nil {
 		return
 	}
+	d.planner.orderBlocks(now)
 	rounds, again := d.planner.plan(now)
 	for _, r := range rounds {
 		d.goroutines.Go(func() { d.run(r) })

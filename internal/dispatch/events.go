@@ -39,6 +39,8 @@ func (p *planner) claimed(r *round, c lanes.Claim, v view, now time.Time) {
 	}
 	if len(c.Pending) == 0 {
 		p.pendingDecided(r)
+	} else {
+		q.watch.won()
 	}
 	p.releaseGates(r)
 	filled := c.PendingQuota
@@ -95,9 +97,7 @@ func (p *planner) committed(r *round, c lanes.Commit, v view, confirmed, started
 	for _, other := range p.queues { // any of them may have been kept from this commit's gates
 		other.restUntil = time.Time{}
 	}
-	if started > 0 {
-		r.started, q.lastWorkAt = r.started+started, now
-	}
+	r.started += started
 	r.moved = r.moved || slices.ContainsFunc(c.Moves, func(m lanes.Move) bool { return !m.From.IsZero() && m.Action != lanes.Leave })
 	for _, g := range c.Gates {
 		r.gates = slices.DeleteFunc(r.gates, func(gate queue.Gate) bool { return gate == g.Gate })
@@ -173,7 +173,7 @@ func (p *planner) slotFreed() { p.running-- }
 
 // parked says that this worker has deferred a running task, which the queue's view does not show.
 func (p *planner) parked(q *queueState, gate queue.Gate, due, now time.Time) {
-	q.viewIsStale, q.lastWorkAt = true, now
+	q.viewIsStale = true
 	if q.view.FirstGate.IsZero() {
 		q.view.FirstGate, q.view.FirstWidth, q.view.firstDue = gate, lanes.DefaultWidth, due
 	}

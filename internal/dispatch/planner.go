@@ -36,6 +36,8 @@ type round struct {
 	queue *queueState
 	// request has no times yet. With no slots the round only looks at the queue and wakes gates.
 	request lanes.ClaimRequest
+	// arrival is the claim of a round that a block has begun.
+	arrival *lanes.Claim
 
 	// These are one moment, on the shared clock and on this process's.
 	sharedStart int64
@@ -68,10 +70,13 @@ type round struct {
 // planner decides which queues to ask for tasks, when, and for how many slots. It has
 // no I/O and no clock: its methods are told what happened, and plan says what to do next.
 type planner struct {
-	queues      []*queueState
-	strict      bool
-	longestPoll time.Duration
-	level       turns.Level
+	queues []*queueState
+	strict bool
+	level  turns.Level
+
+	// poll is the pause between looks at a queue that is not watched, or with alwaysPolls at any. See watch.go.
+	poll                    time.Duration
+	alwaysPolls, hearsBells bool
 
 	shares *shares
 
@@ -89,10 +94,10 @@ type planner struct {
 
 func newPlanner(slots int, priorities map[string]int, strict bool, poll time.Duration) *planner {
 	p := &planner{
-		slots: slots, shares: newShares(slots), strict: strict,
+		slots: slots, shares: newShares(slots), strict: strict, alwaysPolls: poll > 0,
 		// More queues make an idle worker's polls dearer, so they come less often.
-		longestPoll: cmp.Or(poll, min(max(100*time.Millisecond, time.Duration(len(priorities))*30*time.Millisecond), 200*time.Millisecond)),
-		rounds:      map[*round]struct{}{}, busyGates: map[queue.Gate]*round{},
+		poll:   cmp.Or(poll, min(max(100*time.Millisecond, time.Duration(len(priorities))*30*time.Millisecond), 200*time.Millisecond)),
+		rounds: map[*round]struct{}{}, busyGates: map[queue.Gate]*round{},
 		asleepUntil: map[queue.Gate]time.Time{}, openUntil: map[queue.Gate]time.Time{},
 	}
 	for i, name := range slices.Sorted(maps.Keys(priorities)) {
@@ -336,7 +341,7 @@ func (p *planner) betterTogether(q *queueState, free int) bool {
 // nextLook is when to poll a queue or wake its gates, or zero for never, and with how many slots.
 func (p *planner) nextLook(q *queueState, free int, now time.Time) (at time.Time, slots int) {
 	if p.backlog(q, now) == 0 && !q.wantsMoreSoon(now) && (free > 0 || len(p.queues) > 1) {
-		at = q.pollAt(p.longestPoll, p.lag)
+		at = p.pollAt(q)
 		// A look also claims, unless it would hold slots that another queue or a slow round has tasks for.
 		if len(p.queues) == 1 && !p.anyRoundHasLapsed(now) {
 			slots = min(free, maxSlotsPerRound)
@@ -355,6 +360,7 @@ func (p *planner) nextLook(q *queueState, free int, now time.Time) (at time.Time
 func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 	r := &round{queue: q, booked: slots, lapsesAt: now.Add(p.patience(q)), earlyBy: q.earlyBy()}
 	r.request = lanes.ClaimRequest{Slots: slots, Wake: q.takeWakes(), KnownTypes: p.wantedGates(q, now)}
+	q.watch.rung = false
 	if !q.view.FirstGate.IsZero() && now.Sub(q.lastSweepAt) >= sweepInterval {
 		r.request.Sweep, q.lastSweepAt = true, now
 	}

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// Pending lists are polled, since a stock producer tells nobody. The pause grows while a queue stays idle.
+	// shortestPoll keeps a worker that looks again at once from spinning.
 	shortestPoll = 2 * time.Millisecond
 
 	// maxExtraPending bounds the pending tasks that one round claims beyond its slots, to park them.
 	maxExtraPending = 64
 	// maxWakes bounds the gates that wait to be woken. The sweep finds any beyond that.
-	maxWakes, wakesPerRound = 10_000, 256
-	sweepInterval           = time.Second
+	maxWakes, wakesPerRound          = 10_000, 256
+	sweepInterval, idleSweepInterval = time.Second, 3 * time.Second
 )
 
 // view is a [lanes.View] as of one reply, with its times on this process's clock.
@@ -45,7 +45,6 @@ type queueState struct {
 	alignedBy time.Duration
 	// viewIsStale means that this worker has parked a task since.
 	viewIsStale bool
-	lastWorkAt  time.Time
 	lastSweepAt time.Time
 	retryAt     time.Time // after an error
 	// restUntil keeps a view that promises more than a claim brings from making the worker spin.
@@ -64,6 +63,8 @@ type queueState struct {
 	// wait for it, so that when there is room for only some, the first ones get it.
 	deciding     *round
 	extraPending int
+
+	watch watchState
 
 	wake   map[queue.Gate]struct{}
 	wakeAt time.Time // when the first of wake was heard of
@@ -107,14 +108,22 @@ func (q *queueState) answered(r *round) {
 // unclaimedPending may be too low, since some of the claims can be on parked tasks. The next poll mends that.
 func (q *queueState) unclaimedPending() int { return max(q.view.Pending-q.view.Claimed, 0) }
 
-// pollAt is when to look at the queue if nothing else calls for that.
-func (q *queueState) pollAt(longestPause, lag time.Duration) time.Time {
-	pause := min(max(q.seenAt.Sub(q.lastWorkAt)/4, shortestPoll), longestPause)
-	if q.view.Claimed > 0 && q.inProgress == 0 {
+// pollAt is when to look at the queue if nothing else calls for that, or zero for never.
+func (p *planner) pollAt(q *queueState) time.Time {
+	switch w := q.watch; {
+	case q.viewIsStale:
+		return q.seenAt.Add(shortestPoll)
+	case q.view.Claimed > 0 && q.inProgress == 0:
 		// Another worker is at it, and may run out of slots before the work runs out.
-		pause = min(pause, max(lag, firstLag))
+		return later(q.seenAt.Add(min(max(p.lag, firstLag), p.poll)), w.restUntil)
+	case w.restUntil.After(q.seenAt):
+		return w.restUntil
+	case !w.blocked || !q.view.Drained || !p.hearsBells || w.rung || p.alwaysPolls:
+		return q.seenAt.Add(p.poll)
+	case !q.view.FirstGate.IsZero():
+		return q.lastSweepAt.Add(idleSweepInterval)
 	}
-	return q.seenAt.Add(pause)
+	return time.Time{}
 }
 
 // mayWaitAt tells whether any lane of the queue could stand at a gate, or at one of its side gates.

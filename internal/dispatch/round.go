@@ -32,7 +32,7 @@ func (d *Dispatcher) run(r *round) {
 	request.Horizon = request.Now + (max(trip, r.earlyBy) + 2*togetherWithin).Microseconds()
 	// A claim's end also tells it from others, and workers that wake for one gate claim at the same moment.
 	request.ClaimEnd = request.Now + (baseClaimLife + 8*trip + rand.N(claimEndSpread)).Microseconds()
-	claim, err := store.Claim(d.gone, request)
+	claim, err := d.claim(r, request)
 	if err != nil {
 		if d.stopping.Err() == nil {
 			d.warnOfQueue("cannot reach a queue; its tasks are held", err)
@@ -105,7 +105,6 @@ func (d *Dispatcher) runPending(r *round, claim lanes.Claim) {
 	quota := min(claim.PendingQuota, len(tasks))
 	d.update(func(p *planner, now time.Time) {
 		r.queue.noteParked(len(claim.Pending)-len(tasks), len(claim.Pending))
-		r.queue.lastWorkAt = now
 		if quota < claim.PendingQuota {
 			quota = p.confirm(r, claim.PendingQuota, quota, now)
 		}

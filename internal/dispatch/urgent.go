@@ -31,6 +31,12 @@ func (d *Dispatcher) startFindingUrgent() {
 func (d *Dispatcher) keepFindingUrgent(q *queueState) {
 	interval := max(findInterval, time.Duration(len(d.cfg.Queues))*findIntervalPerQueue)
 	for pause := time.Duration(0); sleep(d.stopping, pause); {
+		// A round has the first try at a task that has just come, which is quicker than parking it.
+		for d.sleepWhileDrained(q) {
+			if !sleep(d.stopping, findInterval) {
+				return
+			}
+		}
 		switch more, err := d.parkUrgent(q); {
 		case err != nil: // the rounds report a queue that is away
 			pause = max(interval, retryPause)

@@ -48,6 +48,9 @@ func (q *Queue) Run(ctx context.Context, s *redis.Script, args Args) *redis.Cmd 
 	return q.pipe.Run(ctx, pipe.Call{Script: s, Keys: q.keys, Args: args})
 }
 
+// ScriptKeys gives those KEYS, for a caller that sends a script itself.
+func (q *Queue) ScriptKeys() []string { return q.keys }
+
 // Ask is Run for a script whose reply is a record.
 func (q *Queue) Ask(ctx context.Context, s *redis.Script, args Args) (Reply, error) {
 	return q.Run(ctx, s, args).Slice()

@@ -57,6 +57,8 @@ type LaneClaim struct {
 // View is what is left to do in a queue. It is empty while the queue is paused.
 type View struct {
 	Pending, Claimed, Scheduled, Rechecks int
+	// Drained means that the pending list is empty and the queue is not paused.
+	Drained bool
 	// FirstGate is the gate that is due first. It is zero if no task is parked.
 	FirstGate  queue.Gate
 	FirstWidth Width
@@ -92,10 +94,14 @@ func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
 	if err != nil {
 		return Claim{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
+	return s.readClaim(reply), nil
+}
+
+func (s Store) readClaim(reply queue.Reply) Claim {
 	return Claim{
 		View: s.memory.saw(readView(reply.Record("view"))), PendingQuota: reply.Int("pendingQuota"),
 		Pending: queue.Records(reply, "pending", readTask), Gates: queue.Records(reply, "gates", readGate),
-	}, nil
+	}
 }
 
 func readGate(r queue.Reply) GateClaim {
@@ -119,6 +125,7 @@ func readLane(r queue.Reply) LaneClaim {
 func readView(r queue.Reply) View {
 	v := View{
 		Pending: r.Int("pending"), Claimed: r.Int("claimed"), Scheduled: r.Int("scheduled"), Rechecks: r.Int("rechecks"),
+		Drained:   r.Has("pending") && r.Int("pending") == 0,
 		FirstGate: r.Gate("firstGate"), FirstWidth: Width{Open: r.Has("firstIsOpen"), Tasks: r.Int("firstWidth")},
 		FirstDue: r.Int64("firstDue"), SecondDue: r.Int64("secondDue"),
 		UrgentGate: r.Gate("urgentGate"), UrgentDue: r.Int64("urgentDue"),

@@ -36,9 +36,21 @@ local function firstGate(lane)
   return decodeLane(lane).gates[1].waitsAt
 end
 
+-- ring has idle workers look at the queue. They watch only its pending list, so
+-- a script rings when it gives them other work. See ../lanes/bell.go.
+local hasRung = false
+local function ring()
+  if not hasRung then
+    hasRung = true
+    redis.pcall('PUBLISH', base .. 'bell', '') -- an ACL may deny the channel
+  end
+end
+
 -- setDue is ZADD on due, with one of that command's options.
 local function setDue(option, dueAt, gate)
-  redis.call('ZADD', due, option, dueAt, gate)
+  if redis.call('ZADD', due, option, dueAt, gate) == 1 and option == 'NX' then
+    ring()
+  end
   local score = isUrgent(gate) and redis.call('ZSCORE', due, gate)
   if score then
     redis.call('ZADD', urgentDue, score, gate)

@@ -84,6 +84,10 @@ if args.sweep and redis.call('SET', base .. 'sweep', '1', 'NX', 'PX', SWEEP_INTE
   end
 end
 
+if args.wake and slots == 0 then
+  ring() -- this worker may have no slot for the gates that it has woken
+end
+
 if paused or slots == 0 then
   return {'view', view(claimedCount)}
 end

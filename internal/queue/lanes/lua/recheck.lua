@@ -9,6 +9,7 @@ local page = redis.call('ZSCAN', due, args.cursor, 'MATCH', args.pattern, 'COUNT
 for i = 1, #page[2], 2 do
   if tonumber(page[2][i + 1]) > tonumber(args.now) then
     redis.call('ZADD', base .. 'recheck', 'NX', args.now, page[2][i])
+    ring()
   end
 end
 return page[1]
