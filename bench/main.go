@@ -40,7 +40,7 @@ var scenarios = []scenario{
 	{"backlog", "a backlog under 2,000/1s", measureBacklog},
 	{"bytes", "Redis memory for tasks that workers park", measureBytes},
 	{"parked", "up to 1,000,000 parked tasks and 100,000 keys (minutes)", measureParked},
-	{"idle", "a worker with nothing to do before tomorrow", measureIdle},
+	{"idle", "what idle workers cost, and how soon they start a task", measureIdle},
 	{"noretry", "14,000 MaxRetry(0) tasks at 100/1s (minutes)", measureNoRetry},
 	{"tenant", "a task behind another tenant's 10,000", measureTenant},
 	{"slots", "5 slots of 200 ms calls", measureSlots},
