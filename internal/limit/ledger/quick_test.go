@@ -16,7 +16,7 @@ import (
 
 func TestTheShortCutChangesNothing(t *testing.T) {
 	rdb := redistest.Client(t)
-	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take"), script("quick")
+	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take"), bareScript("quick")
 	run := func(s *redis.Script, key string, args []any) (*Result, map[string]string) {
 		values, err := replyOf(s.Run(t.Context(), rdb, []string{key}, args...))
 		if errors.Is(err, redis.Nil) {
@@ -71,5 +71,22 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 	}
 	if quickInTiers < takes/2 {
 		t.Errorf("%d takes that named a tier used the short cut, want many", quickInTiers)
+	}
+}
+
+func TestAFullRedisStillCountsTakesThatTheShortCutWouldServe(t *testing.T) {
+	rdb := redistest.Real(t).Client(t)
+	if err := rdb.ConfigSet(t.Context(), "maxmemory", "1").Err(); err != nil {
+		t.Fatal(err)
+	}
+	now := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
+	spec := &Spec{Windows: []Window{NewWindow(Window{Kind: Sliding, Count: 2, Size: 2, Period: time.Hour})}}
+	request := Request{Costs: []int64{1}, MostTokens: 1}
+	for i, want := range []int64{1, 1, 0} {
+		call := request.call(At{Key: "key", Spec: spec, Now: now, Stamp: now}, strconv.Itoa(i))
+		reply, err := replyOf(call.Script.Run(t.Context(), rdb, call.Keys, call.Args...))
+		if got := reply.number("tokens"); got != want || err != nil {
+			t.Errorf("take %d got %d tokens and %v, want %d", i, got, err, want)
+		}
 	}
 }

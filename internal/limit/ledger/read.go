@@ -4,7 +4,7 @@ import (
 	"context"
 )
 
-var readScript = readOnlyScript("window", "ledger", "adapt", "read")
+var readScript = bareScript("window", "ledger", "adapt", "read")
 
 // The widths of an entry in a window's log, as lua/window.lua writes it.
 const (

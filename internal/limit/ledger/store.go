@@ -20,11 +20,11 @@ import (
 var luaFiles embed.FS
 
 func script(parts ...string) *redis.Script {
-	return readOnlyScript(append([]string{"full"}, parts...)...)
+	return bareScript(append([]string{"full"}, parts...)...)
 }
 
-// readOnlyScript leaves out lua/full.lua, which only a script that writes needs.
-func readOnlyScript(parts ...string) *redis.Script {
+// bareScript does not start with lua/full.lua, which only a script that writes needs.
+func bareScript(parts ...string) *redis.Script {
 	var source strings.Builder
 	for _, part := range parts {
 		text, err := luaFiles.ReadFile("lua/" + part + ".lua")

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/pipe"
 )
 
-var takeScript = script("quick", "window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take")
+var takeScript = bareScript("quick", "full", "window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take")
 
 // Outcome says why a Take admitted no more calls than it did. lua/take.lua uses the same numbers.
 type Outcome int

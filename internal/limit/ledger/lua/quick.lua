@@ -90,7 +90,10 @@ repeat
   local keepLonger = ends > keepUntil
   keepUntil = keepLonger and sub(ends, 1, 10) .. '999999' or keepUntil
   local head = createdAt .. ' ' .. now .. ' ' .. lastStamp .. ' ' .. keepUntil .. string.format(' %d %s %s:%d', spent, anyRefused, callId, tokens)
-  redis.call('HSET', KEYS[1], 'm', head, windowName, count .. ' ' .. now .. string.format(' %d 0 ', total) .. log)
+  window = count .. ' ' .. now .. string.format(' %d 0 ', total) .. log
+  if type(redis.pcall('HSET', KEYS[1], 'm', head, windowName, window)) ~= 'number' then
+    break -- Redis is full, which full.lua sees to, or has some trouble that take.lua will report
+  end
   if tier ~= storedTier then
     redis.call('HSET', KEYS[1], 'tier', tier)
   end
