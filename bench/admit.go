@@ -1,9 +1,12 @@
 package main
 
 import (
+	"os"
 	"runtime"
 	"strconv"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
 )
 
 const (
@@ -14,27 +17,46 @@ const (
 var hotKey = []string{"hot"}
 
 // admitCosts holds each round's cost of one admission.
-type admitCosts struct{ nanos, allocations, redisCalls []float64 }
+type admitCosts struct{ nanos, allocations, redisCalls, ownCPU, redisCPU []float64 }
 
 // time adds a round in which every call should be admitted.
-func (c *admitCosts) time(r *run, rdb *countingClient, admit admitFunc, keys []string, calls int) {
+func (c *admitCosts) time(r *run, l openLimiter, keys []string, calls int) {
 	var before, after runtime.MemStats
 	runtime.GC()
+	redisBefore, ownBefore := l.server.cpu(r.ctx), ownCPU()
 	runtime.ReadMemStats(&before)
-	sent, began := rdb.calls.Load(), time.Now()
-	admitted := must(hammer(r.ctx, admit, keys, calls))
+	sent, began := l.rdb.calls.Load(), time.Now()
+	admitted := must(hammer(r.ctx, l.admit, keys, calls))
 	took := time.Since(began)
 	runtime.ReadMemStats(&after)
+	c.ownCPU = append(c.ownCPU, float64(ownCPU()-ownBefore)/float64(calls))
+	c.redisCPU = append(c.redisCPU, float64(l.server.cpu(r.ctx)-redisBefore)/float64(calls))
 	if admitted != calls {
 		r.failf("only %d of %d calls within the limit were admitted", admitted, calls)
 	}
 	c.nanos = append(c.nanos, float64(took)/float64(calls))
 	c.allocations = append(c.allocations, float64(after.Mallocs-before.Mallocs)/float64(calls))
-	c.redisCalls = append(c.redisCalls, float64(rdb.calls.Load()-sent)/float64(calls))
+	c.redisCalls = append(c.redisCalls, float64(l.rdb.calls.Load()-sent)/float64(calls))
+}
+
+func (c *admitCosts) cpuText() string {
+	return textf("%.0f ns in the caller, %.0f ns in Redis", median(c.ownCPU), median(c.redisCPU))
+}
+
+func ownCPU() time.Duration {
+	times := must(must(process.NewProcess(int32(os.Getpid()))).Times())
+	return time.Duration((times.User + times.System) * float64(time.Second))
+}
+
+// openLimiter is a contender on a Redis of its own.
+type openLimiter struct {
+	admit  admitFunc
+	rdb    *countingClient
+	server *redisServer
 }
 
 // withLimiter gives use a limiter on an empty Redis, with its connections open and its scripts loaded.
-func (r *run) withLimiter(c contender, count int, per time.Duration, use func(*countingClient, admitFunc)) {
+func (r *run) withLimiter(c contender, count int, per time.Duration, use func(openLimiter)) {
 	server := r.startRedis()
 	defer server.stop()
 	rdb := newCountingClient(server.addr)
@@ -42,22 +64,22 @@ func (r *run) withLimiter(c contender, count int, per time.Duration, use func(*c
 	admit, stop := c.open(rdb.Client, count, per)
 	defer stop()
 	must(hammer(r.ctx, admit, []string{warmUpKey}, 1000))
-	use(rdb, admit)
+	use(openLimiter{admit, rdb, server})
 }
 
 func measureAdmit(r *run) {
 	costs := make([]admitCosts, len(contenders))
 	for range r.scaled(rounds, 1) {
 		for i, c := range contenders {
-			r.withLimiter(c, c.ample, time.Second, func(rdb *countingClient, admit admitFunc) {
-				costs[i].time(r, rdb, admit, hotKey, r.scaled(c.calls, c.calls/4))
+			r.withLimiter(c, c.ample, time.Second, func(l openLimiter) {
+				costs[i].time(r, l, hotKey, r.scaled(c.calls, c.calls/4))
 			})
 		}
 	}
 	// That limit never binds, so the same load also meets one that does.
 	const count = 1_000_000
-	r.withLimiter(sluiceLimiter, count, time.Hour, func(_ *countingClient, admit admitFunc) {
-		if admitted := must(hammer(r.ctx, admit, hotKey, 2*count)); admitted > count {
+	r.withLimiter(sluiceLimiter, count, time.Hour, func(l openLimiter) {
+		if admitted := must(hammer(r.ctx, l.admit, hotKey, 2*count)); admitted > count {
 			r.failf("%d calls were admitted under a limit of %d", admitted, count)
 		}
 	})
@@ -90,18 +112,21 @@ func measureCold(r *run) {
 	costs := make([]admitCosts, len(shared))
 	for range r.scaled(rounds, 1) {
 		for i, c := range shared {
-			r.withLimiter(c, eachKey, time.Hour, func(rdb *countingClient, admit admitFunc) {
-				costs[i].time(r, rdb, admit, keys, eachKey*len(keys))
-				if over := must(hammer(r.ctx, admit, keys, len(keys))); over > 0 {
+			r.withLimiter(c, eachKey, time.Hour, func(l openLimiter) {
+				costs[i].time(r, l, keys, eachKey*len(keys))
+				if over := must(hammer(r.ctx, l.admit, keys, len(keys))); over > 0 {
 					r.failf("%s admitted %d calls over the limit", c.name, over)
 				}
 			})
 		}
 	}
 	own := median(costs[0].nanos)
-	for i := 1; i < len(shared); i++ {
+	beside := func(measure string, i int, least float64) {
 		peer := median(costs[i].nanos)
-		r.add(textf("%d cold keys: time an admission", len(keys)), textf("%.0f ns, %.2f Redis calls", own, median(costs[0].redisCalls)),
-			textf("%s %.0f ns", shared[i].name, peer), "at least as fast", own <= peer)
+		r.add(measure, textf("%.0f ns, %.2f× as fast, %.2f Redis calls", own, peer/own, median(costs[0].redisCalls)),
+			textf("%s %.0f ns", shared[i].name, peer), textf("at least %g×", least), peer >= least*own)
+		r.note("CPU an admission, there", costs[0].cpuText(), shared[i].name+" "+costs[i].cpuText())
 	}
+	beside(textf("%d cold keys: time an admission", len(keys)), 1, 1.1)
+	beside("The same, with the peer on go-redis's experimental pipelining", 2, 1)
 }

@@ -37,9 +37,9 @@ func measureTiers(r *run) {
 	}
 	var tiered, plain admitCosts
 	round := func(c contender, costs *admitCosts) {
-		r.withLimiter(c, eachKey, time.Hour, func(rdb *countingClient, admit admitFunc) {
-			costs.time(r, rdb, admit, keys, eachKey*len(keys))
-			if over := must(hammer(r.ctx, admit, keys, len(keys))); over > 0 {
+		r.withLimiter(c, eachKey, time.Hour, func(l openLimiter) {
+			costs.time(r, l, keys, eachKey*len(keys))
+			if over := must(hammer(r.ctx, l.admit, keys, len(keys))); over > 0 {
 				r.failf("%s admitted %d calls over the limit", c.name, over)
 			}
 		})
@@ -50,4 +50,5 @@ func measureTiers(r *run) {
 	r.note(textf("%d tenants in ten tiers: time an admission", len(keys)),
 		textf("%.0f ns, %.2f×, %.2f Redis calls", own, own/peer, median(tiered.redisCalls)),
 		textf("Sluice with no tiers %.0f ns, %.2f Redis calls", peer, median(plain.redisCalls)))
+	r.note("CPU an admission, there", tiered.cpuText(), "Sluice with no tiers "+plain.cpuText())
 }
