@@ -18,19 +18,28 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-// beforePipelined is a hook that sees each command of a pipeline before it is sent.
-type beforePipelined func(redis.Cmder)
+// afterCommand is a hook that sees each command with its reply.
+type afterCommand func(redis.Cmder)
 
-func (beforePipelined) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (afterCommand) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (beforePipelined) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+func (see afterCommand) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		err := next(ctx, cmd)
+		if err == nil {
+			see(cmd)
+		}
+		return err
+	}
+}
 
-func (see beforePipelined) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (see afterCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
 		for _, cmd := range cmds {
 			see(cmd)
 		}
-		return next(ctx, cmds)
+		return err
 	}
 }
 
@@ -103,7 +112,7 @@ func TestOtherKeysParkedTasksAreNotRead(t *testing.T) {
 	want := m.parkIn("own", "acme", lanesNaming("acme")...)
 	m.parkIn("other", "globex", lanesNaming("globex")...)
 	var read []string
-	m.rdb.AddHook(beforePipelined(func(cmd redis.Cmder) {
+	m.rdb.AddHook(afterCommand(func(cmd redis.Cmder) {
 		if _, id, isTask := strings.Cut(fmt.Sprint(cmd.Args()[1:]), "}:t:"); isTask && cmd.Name() == "hmget" {
 			read = append(read, strings.Fields(id)[0])
 		}
@@ -118,8 +127,8 @@ func TestATaskThatChangesLanesDuringASearchIsFound(t *testing.T) {
 	m := newMending(t, 1)
 	ctx, q, from := t.Context(), m.defaultQueue(), queue.LaneOf(queue.GateOf("mail", "acme"))
 	id, to, moved := m.parkIn("b", "acme", from)[0], from.Failing("send"), false
-	m.rdb.AddHook(beforePipelined(func(cmd redis.Cmder) {
-		if moved || cmd.Name() != "zscan" || cmd.Args()[1] != q.Key("lane:"+from.String()) {
+	m.rdb.AddHook(afterCommand(func(cmd redis.Cmder) {
+		if cmd.Name() != "zscan" || cmd.Args()[1] != q.Key("oldest:mail") || moved {
 			return
 		}
 		moved = true
@@ -157,5 +166,21 @@ func TestUnknownTasksThatOnlyTheStateLeavesOutAreReported(t *testing.T) {
 		if got := m.ids(c.filter); got != c.listed || unknown != c.unknown {
 			t.Errorf("%+v lists %q and reports %d, want %q and %d", c.filter, got, unknown, c.listed, c.unknown)
 		}
+	}
+}
+
+func TestDroppingWalksThePendingListOnceInAScript(t *testing.T) {
+	m := newMending(t, 1)
+	m.enqueue(watchedPayload{Tenant: "a"}, 3)
+	var covered []int
+	m.rdb.AddHook(afterCommand(func(cmd redis.Cmder) {
+		if script, isScript := cmd.(*redis.Cmd); isScript && slices.Contains(cmd.Args(), "waiting") {
+			covered = append(covered, len(fmt.Sprint(script.Val())))
+		}
+	}))
+	// A search for a-2 also finds the newer a-3, but not the older a-1.
+	m.touches(m.inspector.DropTasks, worker.TaskFilter{IDs: []string{"a-2", "a-3", "a-1"}}, 3)
+	if left := m.rdb.LLen(t.Context(), m.defaultQueue().AsynqKey("pending")).Val(); left != 0 || !slices.Equal(covered, []int{2, 1}) {
+		t.Errorf("the scripts dropped %v tasks and left %d, want [2 1] and none", covered, left)
 	}
 }

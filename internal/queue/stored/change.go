@@ -43,11 +43,15 @@ func Retry(ctx context.Context, page []Task, routeOf func(Task) queue.Route, now
 }
 
 // Drop deletes a page of failed, retrying or waiting tasks.
-func Drop(ctx context.Context, page []Task) ([]Result, error) {
-	args := queue.PutArgs(time.Time{}, "attempt", rand.Text())
-	for _, t := range page {
-		args = args.Item("tasks", "id", t.ID, "state", string(t.State.inAsynq()))
+func Drop(ctx context.Context, page []Task) (results []Result, err error) {
+	for len(results) < len(page) && err == nil {
+		args := queue.PutArgs(time.Time{}, "attempt", rand.Text())
+		for _, t := range page[len(results):] {
+			args = args.Item("tasks", "id", t.ID, "state", string(t.State.inAsynq()))
+		}
+		var reply string
+		reply, err = page[0].Queue.Run(ctx, dropScript, args).Text()
+		results = append(results, []Result(reply)...)
 	}
-	results, err := page[0].Queue.Run(ctx, dropScript, args).Text()
-	return []Result(results), err
+	return results, err
 }

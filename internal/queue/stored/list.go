@@ -13,8 +13,6 @@ const (
 	idsPerCall = 1000
 	readTasks  = 500
 	pageTasks  = 100
-	// Tasks that are named may lie far apart in the pending list, and dropping each takes a search.
-	namedPageTasks = 10
 )
 
 // A Query chooses among a queue's tasks.
@@ -33,14 +31,13 @@ type Query struct {
 // in which they failed, and the others in about the order in which they will run.
 func Find(ctx context.Context, q *queue.Queue, query Query) iter.Seq2[[]Task, error] {
 	return func(yield func([]Task, error) bool) {
-		ids, most := query.IDs, namedPageTasks
+		ids := query.IDs
 		if len(ids) == 0 {
 			var err error
 			if ids, err = listIDs(ctx, q, query); err != nil {
 				yield(nil, err)
 				return
 			}
-			most = pageTasks
 		}
 		for len(ids) > 0 {
 			fitting, looked, err := readFitting(ctx, q, ids, query.Fits)
@@ -48,7 +45,7 @@ func Find(ctx context.Context, q *queue.Queue, query Query) iter.Seq2[[]Task, er
 				yield(nil, err)
 				return
 			}
-			for page := range slices.Chunk(fitting, most) {
+			for page := range slices.Chunk(fitting, pageTasks) {
 				if !yield(page, nil) {
 					return
 				}
