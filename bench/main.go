@@ -40,6 +40,9 @@ var scenarios = []scenario{
 	{"backlog", "a backlog under 2,000/1s", measureBacklog},
 	{"bytes", "Redis memory for tasks that workers park", measureBytes},
 	{"parked", "up to 1,000,000 parked tasks and 100,000 keys (minutes)", measureParked},
+	{"list", "one key's tasks among 1,000,000 that are parked (minutes)", parkedTasks.measureList},
+	{"listpending", "the same, among pending ones (a minute)", pendingTasks.measureList},
+	{"listfailed", "the same, among failed ones (a minute)", failedTasks.measureList},
 	{"idle", "what idle workers cost, and how soon they start a task", measureIdle},
 	{"noretry", "14,000 MaxRetry(0) tasks at 100/1s (minutes)", measureNoRetry},
 	{"tenant", "a task behind another tenant's 10,000", measureTenant},
@@ -107,9 +110,9 @@ func usage() {
 	flag.PrintDefaults()
 	fmt.Fprintln(os.Stderr, "scenarios:")
 	for _, s := range scenarios {
-		fmt.Fprintf(os.Stderr, "  %-9s %s\n", s.name, s.about)
+		fmt.Fprintf(os.Stderr, "  %-11s %s\n", s.name, s.about)
 	}
-	fmt.Fprintf(os.Stderr, "  %-9s %s\n", "adapt", "the last five, in about five minutes")
+	fmt.Fprintf(os.Stderr, "  %-11s %s\n", "adapt", "the last five, in about five minutes")
 }
 
 func choose(r *run, names []string) ([]scenario, error) {
