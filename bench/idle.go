@@ -17,8 +17,8 @@ func measureIdle(r *run) {
 
 	tasks := r.scaled(10_000, 500)
 	parked := r.idleCost(sluice, worker, 1, tasks)
-	r.add(textf("A worker whose %d tasks wait for tomorrow", tasks), parked.String(), "",
-		"under 1% and 10 calls/s", parked.core < 0.01 && parked.calls < 10)
+	r.add(textf("A worker whose %d tasks wait for tomorrow", tasks), parked.String(), textf("%s, idle, %s", bare, peer),
+		"3× the commands", parked.commands <= 3*peer.commands)
 
 	worker.Queues = 20
 	fleet, peer := r.idleCost(sluice, worker, 3, 0), r.idleCost(bare, worker, 3, 0)

@@ -15,8 +15,10 @@ const (
 	// maxExtraPending bounds the pending tasks that one round claims beyond its slots, to park them.
 	maxExtraPending = 64
 	// maxWakes bounds the gates that wait to be woken. The sweep finds any beyond that.
-	maxWakes, wakesPerRound          = 10_000, 256
-	sweepInterval, idleSweepInterval = time.Second, 3 * time.Second
+	maxWakes, wakesPerRound = 10_000, 256
+	sweepInterval           = time.Second
+	// An idle worker sweeps as often as Redis allows only for a while after the queue has lost a parked task, which may have been deleted.
+	afterLoss, sweepAfterLoss, sweepOtherwise = 5 * time.Minute, 3100 * time.Millisecond, time.Minute
 )
 
 // view is a [lanes.View] as of one reply, with its times on this process's clock.
@@ -46,6 +48,7 @@ type queueState struct {
 	// viewIsStale means that this worker has parked a task since.
 	viewIsStale bool
 	lastSweepAt time.Time
+	shrankAt    time.Time // when a view last showed fewer parked tasks
 	retryAt     time.Time // after an error
 	// restUntil keeps a view that promises more than a claim brings from making the worker spin.
 	restUntil time.Time
@@ -70,7 +73,12 @@ type queueState struct {
 	wakeAt time.Time // when the first of wake was heard of
 }
 
-func (q *queueState) saw(v view, now time.Time) { q.view, q.seenAt, q.viewIsStale = v, now, false }
+func (q *queueState) saw(v view, now time.Time) {
+	if v.Scheduled < q.view.Scheduled {
+		q.shrankAt = now
+	}
+	q.view, q.seenAt, q.viewIsStale = v, now, false
+}
 
 // earlyBy is how long before its first gate is due the queue may be asked.
 func (q *queueState) earlyBy() time.Duration { return max(q.view.roundTrip, q.alignedBy) }
@@ -120,10 +128,14 @@ func (p *planner) pollAt(q *queueState) time.Time {
 		return w.restUntil
 	case !w.blocked || !q.view.Drained || !p.hearsBells || w.rung || p.alwaysPolls:
 		return q.seenAt.Add(p.poll)
-	case !q.view.FirstGate.IsZero():
-		return q.lastSweepAt.Add(idleSweepInterval)
+	case len(q.view.TypeGates) > 0: // whether this worker can take their tasks changes with no word from Redis
+		return q.seenAt.Add(p.poll)
+	case q.view.FirstGate.IsZero():
+		return time.Time{}
+	case q.lastSweepAt.Sub(q.shrankAt) < afterLoss:
+		return q.lastSweepAt.Add(sweepAfterLoss)
 	}
-	return time.Time{}
+	return q.lastSweepAt.Add(sweepOtherwise)
 }
 
 // mayWaitAt tells whether any lane of the queue could stand at a gate, or at one of its side gates.
