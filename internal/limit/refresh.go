@@ -21,8 +21,8 @@ func (r *Registry) ReadClock(ctx context.Context) (clock.Lease, error) {
 // While nothing is admitted, most calls do nothing: the clock's bounds widen to allow for that.
 func (r *Registry) SyncClock(ctx context.Context) error {
 	const slack = 500 * time.Millisecond // calls do not come exactly a second apart
-	now := r.env.Local()
-	if !r.clockUsed.Swap(false) && now < time.Duration(r.idleSyncAt.Load()) {
+	now := time.Now()
+	if at := r.idleSyncAt.Load(); !r.clockUsed.Swap(false) && at != nil && now.Before(*at) && !wallClockJumped(now, *at) {
 		return nil
 	}
 	if err := r.syncClock(ctx, true); err != nil {
@@ -30,8 +30,13 @@ func (r *Registry) SyncClock(ctx context.Context) error {
 	}
 	// A lease that its holder no longer renews is taken over as it lapses.
 	leaseLeft := clock.LeaseTTL - r.env.Clock.Lease().Age
-	r.idleSyncAt.Store(int64(now + min(clock.IdleInterval-slack, leaseLeft)))
+	r.idleSyncAt.Store(new(now.Add(min(clock.IdleInterval-slack, leaseLeft))))
 	return nil
+}
+
+// wallClockJumped is the sign of a machine that was suspended between two readings, which stops its monotonic clock.
+func wallClockJumped(a, b time.Time) bool {
+	return (a.Round(0).Sub(b.Round(0)) - a.Sub(b)).Abs() > ShortestStep
 }
 
 // KeepLive reads the live changes until ctx ends, so often that no admission has to wait for them.

@@ -35,9 +35,9 @@ type Registry struct {
 	env         *env.Env
 	byName      atomic.Pointer[map[string]*Limit] // replaced, never changed in place
 	live        liveChanges
-	triedLive   atomic.Bool  // for an observed call
-	clockUsed   atomic.Bool  // since the last SyncClock
-	idleSyncAt  atomic.Int64 // the local time from which SyncClock reads a clock that is not used
+	triedLive   atomic.Bool               // for an observed call
+	clockUsed   atomic.Bool               // since the last SyncClock
+	idleSyncAt  atomic.Pointer[time.Time] // from when SyncClock reads a clock that is not used
 	ruleWarning rate.Sometimes
 }
 
