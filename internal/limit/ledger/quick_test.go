@@ -24,7 +24,7 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		return new(reply(values).result(GrantRef{})), rdb.HGetAll(t.Context(), key).Val()
+		return new(values.result(GrantRef{})), rdb.HGetAll(t.Context(), key).Val()
 	}
 	const rounds, takes = 10, 60
 	quick, quickInTiers := 0, 0

@@ -3,7 +3,6 @@ package pipe
 import (
 	"context"
 	"errors"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +12,8 @@ import (
 
 const (
 	maxBatch = 128
-	// busyBatch shows that so many calls are made that their cost matters more than a moment's delay.
-	busyBatch = 8
+	// smallBatch is too small to be worth splitting.
+	smallBatch = 8
 
 	// Two batches in flight keep both ends of a short link busy. On a long
 	// one, a call that waited for them would lose much of a round trip.
@@ -43,6 +42,7 @@ type link struct {
 	mu       sync.Mutex
 	queue    []*request
 	inFlight int // goroutines that send batches
+	carried  int // calls in the batches that they send
 	lastSent time.Time
 
 	lastTrip, shortestTrip time.Duration
@@ -81,26 +81,35 @@ func (l *link) submitLocked(r *request) error {
 }
 
 func (l *link) drain() {
-	for batch := l.nextBatch(); len(batch) > 0; batch = l.nextBatch() {
+	for batch := l.nextBatch(0); len(batch) > 0; batch = l.nextBatch(len(batch)) {
 		l.send(batch)
-		// Let the callers who were just answered call again. Else the first of them gets a batch to itself.
-		if len(batch) >= busyBatch {
-			runtime.Gosched()
-		}
 	}
 }
 
-func (l *link) nextBatch() []*request {
+// batchSize keeps the batches on a short link even, so that Redis works on one while this process works on the other.
+func (l *link) batchSize() int {
+	size := min(len(l.queue), maxBatch)
+	if l.shortestTrip > farRoundTrip {
+		return size
+	}
+	evenShare := (len(l.queue) + l.carried + nearBatches - 1) / nearBatches
+	return min(size, max(evenShare, smallBatch))
+}
+
+// nextBatch is told the size of the caller's last batch, which has come back.
+func (l *link) nextBatch(answered int) []*request {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	batch := make([]*request, 0, min(len(l.queue), maxBatch))
-	for len(l.queue) > 0 && len(batch) < maxBatch {
+	l.carried -= answered
+	size := l.batchSize()
+	batch := make([]*request, 0, size)
+	for len(l.queue) > 0 && len(batch) < size {
 		if r := l.queue[0]; !r.ended.Load() {
 			batch = append(batch, r)
 		}
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
-	if len(batch) == 0 {
+	if l.carried += len(batch); len(batch) == 0 {
 		l.inFlight--
 	} else {
 		l.lastSent = time.Now()
