@@ -59,6 +59,13 @@ type candidate struct {
 
 	verdict    admit.Verdict
 	admittedAt time.Time
+	// opensAt is when its tokens open, if they were taken ahead.
+	opensAt time.Time
+}
+
+func (c *candidate) noteVerdict(v admit.Verdict) {
+	c.verdict, c.admittedAt = v, time.Now()
+	c.opensAt = c.admittedAt.Add(v.Admission.OpensIn())
 }
 
 // laneFor names the lane of a task with these needs, which is zero if it has none.

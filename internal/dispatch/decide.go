@@ -164,6 +164,9 @@ type decision struct {
 	discount float64
 	// refusals are the gates that refused a task, with the time at which each is to be tried again.
 	refusals map[queue.Gate]int64
+	// kept are the gates that this worker comes back to before they are due for others, and when.
+	kept      map[queue.Gate]int64
+	roundTrip time.Duration
 
 	now  int64
 	pace func(...limit.Need) time.Duration
@@ -208,16 +211,20 @@ func (d *decision) add(g *group) {
 		default:
 			d.slotsLeft--
 			d.discount += 1 - 1/cmp.Or(g.weight, 1)
-			m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: g.gate}, Tokens: c.tokensAt(g.gate), Weight: c.weight, Once: c.once, KeepsResult: c.keepsResult}
-			if c.limited() {
-				m.Lane = c.lane()
-			}
-			d.move(c, m)
+			d.start(c, g.gate)
 		}
 	}
 	if !g.gate.IsZero() {
 		d.endClaimOn(g)
 	}
+}
+
+func (d *decision) start(c *candidate, gate queue.Gate) {
+	m := lanes.Move{Action: lanes.Start, Parking: lanes.Parking{Gate: gate}, Tokens: c.tokensAt(gate), Weight: c.weight, Once: c.once, KeepsResult: c.keepsResult}
+	if c.limited() {
+		m.Lane = c.lane()
+	}
+	d.move(c, m)
 }
 
 func (d *decision) parkUnasked(c *candidate) {
@@ -262,7 +269,7 @@ func (d *decision) noteRefusal(c *candidate) (gate queue.Gate, due int64) {
 
 // endClaimOn says when the gate is due again and how wide, and sends each lane that another gate refused to that one.
 func (d *decision) endClaimOn(g *group) {
-	var passed int
+	var passed, soon int
 	room := int64(limit.MaxCost)
 	update := lanes.GateUpdate{Gate: g.gate, Due: d.now}
 	for _, c := range g.early {
@@ -286,6 +293,7 @@ func (d *decision) endClaimOn(g *group) {
 	}
 	gateRefused, stoppedLanes, sideGates := false, map[queue.Lane]bool{}, map[queue.Gate]bool{}
 	for _, c := range g.tasks {
+		soon = int(min(c.verdict.Prospects.Room, maxWidth))
 		if !c.refused() {
 			passed++
 			if c.limited() {
@@ -309,12 +317,16 @@ func (d *decision) endClaimOn(g *group) {
 		}
 	}
 	switch {
-	case gateRefused: // the next opening is likely to be as large as this one
-		update.Width = widthFor(passed + 1)
+	case gateRefused: // unless the limiter knows, the next opening is likely to be as large as this one
+		update.Width = widthFor(cmp.Or(soon, passed) + 1)
+	case len(g.tasks) == 0 && g.leftSome: // nothing was learnt, so the width stays
 	case passed > 0 && room >= int64(max(openRoom, 2*passed)):
 		update.Width = lanes.Width{Open: true}
 	default:
-		update.Width = widthFor(2 * (len(g.tasks) + len(g.misplaced) + len(g.unknown) + len(g.ending)))
+		update.Width = widthFor(max(soon+1, 2*(len(g.tasks)+len(g.misplaced)+len(g.unknown)+len(g.ending))))
+	}
+	if len(g.tasks) > 0 && g.tasks[0].verdict.Prospects.IsSpacing && !d.stopping {
+		update.Due = d.keep(g.gate, update.Due)
 	}
 	if g.gate.Kind == queue.ForType {
 		update.Due = d.nextLookAt(g)
@@ -323,6 +335,17 @@ func (d *decision) endClaimOn(g *group) {
 		}
 	}
 	d.commit.Gates = append(d.commit.Gates, update)
+}
+
+// keep is for a gate whose calls this worker is spacing. Each change of workers would waste the doubt in the
+// shared clock, so it gives a later time for the others, which serves if this one does not come back.
+func (d *decision) keep(gate queue.Gate, due int64) (dueForOthers int64) {
+	const slack = 5 * time.Millisecond
+	if d.kept == nil {
+		d.kept = map[queue.Gate]int64{}
+	}
+	d.kept[gate] = due
+	return max(due, d.now+2*d.roundTrip.Microseconds()) + (d.roundTrip + slack).Microseconds()
 }
 
 func widthFor(tasks int) lanes.Width {

@@ -21,6 +21,7 @@
 //   - events.go and queue_state.go are what the planner hears and remembers
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
+//   - pass.go passes a concurrency slot on to the next task
 //   - probe.go picks the task that probes an open breaker
 //   - watch.go has an idle worker wait for tasks without polling
 //   - wake.go hears of room that opens early

@@ -150,6 +150,8 @@ func (p *planner) ended(r *round, now time.Time) {
 	switch {
 	case (r.started > 0 || r.moved) && r.foundGate:
 		p.lag = 0
+	case cameTooLate && 2*q.view.FirstWidth.Tasks > p.slots: // so much is opening that the winner may run out of slots
+		p.lag, p.lostAt = firstLag, now
 	case cameTooLate || wokeForNothing:
 		p.lag, p.lostAt = min(max(p.lag*lagGrowth, firstLag), maxLag), now
 	}

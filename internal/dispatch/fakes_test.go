@@ -222,7 +222,7 @@ func (s *fakeStore) Commit(ctx context.Context, now int64, c lanes.Commit) ([]la
 	}
 	for _, update := range c.Gates {
 		if gate := s.gates[update.Gate]; gate != nil {
-			gate.due, gate.width = update.Due, update.Width
+			gate.due, gate.width = update.Due, cmp.Or(update.Width, gate.width)
 		}
 	}
 	return results, s.view(), nil

@@ -11,6 +11,8 @@ import (
 // This file hands started tasks to asynq, and follows them until asynq is done with them.
 
 const (
+	// handOverLead allows for a late timer, and for asynq's way to the handler.
+	handOverLead = 3 * time.Millisecond
 	// longestBlock is short next to the lease, which asynq starts to count before it asks.
 	longestBlock = time.Second
 	// Once a task's lease has run out, asynq drops it without recording its end. So a pickup
@@ -38,6 +40,44 @@ type watch struct {
 	ctx context.Context
 	// isFinished means that the slot has been freed.
 	isFinished bool
+}
+
+// handOver gives started tasks to asynq. One whose tokens have yet to open stays here until just
+// before they do, so that the wait is no part of its timeout. It needs d.mu.
+func (d *Dispatcher) handOver(started []*Pickup) {
+	var ahead []*Pickup
+	for _, p := range started {
+		if time.Until(p.task.opensAt) > handOverLead {
+			ahead = append(ahead, p)
+		} else {
+			d.ready <- p // there is room for one in each slot
+		}
+	}
+	if ahead == nil {
+		return
+	}
+	slices.SortStableFunc(ahead, func(a, b *Pickup) int { return a.task.opensAt.Compare(b.task.opensAt) })
+	d.goroutines.Go(func() {
+		for i, p := range ahead {
+			wait := time.Until(p.task.opensAt) - handOverLead
+			if wait > 0 && !sleep(d.stopping, wait) || !d.makeReady(p) {
+				d.putBack(ahead[i:])
+				return
+			}
+		}
+	})
+}
+
+// makeReady tells false once the dispatcher has stopped.
+func (d *Dispatcher) makeReady(p *Pickup) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stopping.Err() != nil {
+		return false
+	}
+	p.task.admittedAt = time.Now()
+	d.ready <- p
+	return true
 }
 
 // Next answers asynq's dequeue. It waits a while for a task, so asynq never polls by itself.

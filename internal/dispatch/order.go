@@ -43,7 +43,7 @@ func inTurnOrder(gate queue.Gate, atGate []*laneAtGate, leftOut turns.Turn, quot
 		weight := cmp.Or(c.weight, 1)
 		// Less than a token ahead of a lane that was left out counts as level with it.
 		inWholeTokens := turns.Turn(math.Floor(float64(next.Turn())*weight) / weight)
-		if next.Turn() > unclaimed || len(picked) > 0 && inWholeTokens > leftOut {
+		if len(picked) > 0 && inWholeTokens > min(leftOut, unclaimed) || len(picked) == 0 && next.Turn() > unclaimed {
 			break
 		}
 		picked, next.Value.tasks = append(picked, c), next.Value.tasks[1:]

@@ -104,7 +104,7 @@ func newPlanner(slots int, priorities map[string]int, strict bool, poll time.Dur
 		// Multiples of the golden ratio spread evenly, however many there are.
 		_, fraction := math.Modf(float64(i+1) * math.Phi)
 		offset := turns.Turn(0).After(fraction, float64(priorities[name]))
-		p.queues = append(p.queues, &queueState{name: name, priority: priorities[name], turn: offset, offset: offset})
+		p.queues = append(p.queues, &queueState{name: name, priority: priorities[name], turn: offset, offset: offset, nextUp: map[queue.Gate]*nextUp{}})
 	}
 	return p
 }
@@ -227,6 +227,17 @@ func (p *planner) freeSlots() int {
 	return free
 }
 
+// hasSpareSlot tells whether a slot is free, or is booked only by a claim that has no tasks in view for it.
+func (p *planner) hasSpareSlot() bool {
+	free := p.freeSlots()
+	for _, q := range p.queues {
+		if r := q.claiming; r != nil && !r.wantsMore {
+			free += r.booked
+		}
+	}
+	return free > 0
+}
+
 // nextGateClaimAt is when to claim for the queue's next gate, or zero if it has none.
 // That is a round trip early, so that the limiter is asked just as the room opens.
 func (p *planner) nextGateClaimAt(q *queueState) time.Time {
@@ -322,12 +333,17 @@ func (p *planner) readyInOrder(now time.Time) (ready []*queueState) {
 			return -1
 		case !urgent && p.urgentIsDue(b, now):
 			return 1
-		case p.strict:
-			return cmp.Compare(b.priority, a.priority)
 		}
-		return cmp.Compare(a.turn, b.turn)
+		return p.compareTurns(a, b)
 	})
 	return ready
+}
+
+func (p *planner) compareTurns(a, b *queueState) int {
+	if p.strict {
+		return cmp.Compare(b.priority, a.priority)
+	}
+	return cmp.Compare(a.turn, b.turn)
 }
 
 // betterTogether tells whether a few free slots should wait for a round that is about to end. With
@@ -390,6 +406,16 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 			}
 		}
 	}
+	q.inProgress++
+	p.rounds[r] = struct{}{}
+	return r
+}
+
+// beginPass begins a round that has no claim, for one slot; see pass.go.
+func (p *planner) beginPass(q *queueState, now time.Time) *round {
+	r := &round{queue: q, booked: 1, lapsesAt: now.Add(p.patience(q)), request: lanes.ClaimRequest{Slots: 1}, foundGate: true}
+	p.level.Reach(q.turn)
+	r.charge(1)
 	q.inProgress++
 	p.rounds[r] = struct{}{}
 	return r

@@ -35,7 +35,7 @@ func (d *Dispatcher) probeIfDue(r *round, g *group, batch admit.Batch, moment ti
 		batch.Tasks = []admit.TaskNeeds{probe.taskNeeds()}
 		verdict := d.cfg.Limiter.AdmitBatch(d.stopping, batch)[0]
 		if verdict.Admission != nil {
-			probe.verdict, probe.admittedAt = verdict, time.Now()
+			probe.noteVerdict(verdict)
 			d.putFirst(r, g, probe)
 			return
 		}

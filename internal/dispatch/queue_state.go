@@ -69,6 +69,9 @@ type queueState struct {
 
 	watch watchState
 
+	// nextUp has the gates at which this worker passes slots on; see pass.go.
+	nextUp map[queue.Gate]*nextUp
+
 	wake   map[queue.Gate]struct{}
 	wakeAt time.Time // when the first of wake was heard of
 }

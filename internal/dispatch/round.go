@@ -45,6 +45,7 @@ func (d *Dispatcher) run(r *round) {
 		p.claimed(r, claim, d.localView(store, claim.View, now), now)
 	})
 
+	d.traceClaim(r, claim) // DEBUG
 	var groups []*group
 	for _, gate := range claim.Gates {
 		groups = append(groups, groupAtGate(gate, d.examinerAt(gate)))
@@ -248,7 +249,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	}
 	var outageRetry time.Duration
 	for i, c := range asked {
-		switch c.verdict, c.admittedAt = verdicts[i], time.Now(); {
+		switch c.noteVerdict(verdicts[i]); {
 		case c.verdict.Refusal.Reason == limit.ReasonUnavailable:
 			if outageRetry == 0 {
 				outageRetry = d.noteOutage(c.verdict)
@@ -260,6 +261,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		}
 	}
 	g.tasks = slices.DeleteFunc(g.tasks, func(c *candidate) bool { return c.fate == ends })
+	d.trace("admit %v open=%v q=%d %s", g.gate, g.open, g.slots, describe(asked)) // DEBUG
 	d.probeIfDue(r, g, batch, trip+3*togetherWithin)
 	return g
 }
@@ -298,7 +300,7 @@ func (d *Dispatcher) commitGroups(r *round, groups []*group, askedAt time.Time) 
 	dec := d.newDecision(confirmed)
 	// If the shared clock has stepped during the round, a refusal may be from before that, and its wait must not count from after it.
 	dec.now = min(dec.now, r.sharedStart+(time.Since(r.localStart)+limit.ShortestStep).Microseconds())
-	dec.stopping = d.stopping.Err() != nil
+	dec.stopping, dec.roundTrip = d.stopping.Err() != nil, d.store(r).RoundTrip()
 	for _, g := range groups {
 		dec.add(g)
 		d.sendHome(dec, g)
@@ -306,28 +308,43 @@ func (d *Dispatcher) commitGroups(r *round, groups []*group, askedAt time.Time) 
 	}
 	d.commit(r, dec, confirmed, askedAt)
 	d.releaseHeads(groups)
+	for _, g := range groups {
+		if c := g.lastSlotTaker(); c != nil {
+			d.update(func(_ *planner, now time.Time) { d.peekAfter(c, r.queue, g.gate, now) })
+		}
+	}
 }
 
 // commit carries out a decision, and hands the started tasks on. askedAt is when the limiter was asked.
 func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time.Time) []lanes.Result {
-	store := d.store(r)
-	var results []lanes.Result
-	var after lanes.View
+	results, after := d.send(r, dec)
+	d.followUp(r, dec, results, after, confirmed, askedAt)
+	return results
+}
+
+func (d *Dispatcher) send(r *round, dec *decision) (results []lanes.Result, after lanes.View) {
 	d.mu.Lock()
 	d.planner.committing(r)
 	d.mu.Unlock()
 	// A commit that fails may still have started tasks, and only sending it again can tell.
 	err := d.Retry(context.Background(), func() (err error) {
-		results, after, err = store.Commit(d.gone, d.now(), dec.commit)
+		results, after, err = d.store(r).Commit(d.gone, d.now(), dec.commit)
 		return err
 	})
 	if err != nil {
 		results = make([]lanes.Result, len(dec.tasks))
 	}
+	return results, after
+}
+
+// followUp does in this process what the results of a commit call for.
+func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, after lanes.View, confirmed int, askedAt time.Time) {
 	var started, slotless, unwanted []*Pickup
 	var ended []*candidate
 	for i, c := range dec.tasks {
 		switch result := results[i]; {
+		case result.Outcome == lanes.Started && (c.refused() || c.verdict.Err != nil): // see pass.go
+			slotless = append(slotless, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
 		case result.Outcome == lanes.Started && result.Message == c.Message:
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
@@ -348,21 +365,22 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 	}
 	d.update(func(p *planner, now time.Time) {
 		r.discount += dec.discount
-		running := p.committed(r, dec.commit, d.localView(store, after, now), confirmed, len(started), now)
+		running := p.committed(r, dec.commit, d.localView(d.store(r), after, now), confirmed, len(started), now)
 		if d.stopping.Err() != nil {
 			running = 0
 		}
 		p.shares.unseat(dec.tasks, started[:running])
-		for _, pickup := range started[:running] {
-			d.ready <- pickup // there is room for one in each slot
-		}
-		slotless = started[running:]
+		d.handOver(started[:running])
+		slotless = append(slotless, started[running:]...)
 		if dec.leftSome && running == 0 && now.Sub(p.shares.lastEndAt) > shortestPoll { // the next claim would find the same
 			r.queue.restUntil = now.Add(shortestPoll)
 		}
 		for gate, due := range dec.refusals {
 			p.gateSleeps(r.queue, gate, d.localTime(due, now), now)
 			d.wakeIfChanged(gate, askedAt, now)
+		}
+		for gate, due := range dec.kept {
+			d.comeBack(r.queue, gate, d.localTime(due, now).Sub(now))
 		}
 	})
 	for i, c := range dec.tasks {
@@ -373,7 +391,6 @@ func (d *Dispatcher) commit(r *round, dec *decision, confirmed int, askedAt time
 	d.reportEnded(r.queue.name, ended)
 	d.sendBack(slotless, askedAt)
 	d.putBack(unwanted)
-	return results
 }
 
 // reasonLine is why a task waits that was never refused: others are ahead of it.

@@ -26,9 +26,23 @@ func (d *Dispatcher) noteChange(c limit.Change) {
 			return
 		}
 		gate := queue.GateOf(c.Limit, c.Key)
-		d.changes.note(gate, now)
-		p.wake(gate, now)
+		d.trace("change %s/%s %v", c.Limit, c.Key, c.Ended != nil) // DEBUG
+		if c.Ended != nil && d.passSlot(gate, now) {
+			c.Ended.IsKept = true
+		} else {
+			d.changes.note(gate, now)
+			p.wake(gate, now)
+		}
 	})
+}
+
+// comeBack wakes a gate that this worker has kept, a round trip before it is due.
+func (d *Dispatcher) comeBack(q *queueState, gate queue.Gate, dueIn time.Duration) {
+	if wait := dueIn - q.view.roundTrip; wait > 0 {
+		time.AfterFunc(wait, func() { d.update(func(p *planner, now time.Time) { p.wake(gate.Main(), now) }) })
+	} else {
+		d.planner.wake(gate.Main(), time.Now())
+	}
 }
 
 // wakeIfChanged is for a gate that has just been put to sleep. A change that came after

@@ -131,4 +131,12 @@ func (r *Registry) outdateEverything() {
 type Change struct {
 	Limit, Key string
 	AllKeys    bool
+	// Ended is set if a call of this process has ended, and its concurrency slot is not yet free in Redis.
+	Ended *EndedSlot
+}
+
+// An EndedSlot is freed by the next take that this process makes at its key.
+type EndedSlot struct {
+	// IsKept may be set by whoever hears of it, before that call returns. Only a take for a task that it is passed to frees it then.
+	IsKept bool
 }

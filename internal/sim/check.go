@@ -89,6 +89,7 @@ func verify(t *testing.T, h *History, checks []check) {
 		t.Fatalf("no call was made in %s", h.Scenario)
 	}
 	e := newEvidence(h)
+	debugHook(h) // DEBUG
 	broken := false
 	for _, c := range checks {
 		var unexcused []finding

@@ -12,6 +12,7 @@ const tick = 4700 * time.Microsecond
 
 // A gauge tells how full something was at each tick: 1 if it had no room, and else the share in use.
 // It is worked out from the history's starts alone, so time that Sluice spends on round trips shows as room.
+// The exception is the one round trip that any limiter must lose when a token or a slot can change hands; see handOver.
 type gauge []float32
 
 // gauges keeps those that have been worked out.
@@ -25,6 +26,10 @@ type gaugeID struct {
 	limitKey
 	urgent, direct bool
 }
+
+// handOver is how long room stays unused between two processes. The news of a free slot has to go to Redis and back.
+// A token's time is known only by the shared clock, and that is in doubt by as much.
+func (e *evidence) handOver() time.Duration { return e.s.RoundTrip }
 
 func (e *evidence) newGauge() gauge { return make(gauge, tickAt(e.s.Length)) }
 
@@ -101,7 +106,7 @@ func (e *evidence) boundsGauge(key *keyRecord, uses []use, b bounds, share float
 		counted := e.newGauge()
 		counted.add(span{0, Never}, float32(key.heaviest-1)) // room is saved up for the heaviest
 		for _, u := range uses {
-			counts := span{u.Start, u.Start + rate.Per + b.margin}
+			counts := span{u.Start, u.Start + rate.Per + b.margin + e.handOver()}
 			if rate.Window == throttle.Fixed { // it does not matter when in its window a token is spent
 				counts = span{(u.Start + e.clockDoubt()).Truncate(rate.Per), (u.Start + e.clockDoubt() + b.margin).Truncate(rate.Per) + rate.Per}
 			}
@@ -119,7 +124,7 @@ func (e *evidence) boundsGauge(key *keyRecord, uses []use, b bounds, share float
 	if b.concurrency > 0 {
 		running := e.newGauge()
 		for _, u := range uses {
-			running.add(span{u.Start, u.End}, 1)
+			running.add(span{u.Start, u.End + e.handOver()}, 1)
 		}
 		g.raiseTo(running.scaled(1 / float32(partOf(int64(b.concurrency), share))))
 	}
@@ -131,13 +136,20 @@ func (e *evidence) bucketGauge(uses []use, rate throttle.Rate, margin time.Durat
 	g := e.newGauge()
 	perToken := time.Duration(float64(rate.Per) / (float64(rate.Count) * share))
 	var fullAt time.Duration
-	for _, u := range uses {
+	for i, u := range uses {
 		refund, _ := u.refund()
-		from := max(fullAt, u.Start)
-		fullAt = max(fullAt, u.Start+margin) + time.Duration(u.need.cost()-refund)*perToken
+		from, drainsFrom := max(fullAt, u.Start), u.Start+margin
+		if i+1 < len(uses) && !u.isFromProcessOf(uses[i+1].Call) || perToken >= time.Second {
+			drainsFrom += e.handOver()
+		}
+		fullAt = max(fullAt, drainsFrom) + time.Duration(u.need.cost()-refund)*perToken
 		g.add(span{from, fullAt}, 1)
 	}
 	return g
+}
+
+func (c *Call) isFromProcessOf(other *Call) bool {
+	return c.Worker == other.Worker && (!c.Job.Direct || c.Job.Load == other.Job.Load)
 }
 
 // slotsGauge is for the workers' slots, each of which takes about four round trips to start its next task.

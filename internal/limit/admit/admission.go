@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/counter"
@@ -106,6 +107,28 @@ func (a *Admission) cancel() {
 	a.state, a.count = cancelled, 0
 }
 
+// makeUsable returns when the call may be made. If that cannot be, it cancels the admission.
+func (a *Admission) makeUsable(ctx context.Context) (limit.Refusal, error) {
+	refusal, err := a.ownShares().MakeUsable(ctx)
+	if refusal.Refused() || err != nil {
+		a.cancel()
+	}
+	return refusal, err
+}
+
+// OpensIn gives how long Start would wait for tokens that were taken ahead. a may be nil.
+func (a *Admission) OpensIn() time.Duration {
+	if a == nil {
+		return 0
+	}
+	a.lock()
+	defer a.unlock()
+	if opens := a.ownShares().Opens(); opens > 0 {
+		return max(opens-a.limiter.env.Local(), 0)
+	}
+	return 0
+}
+
 // errOver is the answer to starting an admission that has ended or was cancelled.
 var errOver = errors.New("the admission is over")
 
@@ -118,8 +141,7 @@ func (a *Admission) Start(ctx context.Context) (limit.Refusal, error) {
 		return limit.Refusal{}, errOver
 	}
 	if !a.callMade {
-		if refusal, err := a.ownShares().MakeUsable(ctx); refusal.Refused() || err != nil {
-			a.cancel()
+		if refusal, err := a.makeUsable(ctx); refusal.Refused() || err != nil {
 			return refusal, err
 		}
 	}

@@ -23,6 +23,8 @@ type call struct {
 	since int64
 	// moreBehind means that the call's lane goes on past it, with calls that are not in this admit.
 	moreBehind bool
+	// opens is the local time until which its shares so far make it wait, or 0.
+	opens time.Duration
 	// refusedAt has the needs whose keys Redis refused. Several can be, and refusal names only one.
 	refusedAt [limit.MaxNeeds]bool
 
@@ -58,7 +60,7 @@ type asker struct {
 
 // The keys are asked in stages, and those of one stage side by side.
 const (
-	stageLikelyToRefuse = iota // so that the others are spared a take and a refund
+	stageLikelyToRefuse = iota // so that the others are spared a take and a refund, and know when the calls start
 	stageRates
 	stageSlots    // late, because a slot that must go back costs a round trip and wakes others
 	stageObserved // last, so that only calls which will be made are counted
@@ -203,20 +205,13 @@ func (c *call) fail(k *counter.Key, err error) {
 	c.refusal, c.err = k.Refusal(limit.ReasonUnavailable, 0, outageRetry), err
 }
 
-// worthAskingFirst tells whether a key that is likely to refuse should have a stage of its own. Its tokens must
-// then last through the next stage, and count that much longer. With Redis far away that wastes more than it saves.
-func (l *Limiter) worthAskingFirst(k *counter.Key) bool {
-	spec := &k.Bounds().Spec
-	return spec.Slots > 0 || spec.Gap() > 0 || l.env.Pipe.ShortestTrip(k.RedisKey) <= spec.Life(true)
-}
-
 func (l *Limiter) stageOf(k *counter.Key, t terms) int {
 	switch {
 	case k.Limit.Observes():
 		return stageObserved
-	case t.batch != nil && k.KeyName() == t.batch.Tight.KeyName() && l.worthAskingFirst(k):
+	case t.batch != nil && k.KeyName() == t.batch.Tight.KeyName():
 		return stageLikelyToRefuse
-	case k.Bounds().Spec.Slots > 0:
+	case k.Bounds().Spec.Slots > 0 && (t.batch == nil || !t.batch.IsPassedSlot):
 		return stageSlots
 	}
 	return stageRates
@@ -266,7 +261,7 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 			asker.call.refusedAt[asker.need] = i == len(d.shares)
 			switch c := asker.call; {
 			case i < len(d.shares):
-				c.admission.shares[asker.need] = d.shares[i]
+				c.admission.shares[asker.need], c.opens = d.shares[i], max(c.opens, d.shares[i].Opens())
 			case c.stopped():
 			case d.err != nil:
 				c.fail(d.key, d.err)
@@ -302,18 +297,15 @@ func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages
 	}
 	var startDelay time.Duration
 	if t.batch != nil {
-		startDelay = t.batch.StartDelay
+		o.IsPassedSlot = t.batch.IsPassedSlot
+		startDelay = cmp.Or(t.batch.StartDelay, trip) // the queue's distance is not known at first
 	}
 	o.NeededFor += startDelay
 	// These times are means. A token that expires just too soon counts several round trips longer, for its exchange.
 	o.NeededFor += o.NeededFor / 4
-	if t.waits {
-		// Far enough ahead that the next tokens are here before these have all had their turns.
-		o.Lookahead = 2*trip + 3*startDelay + counter.SpacedSlack
-		if !d.key.Spaced() && slices.ContainsFunc(d.askers[0].call.keys[:], (*counter.Key).Spaced) {
-			o.NeededFor += o.Lookahead
-		}
-	}
+	// The horizon lies beyond the time in which these calls can start by as much as the next ask takes to come.
+	nextAsk := time.Duration(1+laterStages)*trip + 3*startDelay + askingSlack
+	t.setTimes(&o, d, min(trip+max(trip, o.NeededFor)+nextAsk, t.longestWait))
 	d.shares, d.refusal, d.err = d.key.Acquire(ctx, o)
 }
 

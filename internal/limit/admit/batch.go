@@ -41,6 +41,8 @@ type Batch struct {
 	StartDelay time.Duration
 	// Probe means that the task was picked to probe an open breaker. No other may, unless it is likely to pass.
 	Probe bool
+	// IsPassedSlot means that a concurrency slot was kept for the task; see [limit.EndedSlot].
+	IsPassedSlot bool
 }
 
 // Verdict is the answer for one task of a Batch: an admission, a refusal or a final error.
@@ -51,6 +53,8 @@ type Verdict struct {
 	Err     error
 	// Room is how many more such tasks the admitted task's keys seemed to have room for.
 	Room int64
+	// Prospects are those of the key Tight, with its room counted in such tasks.
+	Prospects counter.Prospects
 }
 
 // AdmitBatch takes from each key once for all the tasks. No task is admitted ahead of an earlier one
@@ -61,7 +65,7 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 		calls[i].needs, allowances[i] = l.withAllowance(task, b.Urgent)
 		calls[i].since, calls[i].heldType, calls[i].moreBehind = task.Place, task.HeldType, task.MoreBehind
 	}
-	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, waits: true, batch: &b}
+	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, longestWait: counter.LongestAhead, batch: &b}
 	if b.Urgent { // its gate sleeps until there is room, however long that is
 		t.party = ledger.Urgent(b.Party, 366*ledger.Day)
 	}
@@ -72,9 +76,19 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	}
 	l.admit(ctx, calls, t)
 	verdicts := make([]Verdict, len(calls))
+	var prospects counter.Prospects
+	tight := l.Cached(t.line.at)
+	if tight != nil {
+		prospects = tight.Prospects()
+	}
 	for i := range calls {
 		c := &calls[i]
-		if verdicts[i] = (Verdict{Refusal: c.refusal, Err: c.err}); c.stopped() {
+		verdicts[i] = Verdict{Refusal: c.refusal, Err: c.err}
+		if j := slices.Index(c.keys[:], tight); tight != nil && j >= 0 {
+			verdicts[i].Prospects = prospects
+			verdicts[i].Prospects.Room /= c.needs[j].Tokens()
+		}
+		if c.stopped() {
 			continue
 		}
 		a := c.admission // a copy, so that a long task does not keep the whole batch in memory

@@ -41,23 +41,13 @@ func admitStacked(t *testing.T, l *Limiter, trip time.Duration) (*Admission, tim
 	return verdict.Admission, time.Since(began)
 }
 
-func TestATightKeyIsAskedFirstOnlyWhereThatCostsLittleOfItsRate(t *testing.T) {
-	for name, tt := range map[string]struct {
-		trip, period time.Duration
-		wantTrips    int
-	}{
-		"near":                    {2 * time.Millisecond, time.Second, 2},
-		"far":                     {20 * time.Millisecond, time.Second, 1},
-		"far, with a long window": {20 * time.Millisecond, time.Minute, 2},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inSimulatedTime(t, sliding(10, tt.period), func(t *testing.T, l *Limiter) {
-				if _, took := admitStacked(t, l, tt.trip); int(took/tt.trip) != tt.wantTrips {
-					t.Errorf("the admission took %v, want %d round trips of %v", took, tt.wantTrips, tt.trip)
-				}
-			}, distance(tt.trip))
-		})
-	}
+func TestATightKeyIsAskedBeforeTheOthers(t *testing.T) {
+	const trip = 20 * time.Millisecond
+	inSimulatedTime(t, sliding(10, time.Second), func(t *testing.T, l *Limiter) {
+		if _, took := admitStacked(t, l, trip); took/trip != 2 {
+			t.Errorf("the admission took %v, want two round trips of %v", took, trip)
+		}
+	}, distance(trip))
 }
 
 func TestATaskThatStartsALittleLateNeedsNoNewTokens(t *testing.T) {

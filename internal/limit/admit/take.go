@@ -3,6 +3,7 @@ package admit
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/follow"
@@ -24,13 +25,19 @@ func (l *Limiter) TakePrefetched(ctx context.Context, a *Admission, needs []limi
 // Take admits one call that is made at once, from all its needs or from none. It never waits for room.
 func (l *Limiter) Take(ctx context.Context, needs []limit.Need) (Admission, limit.Refusal, error) {
 	needs = FromContext(ctx).handDown(needs)
+	var t terms
+	var since int64
 	if limit.AnyUrgent(needs) {
-		return l.take(ctx, needs, terms{party: ledger.Urgent("", 0)}, l.Now().UnixMicro())
+		t.party, since = ledger.Urgent("", 0), l.Now().UnixMicro()
 	}
-	return l.take(ctx, needs, terms{}, 0)
+	a, refusal, err := l.take(ctx, needs, t, since)
+	if a.active() {
+		refusal, err = a.makeUsable(ctx)
+	}
+	return a, refusal, err
 }
 
-// take is told when an urgent call began to wait.
+// take is told when an urgent call began to wait. The admission has yet to be made usable.
 func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since int64) (Admission, limit.Refusal, error) {
 	t.lender = FromContext(ctx)
 	t.lender.releaseAllowance(needs)
@@ -39,15 +46,10 @@ func (l *Limiter) take(ctx context.Context, needs []limit.Need, t terms, since i
 	calls := lone[:]
 	calls[0] = call{needs: append(calls[0].needs[:0], needs...), since: since}
 	l.admit(ctx, calls, t)
-	c := &calls[0]
-	if c.stopped() {
+	if c := &calls[0]; c.stopped() {
 		return Admission{}, c.refusal, c.err
 	}
-	if refusal, err := c.admission.ownShares().MakeUsable(ctx); refusal.Refused() || err != nil {
-		c.admission.cancel()
-		return Admission{}, refusal, err
-	}
-	return c.admission, limit.Refusal{}, nil
+	return calls[0].admission, limit.Refusal{}, nil
 }
 
 // lineState describes the party's line at the key where the calls have waited, if they have.
@@ -55,6 +57,8 @@ type lineState struct {
 	at limit.KeyName
 	// moreWait means that others wait behind the calls, and othersWait that some will stay even if the calls' lanes leave.
 	moreWait, othersWait bool
+	// behind is how many callers of this process stand behind the call.
+	behind int
 	// weight is that of all the tenants in the line, or 0 if they have none.
 	weight float64
 }
@@ -62,8 +66,8 @@ type lineState struct {
 // terms are what the calls of one admit have in common.
 type terms struct {
 	party ledger.Party
-	// waits means that the caller can wait a moment for its turn, where calls are spaced.
-	waits bool
+	// longestWait is how long the caller can wait for tokens that have yet to open.
+	longestWait time.Duration
 	// lender is the task that makes the call, if one does. It lends its concurrency slots.
 	lender *Admission
 	line   lineState

@@ -40,8 +40,8 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 		changed := w.changeSignal()
 		a, refusal, err := w.ask(giveUp)
 		switch {
-		case err != nil && ctx.Err() != nil && last.Refused():
-			return Admission{}, last, ctx.Err()
+		case err != nil && ctx.Err() != nil && cmp.Or(last, refusal).Refused():
+			return Admission{}, cmp.Or(last, refusal), ctx.Err()
 		case err != nil || !refusal.Refused():
 			w.served = err == nil
 			return a, refusal, err
@@ -104,12 +104,23 @@ func (w *waiter) ask(giveUp time.Time) (a Admission, refusal limit.Refusal, err 
 	if l.TakePrefetched(w.ctx, &a, w.needs) {
 		return a, limit.Refusal{}, nil
 	}
-	t := terms{party: w.party(giveUp), waits: true}
-	if w.key != nil {
-		more := w.line().Size() > 1
-		t.line = lineState{at: w.key.KeyName(), moreWait: more, othersWait: more, weight: w.line().Weight()}
+	t := terms{party: w.party(giveUp), longestWait: counter.LongestAhead}
+	if !giveUp.IsZero() {
+		t.longestWait = min(t.longestWait, max(time.Until(giveUp), 0))
 	}
-	return l.take(w.ctx, w.needs, t, w.since)
+	if w.key != nil {
+		behind := w.line().Size() - 1
+		t.line = lineState{at: w.key.KeyName(), moreWait: behind > 0, othersWait: behind > 0, behind: behind, weight: w.line().Weight()}
+	}
+	if a, refusal, err = l.take(w.ctx, w.needs, t, w.since); !a.active() {
+		return a, refusal, err
+	}
+	if a.OpensIn() > 0 { // the next in line can ask meanwhile
+		w.served = true
+		w.leaveLine()
+	}
+	refusal, err = a.makeUsable(w.ctx)
+	return a, refusal, err
 }
 
 func (w *waiter) party(giveUp time.Time) ledger.Party {
@@ -177,7 +188,7 @@ func (w *waiter) leaveLine() {
 		}
 	}
 	w.place.Leave(tokens, cmp.Or(w.limiter.WeightAt(w.needs, k.Limit.Name, k.Name), 1))
-	w.key, w.place = nil, nil
+	w.key, w.place, w.served = nil, nil, false
 }
 
 // changeSignal is taken before asking, so that no change between the refusal and the sleep is missed.

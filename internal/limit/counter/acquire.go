@@ -2,6 +2,7 @@ package counter
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -14,10 +15,18 @@ type Order struct {
 	Party ledger.Party
 	// NeededFor is how long after their arrival the shares must still be usable.
 	NeededFor time.Duration
-	// Lookahead is how long the caller will wait for its turn, where calls are spaced.
-	Lookahead time.Duration
+	// Ahead is how long the caller can wait for tokens that have yet to open.
+	Ahead time.Duration
+	// Follows means that it can do so only after a refusal, since another key says when these calls start.
+	Follows bool
+	// Starts has the local time until which that key makes each call wait. It is empty if none has to.
+	Starts []time.Duration
+	// Behind is the tokens that callers in line behind these will want.
+	Behind int64
 	// Slot is one that the caller holds already. The order is then for one call.
 	Slot *Slot
+	// IsPassedSlot means that the call is to have a slot that was kept for it; see [limit.EndedSlot].
+	IsPassedSlot bool
 	// Since is when each urgent call began to wait, and MoreWait means that others wait behind them.
 	Since    []int64
 	MoreWait bool
@@ -26,9 +35,37 @@ type Order struct {
 	// observing means that the limit is not enforced.
 	observing bool
 
-	prefetch    int64         // tokens wanted beyond the costs
-	unspent     ledger.Tokens // to give back in the same call
-	usableUntil time.Duration // local: the tokens last at least until then
+	prefetch  int64         // tokens wanted beyond the costs
+	unspent   ledger.Tokens // to give back in the same call
+	exchanges bool          // the unspent tokens are those of the call itself
+	spread    time.Duration // how long after the first call the last may start, where calls are spaced
+}
+
+// start gives the local time before which a call cannot start, or 0.
+func (o *Order) start(call int) time.Duration {
+	if len(o.Starts) == 0 {
+		return 0
+	}
+	return o.Starts[call]
+}
+
+// horizon gives the latest local time at which the tokens may open.
+func (o *Order) horizon(now time.Duration) time.Duration {
+	switch {
+	case !o.Follows:
+		return now + o.Ahead
+	case len(o.Starts) == 0:
+		return now
+	}
+	return max(now, slices.Min(o.Starts))
+}
+
+// lastStart gives the local time by which all the calls can have started, if their tokens come at a time.
+func (o *Order) lastStart(arrival time.Duration) time.Duration {
+	if len(o.Starts) == 0 {
+		return arrival + o.NeededFor
+	}
+	return max(arrival+o.NeededFor, slices.Max(o.Starts))
 }
 
 func sum(costs []int64) (total int64) {
@@ -52,7 +89,8 @@ func (k *Key) Acquire(ctx context.Context, o Order) ([]Share, limit.Refusal, err
 	for {
 		k.mu.Lock()
 		last, now := k.prefetched.Load(), k.env.Local()
-		for s := (Share{}); len(o.Costs) > 0 && last != nil && now+o.NeededFor < last.expires && last.spend(o.Costs[0], &s); {
+		usable := last != nil && last.opens <= o.horizon(now) && o.lastStart(now) < last.expires
+		for s := (Share{}); len(o.Costs) > 0 && usable && last.spend(o.Costs[0], &s); {
 			shares, o.Costs = append(shares, s), o.Costs[1:]
 		}
 		if len(o.Costs) == 0 {
@@ -80,7 +118,7 @@ func (k *Key) leadFetch(ctx context.Context, o Order, last *grant, now time.Dura
 	done := make(chan struct{})
 	k.fetching = done
 	o.unspent = last.close()
-	o.prefetch = min(max(k.queued, k.demand(last, o.unspent.Count, now)-sum(o.Costs)), limit.MaxCost)
+	o.prefetch = min(max(k.queued, o.Behind, k.demand(last, o.unspent.Count, now)-sum(o.Costs)), limit.MaxCost)
 	if k.Limit.Rules().Outage { // prefetched tokens would go past the limit's breaker
 		o.prefetch = 0
 	}

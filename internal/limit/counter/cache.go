@@ -54,7 +54,7 @@ func (lim *Limit) EachKey(f func(*Key)) {
 }
 
 func (c *Counter) evict(k *Key) {
-	if k.waiters.Load() > 0 || k.spacer.busy(c.env.Local()) {
+	if k.waiters.Load() > 0 || k.isSpacing() {
 		return
 	}
 	if _, evicted := k.Limit.keys.LoadAndDelete(k.Name); evicted {

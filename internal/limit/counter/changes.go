@@ -48,6 +48,10 @@ func (c *Counter) announce(change limit.Change) {
 		return
 	}
 	c.eachKeyOf(change, (*Key).ForgetRefusal)
+	c.notify(change)
+}
+
+func (c *Counter) notify(change limit.Change) {
 	c.feed.mu.Lock()
 	watchers := c.feed.watchers
 	c.feed.mu.Unlock()

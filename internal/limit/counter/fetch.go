@@ -15,6 +15,8 @@ const (
 	maxExtraLife = 2 * time.Second
 	// clockTolerance is how far another process's time may be ahead of ours before we doubt our own.
 	clockTolerance = 5 * time.Millisecond
+	// LongestAhead bounds how long before it opens a token is taken.
+	LongestAhead = 500 * time.Millisecond
 	// LongestSaving is how long lighter calls are held back while room gathers for a heavy one.
 	LongestSaving = time.Minute
 )
@@ -25,7 +27,7 @@ var errTooSlow = errors.New("its replies keep coming after their tokens have exp
 func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error) {
 	c := k.Limit.counter
 	request := ledger.Request{Costs: o.Costs, MostTokens: sum(o.Costs) + o.prefetch, Party: o.Party, Unspent: o.unspent, Previous: k.spacer.previous()}
-	request.Tier, request.Observing, request.Probe = k.Tier(), o.observing, o.Probe
+	request.Tier, request.Observing, request.Probe, request.Exchanges = k.Tier(), o.observing, o.Probe, o.exchanges
 	if o.Party.IsUrgent() {
 		request.WaitingSince = o.waitingSince()
 	}
@@ -33,15 +35,21 @@ func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error
 		// A try may take the tokens back and still seem to fail, so all tries name the refund alike.
 		request.RefundID = c.ledgers.NewID()
 	}
+	ended := k.endedSlots(&o)
+	for _, s := range ended {
+		request.Ended = append(request.Ended, s.holder)
+	}
 	var extraLife time.Duration
 	for range maxFetchTries {
 		b, sent, trip := k.Bounds(), c.env.Local(), k.RoundTrip()
-		expires := max(sent+b.Spec.Life(o.prefetch > 0)+trip+max(trip, o.NeededFor)+extraLife, o.usableUntil)
+		expires := max(sent+2*trip, o.lastStart(sent+trip)) + o.life(&b.Spec, o.prefetch > 0) + extraLife
 		at := k.at(b, sent, expires)
+		k.lookAhead(&request, &o, sent, o.life(&b.Spec, false)+extraLife)
 		if b.Spec.Gap() > 0 {
 			// The new grant takes the place of the previous one, whose calls may still be to come.
 			at.Stamp = max(at.Stamp, request.Previous.Stamp)
 		}
+		println("T", sent.Milliseconds(), "fetch trip", trip.Milliseconds(), "exp", expires.Milliseconds(), "n", len(o.Costs), o.prefetch, o.exchanges)
 		changes := k.complete(&request, o, at)
 		result, err := c.ledgers.Take(ctx, at, request)
 		switch {
@@ -59,7 +67,10 @@ func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error
 			extraLife = min(2*(c.env.Local()-sent)+clockTolerance, maxExtraLife)
 		default:
 			c.OnAPIState(ctx, k, result.API, result.Event)
-			shares := k.divide(result, o, request.Holders, expires)
+			for _, s := range ended {
+				s.isGone.Store(true)
+			}
+			shares := k.divide(result, o, &request, term{expires: expires, stamp: at.Stamp})
 			if o.observing {
 				k.markWouldHold(shares, result.WouldHold)
 			}
@@ -118,33 +129,35 @@ func (k *Key) catchUp(ctx context.Context, cost, ledgerTime int64) (limit.Refusa
 }
 
 // divide turns a take's tokens into a share for each call that they cover, and keeps the rest as prefetched.
-func (k *Key) divide(result ledger.Result, o Order, holders []string, expires time.Duration) (shares []Share) {
+// asked is the term of those that are open already.
+func (k *Key) divide(result ledger.Result, o Order, r *ledger.Request, asked term) (shares []Share) {
 	if result.Tokens == 0 {
 		return nil
 	}
 	if !k.isScope {
 		k.Limit.fetched.Add(1)
 	}
-	newGrant := func() *grant {
-		return &grant{
-			key: k, party: o.Party, size: result.Tokens, arrived: k.env.Local(),
-			expires: expires, stamp: result.Grant.Stamp, spentUpTo: result.Spent, isProbe: result.API.IsDown(), observed: o.observing,
-		}
-	}
-	g, left := newGrant(), result.Tokens
-	spaced := k.Bounds().Spec.Gap() > 0 && !o.observing
+	var g *grant
+	left, now, gap := result.Tokens, k.env.Local(), k.Bounds().Spec.Gap()
+	spaced := gap > 0 && !o.observing
 	for i, cost := range o.Costs {
 		if cost > left {
 			break
 		}
-		if i > 0 && (spaced || holders != nil) {
-			g = newGrant()
+		if i == 0 || spaced || r.Holders != nil || result.Opens != nil && result.Opens[i] != result.Opens[i-1] {
+			g = &grant{
+				key: k, party: o.Party, size: left, arrived: now, term: asked,
+				spentUpTo: result.Spent, isProbe: result.API.IsDown(), observed: o.observing,
+			}
+			if result.Opens != nil && result.Opens[i] != 0 {
+				g.term = k.termFrom(result.Opens[i], r.Life, asked)
+			}
 		}
-		if g.slot = o.Slot; g.slot == nil && holders != nil {
-			g.slot = k.holdSlot(holders[i])
+		if g.slot = o.Slot; g.slot == nil && r.Holders != nil {
+			g.slot = k.holdSlot(r.Holders[i])
 		}
 		if spaced {
-			g.turn = k.spacer.book(result.Grant)
+			k.spacer.book(g, result.Grant, max(now+o.NeededFor, o.start(i)), gap)
 		}
 		left -= cost
 		shares = append(shares, Share{grant: g, Cost: cost, leftAfter: left})
@@ -195,7 +208,10 @@ func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, 
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.usedAt, k.room = c.env.Local(), result.Room
+	k.usedAt, k.room, k.roomSoon = c.env.Local(), result.Room, result.RoomSoon
+	if result.Outcome == ledger.NoSlot {
+		k.slotWantedUntil, k.slotsAreShared = k.usedAt+slotWantedFor, result.SlotsAreShared
+	}
 	if seen := result.Snapshot.Version; seen.UpdatedAt >= k.seen.Version.UpdatedAt || seen.CreatedAt != k.seen.Version.CreatedAt {
 		k.seen, k.seenUnder = result.Snapshot, b
 	}

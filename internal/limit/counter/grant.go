@@ -15,16 +15,14 @@ const (
 	largeGrant = 8 * stripeCount * stripeTokens
 )
 
-// grant is tokens that one call to Redis gave. They can be spent only
-// until it expires, and Redis counts them as if all were spent just then.
+// grant is tokens with the same term that one call to Redis gave.
 type grant struct {
+	term
 	key       *Key
 	party     ledger.Party
 	size      int64
 	asked     int64         // a measure of the demand, if the limit gave less
 	arrived   time.Duration // local
-	expires   time.Duration // local
-	stamp     int64         // the same moment, at its latest on the shared clock
 	spentUpTo int64         // the ledger's running total, this grant included
 
 	// A grant with either of these serves one call, and has nothing to prefetch.

@@ -37,6 +37,12 @@ type Key struct {
 	queued   int64         // the cost of the callers who wait for that fetch
 	fetchErr error
 
+	// ended has the concurrency slots whose calls are over, for the next take to free.
+	ended []*Slot
+	// slotWantedUntil is set when a call finds no slot free.
+	slotWantedUntil time.Duration
+	slotsAreShared  bool
+
 	refused rememberedRefusal
 	// latestRefusal outlives refused, so that a handler's error can be traced back to it.
 	latestRefusal struct {
@@ -52,6 +58,7 @@ type Key struct {
 	seen      ledger.Snapshot
 	seenUnder *limit.Bounds
 	room      int64 // the tokens that Redis had left, when it was last asked
+	roomSoon  int64
 	usedAt    time.Duration
 }
 
@@ -259,6 +266,29 @@ func (k *Key) RoomLeft() int64 {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.room
+}
+
+// Prospects are what this process expects of a key when it next asks.
+type Prospects struct {
+	// Room is the tokens that a caller who looks ahead will find.
+	Room int64
+	// IsSpacing means that this process is in a run of spaced calls.
+	IsSpacing bool
+	// SlotsAreShared means that other parties wait for its concurrency slots too.
+	SlotsAreShared bool
+}
+
+// Prospects gives them as of the last take.
+func (k *Key) Prospects() Prospects {
+	isSpacing := k.isSpacing()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return Prospects{Room: k.roomSoon, IsSpacing: isSpacing, SlotsAreShared: k.slotsAreShared}
+}
+
+func (k *Key) isSpacing() bool {
+	gap := k.Bounds().Spec.Gap()
+	return gap > 0 && k.spacer.busy(k.env.Local(), gap)
 }
 
 // Spaced tells whether the key's calls are spaced by this process. k may be nil.

@@ -34,6 +34,9 @@ func (s *Share) Key() *Key {
 // Stamp is the last moment at which the tokens can be spent, on the shared clock.
 func (s *Share) Stamp() int64 { return s.grant.stamp }
 
+// Opens gives the local time before which the call cannot start, or 0.
+func (s *Share) Opens() time.Duration { return max(s.grant.opens, s.grant.turn.plannedAt()) }
+
 // Position is the ledger's running total just after the share.
 func (s *Share) Position() int64 { return s.grant.spentUpTo - s.leftAfter }
 
@@ -64,7 +67,7 @@ func (s *Share) release(tokens int64) {
 	if s.standIn {
 		return
 	}
-	g.turn.drop()
+	g.turn.drop(tokens == 0)
 	unspent := g.tokens(tokens)
 	if g.slot != nil {
 		g.slot.free(unspent)
@@ -99,7 +102,7 @@ func (s *Share) RenewPart(ctx context.Context, party ledger.Party) bool {
 		if g.party.IsUrgent() {
 			party = g.party
 		}
-		s.grant = &grant{key: g.key, party: party, expires: g.expires, stamp: g.stamp, slot: g.slot, turn: g.turn}
+		s.grant = &grant{key: g.key, party: party, term: g.term, slot: g.slot, turn: g.turn}
 	}
 	part := Shares{*s}
 	refusal, err := part.MakeUsable(ctx)
@@ -112,6 +115,7 @@ func (s *Share) RenewPart(ctx context.Context, party ledger.Party) bool {
 
 // exchange swaps an expired share's tokens for new ones. That is one
 // script, so nobody else can take the tokens in between.
+// It looks far ahead, since others may have taken the tokens that open next.
 func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Refusal, error) {
 	old, k, tokens := *s, s.grant.key, s.Cost+s.Allowance
 	if err := k.Limit.counter.registry.Refresh(ctx); err != nil {
@@ -127,8 +131,8 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 		}
 		var shares []Share
 		shares, refusal, err = k.Fetch(ctx, Order{
-			Costs: []int64{tokens}, Party: party, NeededFor: neededFor, Slot: old.grant.slot,
-			unspent: old.grant.tokens(tokens),
+			Costs: []int64{tokens}, Party: party, NeededFor: neededFor, Ahead: LongestAhead, Slot: old.grant.slot,
+			unspent: old.grant.tokens(tokens), exchanges: true,
 		})
 		if len(shares) > 0 {
 			*s = shares[0]
@@ -145,7 +149,7 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 // inheritTurn lets an exchanged token keep the turn that its call has just taken.
 func (g *grant) inheritTurn(old *grant) {
 	if g.turn != nil && old.turn != nil {
-		g.turn.drop()
+		g.turn.drop(false)
 		g.turn = old.turn
 	}
 }

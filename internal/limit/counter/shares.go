@@ -15,7 +15,7 @@ type Shares []Share
 // SpendPrefetched is the hot path. It fills a share for each need from memory alone,
 // and counts the call as admitted. Else it takes nothing and tells false.
 func (c *Counter) SpendPrefetched(ctx context.Context, needs []limit.Need, into Shares) bool {
-	stripe, expires := ownStripe(), time.Duration(math.MaxInt64)
+	stripe, opens, expires := ownStripe(), time.Duration(0), time.Duration(math.MaxInt64)
 	for i := range needs {
 		need := &needs[i]
 		k := c.Cached(limit.KeyName{Limit: need.Limit, Key: need.Key})
@@ -23,10 +23,10 @@ func (c *Counter) SpendPrefetched(ctx context.Context, needs []limit.Need, into 
 			into[:i].PutBack()
 			return false
 		}
-		expires = min(expires, into[i].grant.expires)
+		opens, expires = max(opens, into[i].grant.opens), min(expires, into[i].grant.expires)
 	}
 	// The clock is read last, so that no token is spent after its life.
-	if c.env.Local() >= expires {
+	if now := c.env.Local(); now < opens || now >= expires {
 		into.PutBack()
 		return false
 	}
@@ -84,11 +84,11 @@ func (shares Shares) End() {
 	}
 }
 
-// KeepSlots has the slots renewed until ctx ends.
+// KeepSlots has a task's slots renewed until ctx ends.
 func (shares Shares) KeepSlots(ctx context.Context) {
 	for _, s := range shares {
 		if s.grant.slot != nil && !s.standIn {
-			s.grant.slot.renewUntil(ctx)
+			s.grant.slot.keepForTask(ctx)
 		}
 	}
 }
@@ -107,40 +107,4 @@ func (shares Shares) IndexOfLimit(name string, byDefault int) (int, error) {
 		return i, nil
 	}
 	return 0, limit.NotAdmittedUnder(name)
-}
-
-// MakeUsable returns at a moment when every share is alive and has its turn.
-func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
-	e, count := shares[0].grant.key.env, len(shares)
-	var slowest time.Duration
-	for exchanges := 0; exchanges <= maxFetchTries*count; {
-		if wait := shares.takeTurns(); wait > 0 {
-			sleepPrecisely(wait)
-			continue
-		}
-		now := e.Local()
-		i := slices.IndexFunc(shares, func(s Share) bool { return now >= s.grant.expires && !s.grant.observed })
-		if i < 0 {
-			return limit.Refusal{}, nil
-		}
-		s := &shares[i]
-		// The new token must outlast the exchange of all the others.
-		neededFor := time.Duration(count)*s.grant.key.RoundTrip() + time.Duration(count+1)*slowest
-		if refusal, err := s.exchange(ctx, min(neededFor, maxExtraLife)); refusal.Refused() || err != nil {
-			return refusal, err
-		}
-		slowest = max(slowest, e.Local()-now)
-		exchanges++
-	}
-	return limit.Refusal{}, limit.Unavailable(errTooSlow)
-}
-
-// takeTurns takes the call's turn on each key that spaces calls, or gives how long to wait for one.
-func (shares Shares) takeTurns() (wait time.Duration) {
-	for _, s := range shares {
-		if k, turn := s.grant.key, s.grant.turn; turn != nil && wait == 0 {
-			wait = turn.take(k.env.Local, k.Bounds().Spec.Gap())
-		}
-	}
-	return wait
 }

@@ -3,6 +3,7 @@ package counter
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/iolock"
@@ -21,6 +22,10 @@ type Slot struct {
 	holder string
 	// borrowed means that the running task holds the lease, and frees it.
 	borrowed bool
+	// isKept means that its call has ended, and it is being passed on. It is guarded by key.mu.
+	isKept bool
+	// isGone means that a take has freed it in Redis.
+	isGone atomic.Bool
 
 	// calling is held during a call to Redis, so that a renewal cannot undo the freeing.
 	calling iolock.Mutex
@@ -29,6 +34,8 @@ type Slot struct {
 	renewal *time.Timer
 	wanted  func() bool
 	freed   bool
+	// isTasks means that a task has started with it.
+	isTasks bool
 }
 
 func (k *Key) holdSlot(holder string) *Slot {
@@ -55,14 +62,16 @@ func (s *Share) LendSlot() *Slot {
 	return &Slot{key: own.key, holder: own.holder, borrowed: true}
 }
 
-// renewUntil replaces defaultSlotHold with the life of ctx, if it has an end.
-func (s *Slot) renewUntil(ctx context.Context) {
-	if ctx.Done() == nil || s.borrowed {
+// keepForTask replaces defaultSlotHold with the life of the task's context, if it has an end.
+func (s *Slot) keepForTask(ctx context.Context) {
+	if s.borrowed {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.wanted = func() bool { return ctx.Err() == nil }
+	if s.isTasks = true; ctx.Done() != nil {
+		s.wanted = func() bool { return ctx.Err() == nil }
+	}
 }
 
 func (s *Slot) renew() {
@@ -90,7 +99,7 @@ func (s *Slot) free(unspent ledger.Tokens) {
 		return
 	}
 	s.mu.Lock()
-	again := s.freed
+	again, isTasks := s.freed, s.isTasks
 	s.freed = true
 	s.renewal.Stop()
 	s.mu.Unlock()
@@ -99,5 +108,11 @@ func (s *Slot) free(unspent ledger.Tokens) {
 	}
 	s.calling.Lock()
 	defer s.calling.Unlock()
-	s.key.returnNow(unspent, s.holder)
+	k := s.key
+	if isTasks || k.HasWaiters() {
+		k.returnLater(unspent, "")
+		k.passOn(s)
+	} else { // the caller may exit next, or count on another process finding the slot free
+		k.returnNow(unspent, s.holder)
+	}
 }

@@ -2,6 +2,7 @@ package counter
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -9,61 +10,85 @@ import (
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
-// spacer keeps the gap between this process's calls on a key with a burst of 1.
-// Redis keeps other processes out meanwhile; see callerMaySpace in take.lua. So a token can
-// be fetched ahead of its turn, and the round trip does not add to the gap.
+// spacer keeps the gap between this process's calls on a key with a burst of 1. Redis keeps other
+// processes out meanwhile; see callerMaySpace in take.lua. Its times are local.
 type spacer struct {
 	mu          sync.Mutex
 	latestGrant ledger.GrantRef
-	booked      int // turns that have neither come nor been dropped
-	lastTurn    *spacedTurn
-	lastTurnAt  time.Duration // local
+	// opens is when the gap after another process's last call is over.
+	opens      time.Duration
+	booked     []*spacedTurn // that have neither come nor been dropped
+	lastTurn   *spacedTurn
+	lastTurnAt time.Duration // 0 if there has been none
 }
 
-// spacedTurn is one call's place in the spacing.
+// spacedTurn is one call's place in the spacing. It is guarded by spacer.mu.
 type spacedTurn struct {
 	spacer *spacer
-	booked bool // guarded by spacer.mu
+	// planned is when it is expected, or 0 once it has come.
+	planned time.Duration
+	// follows is when the turn before it came.
+	follows    time.Duration
+	hasYielded bool
 }
 
-// SpacedSlack is how late a spaced call may start before its token has to be exchanged.
-const SpacedSlack = 5 * time.Millisecond
+const (
+	// spacedSlack is how late a spaced call may start before its token has to be exchanged.
+	spacedSlack = 5 * time.Millisecond
+	// longestUrgentLead is how much further ahead an urgent call books its turn than others can.
+	longestUrgentLead = 400 * time.Millisecond
+)
 
-// acquireSpaced fetches tokens for the calls whose turns come within the order's lookahead.
+// acquireSpaced fetches tokens for the calls whose turns come by the order's horizon.
 func (k *Key) acquireSpaced(ctx context.Context, o Order, gap time.Duration) ([]Share, limit.Refusal, error) {
-	now, costs := k.env.Local(), o.Costs
-	wait := k.spacer.nextFree(now, gap) - now
-	if o.Party.IsUrgent() { // it books the next free turn before ordinary calls can
-		o.Lookahead += 2 * gap
+	if o.Party.IsUrgent() {
+		o.Ahead += min(2*gap, longestUrgentLead)
 	}
-	if wait > o.Lookahead {
-		return nil, k.Refusal(limit.ReasonRate, 1, wait-o.Lookahead), nil
+	refusal := func(turn time.Duration) limit.Refusal {
+		return k.Refusal(limit.ReasonRate, 1, turn-k.env.Local()-o.Ahead)
 	}
-	count := min(len(costs), 1+int((o.Lookahead-wait)/gap))
-	o.Costs = costs[:count]
-	firstTurn := now + max(wait, k.RoundTrip()+o.NeededFor)
-	slack := SpacedSlack
-	if wait == 0 && count == 1 {
-		// Processes that take turns fetch like this, and each waits out the other's slack.
-		slack = min(slack, gap/4)
+	now, wanted, count := k.env.Local(), len(o.Costs), 0
+	turn := k.spacer.nextFree(now, gap)
+	first := max(turn, o.start(0))
+	for ; count < wanted && turn <= max(o.horizon(now), o.start(count)); count++ {
+		turn = max(turn, o.start(count)) + gap
 	}
-	o.usableUntil = firstTurn + time.Duration(count-1)*gap + slack
-	shares, refusal, err := k.Fetch(ctx, o)
-	if err == nil && !refusal.Refused() && count < len(costs) {
-		now = k.env.Local()
-		refusal = k.Refusal(limit.ReasonRate, 1, k.spacer.nextFree(now, gap)-now-o.Lookahead)
+	if count == 0 {
+		return nil, refusal(turn), nil
 	}
-	return shares, refusal, err
+	o.Costs, o.Starts, o.spread = o.Costs[:count], slices.Repeat([]time.Duration{first}, count), turn-gap-first
+	if first > now && (count < wanted || o.Behind > 0) {
+		// The run goes on, so a longer token wastes nothing. An exchange would make the next calls late, and theirs expire too.
+		o.spread += 2*k.RoundTrip() + spacedSlack
+	}
+	shares, refused, err := k.Fetch(ctx, o)
+	if err == nil && !refused.Refused() && count < wanted {
+		refused = refusal(k.spacer.nextFree(now, gap))
+	}
+	return shares, refused, err
 }
 
 // nextFree gives the time of the first turn that is not booked.
 func (s *spacer) nextFree(now, gap time.Duration) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lastTurn != nil {
-		now = max(now, s.lastTurnAt+gap)
+	return s.nextFreeLocked(now, gap)
+}
+
+func (s *spacer) nextFreeLocked(now, gap time.Duration) time.Duration {
+	free := max(now, s.opens, after(s.lastTurnAt, gap))
+	for _, t := range s.booked {
+		free = max(free, t.planned) + gap
 	}
-	return now + time.Duration(s.booked)*gap
+	return free
+}
+
+// after gives the end of the gap that follows a turn, if there was one.
+func after(turn, gap time.Duration) time.Duration {
+	if turn == 0 {
+		return 0
+	}
+	return turn + gap
 }
 
 func (s *spacer) previous() ledger.GrantRef {
@@ -72,19 +97,27 @@ func (s *spacer) previous() ledger.GrantRef {
 	return s.latestGrant
 }
 
-func (s *spacer) book(from ledger.GrantRef) *spacedTurn {
+// book gives g the next turn, for a call that is ready at a time.
+func (s *spacer) book(g *grant, from ledger.GrantRef, ready, gap time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.latestGrant = from
-	s.booked++
-	return &spacedTurn{spacer: s, booked: true}
+	// Redis takes no notice of the gap while this process holds the token, so it names that opening only once.
+	s.latestGrant, s.opens = from, max(s.opens, g.opens)
+	g.opens, g.turn = s.opens, &spacedTurn{spacer: s, planned: max(s.nextFreeLocked(0, gap), ready)}
+	s.booked = append(s.booked, g.turn)
 }
 
-// busy tells whether forgetting the spacer could let two calls come too close.
-func (s *spacer) busy(now time.Duration) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.booked > 0 || s.lastTurn != nil && now-s.lastTurnAt < time.Second
+// busy tells whether this process has made a call within the gap, or is about to.
+func (s *spacer) busy(now, gap time.Duration) bool { return s.nextFree(now, gap) > now }
+
+// plannedAt gives when the turn is expected, or 0 if it has come. t may be nil.
+func (t *spacedTurn) plannedAt() time.Duration {
+	if t == nil {
+		return 0
+	}
+	t.spacer.mu.Lock()
+	defer t.spacer.mu.Unlock()
+	return t.planned
 }
 
 // take starts the call now, or gives how much longer it has to wait.
@@ -93,39 +126,37 @@ func (t *spacedTurn) take(local func() time.Duration, gap time.Duration) (wait t
 	s := t.spacer
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := local()
-	if s.lastTurn != nil && s.lastTurn != t && now < s.lastTurnAt+gap {
-		return s.lastTurnAt + gap - now
+	now, follows := local(), s.lastTurnAt
+	if s.lastTurn == t {
+		follows = t.follows
 	}
-	s.lastTurn, s.lastTurnAt = t, now
+	wait = max(after(follows, gap)-now, 0)
+	if slices.Index(s.booked, t) > 0 && (wait > 0 || !t.hasYielded) { // those booked earlier get a head start
+		t.hasYielded, wait = true, wait+gap/4
+	}
+	if wait > 0 {
+		return wait
+	}
+	t.follows, s.lastTurn, s.lastTurnAt = follows, t, max(now, 1)
 	t.dropLocked()
 	return 0
 }
 
-// drop gives up a turn that has not come. t may be nil.
-func (t *spacedTurn) drop() {
-	if t != nil {
-		t.spacer.mu.Lock()
-		defer t.spacer.mu.Unlock()
-		t.dropLocked()
+// drop gives up a turn that has not come. If its call is not made, the latest turn is free again too. t may be nil.
+func (t *spacedTurn) drop(callIsMade bool) {
+	if t == nil {
+		return
 	}
+	s := t.spacer
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lastTurn == t && !callIsMade {
+		s.lastTurn, s.lastTurnAt = nil, t.follows
+	}
+	t.dropLocked()
 }
 
 func (t *spacedTurn) dropLocked() {
-	if t.booked {
-		t.booked = false
-		t.spacer.booked--
-	}
-}
-
-// sleepPrecisely is for short waits, where the lateness of a timer would count.
-func sleepPrecisely(d time.Duration) {
-	start := time.Now()
-	end, byTimer := start.Add(d), max(d-timerLateness, 0)
-	time.Sleep(byTimer)
-	// A timer that was exact to the nanosecond needs no help. Its clock is simulated, and stands still in the kernel.
-	if time.Since(start) != byTimer {
-		sleepInKernel(time.Until(end))
-	}
-	time.Sleep(time.Until(end)) // the kernel's sleep can be interrupted
+	t.planned = 0
+	t.spacer.booked = slices.DeleteFunc(t.spacer.booked, func(other *spacedTurn) bool { return other == t })
 }

@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	pauseScript  = script("window", "ledger", "adapt", "excuse", "pause")
+	pauseScript  = script("window", "ledger", "adapt", "adapt_refusal", "excuse", "pause")
 	routeScript  = step("route")
 	resumeScript = step("resume")
 	hintScript   = step("hint")

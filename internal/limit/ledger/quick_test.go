@@ -16,7 +16,7 @@ import (
 
 func TestTheShortCutChangesNothing(t *testing.T) {
 	rdb := redistest.Client(t)
-	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take"), bareScript("quick")
+	general, shortCutAlone := script("window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "ahead", "take"), bareScript("quick")
 	run := func(s *redis.Script, key string, args []any) (*Result, map[string]string) {
 		values, err := replyOf(s.Run(t.Context(), rdb, []string{key}, args...))
 		if errors.Is(err, redis.Nil) {
@@ -24,7 +24,7 @@ func TestTheShortCutChangesNothing(t *testing.T) {
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		return new(values.result(GrantRef{})), rdb.HGetAll(t.Context(), key).Val()
+		return new(values.result("")), rdb.HGetAll(t.Context(), key).Val()
 	}
 	const rounds, takes = 10, 60
 	quick, quickInTiers := 0, 0

@@ -130,15 +130,15 @@ func (s *Spec) Life(prefetch bool) time.Duration {
 	return max(time.Duration(life), time.Millisecond)
 }
 
-// longestSpacedGap is the gap beyond which a round trip between calls costs little.
-const longestSpacedGap = 200 * time.Millisecond
+// longestSpacedGap is the gap from which the doubt in the shared clock costs little.
+const longestSpacedGap = time.Second
 
 // spacedIndex gives the window for which a process spaces calls on its own
 // clock, or -1: a token bucket with a burst of 1 and a short gap.
 func (s *Spec) spacedIndex() int {
 	index := -1
 	for i, w := range s.Windows {
-		if w.Kind == Drains && w.Size == 1 && w.span() <= float64(longestSpacedGap) && (index < 0 || w.span() > s.Windows[index].span()) {
+		if w.Kind == Drains && w.Size == 1 && w.span() < float64(longestSpacedGap) && (index < 0 || w.span() > s.Windows[index].span()) {
 			index = i
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/pipe"
 )
 
-var takeScript = bareScript("quick", "full", "window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "take")
+var takeScript = bareScript("quick", "full", "window", "ledger", "turns", "urgent", "spread", "slot_line", "adapt", "breaker", "ahead", "take")
 
 // Outcome says why a Take admitted no more calls than it did. lua/take.lua uses the same numbers.
 type Outcome int
@@ -63,10 +63,19 @@ type Request struct {
 	Party      Party
 	Seen       Version  // zero if the caller knows nothing that still counts
 	Holders    []string // a slot's name for each call, where the limit has slots
+	// Ended names slots that are freed first.
+	Ended []string
+	// Horizon is the latest time at which the tokens may open, or 0 if they must be open now.
+	// Those that open later than now get a stamp at least Life after that.
+	Horizon, Life int64
+	// Lead is how far ahead the caller will look if it has to come back. It reaches the Horizon at least.
+	Lead int64
 	// Unspent tokens are given back first. They count once, however many
 	// requests carry the same RefundID.
 	Unspent  Tokens
 	RefundID string
+	// Exchanges means that they have expired, and are those of the call that asks.
+	Exchanges bool
 	// Previous is the caller's latest grant, where it spaces calls by itself.
 	Previous GrantRef
 	// WaitingSince is when each call of an urgent party began to wait. One more entry stands for calls behind those.
@@ -84,16 +93,21 @@ type Request struct {
 type Result struct {
 	Tokens  int64
 	Outcome Outcome
-	// ComeBack is when the next call fits. It is 0 if all were admitted and one more would fit now.
+	// Opens has for each admitted call when its tokens open, or 0 if they are open. It is empty if all are.
+	Opens []int64
+	// ComeBack is when to ask for the next call. It is 0 if all were admitted and one more would fit now.
 	ComeBack int64
 	// WouldHold is how many of the calls did not fit, if the request was Observing.
 	WouldHold int64
 	Room      int64 // tokens that are still free
-	Spent     int64 // all that the ledger has ever granted
-	Grant     GrantRef
-	Snapshot  Snapshot
-	API       APIState
-	Event     Event
+	RoomSoon  int64 // tokens that the windows will have for the caller's next take, if it has a horizon
+	// SlotsAreShared means that other parties wait for a slot too, after NoSlot.
+	SlotsAreShared bool
+	Spent          int64 // all that the ledger has ever granted
+	Grant          GrantRef
+	Snapshot       Snapshot
+	API            APIState
+	Event          Event
 }
 
 // Snapshot is what a caller saw of a ledger, which is enough to restore it.
@@ -120,7 +134,7 @@ func (s *Store) Take(ctx context.Context, at At, r Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	return reply.result(GrantRef{id, at.Stamp}), nil
+	return reply.result(id), nil
 }
 
 func (r *Request) call(at At, id string) pipe.Call {
@@ -139,6 +153,9 @@ func (r *Request) call(at At, id string) pipe.Call {
 		{"margin", at.Spec.Margin.Microseconds()},
 		{"observing", r.Observing},
 		{"probe", int(r.Probe)},
+		{"horizon", r.Horizon},
+		{"lead", r.Lead},
+		{"life", r.Life},
 		{"party", r.Party.Name},
 		{"rank", int(r.Party.Rank)},
 		{"waiting", r.Party.Waiting},
@@ -147,6 +164,7 @@ func (r *Request) call(at At, id string) pipe.Call {
 		{"grace", grace.Microseconds()},
 		{"longestAbsence", r.Party.LongestAbsence.Microseconds()},
 		{"unspent", r.Unspent.Count},
+		{"exchanges", r.Exchanges},
 		{"unspentStamp", r.Unspent.Stamp},
 	})
 	if slots := at.Spec.Slots; slots > 0 {
@@ -154,6 +172,7 @@ func (r *Request) call(at At, id string) pipe.Call {
 			{"slotLimit", slots},
 			{"reservedSlots", at.Spec.Reserved(int64(slots))},
 			{"holders", strings.Join(r.Holders, " ")},
+			{"ended", strings.Join(r.Ended, " ")},
 			{"leaseEnd", at.Stamp + SlotLease.Microseconds()},
 		}.appendTo(call.Args)
 	}
@@ -176,20 +195,23 @@ func readHead(text string) (s Snapshot, spent int64) {
 	return s, spent
 }
 
-func (r reply) result(grant GrantRef) Result {
+func (r reply) result(callID string) Result {
 	snapshot, spent := readHead(r.text("head"))
 	snapshot.Used = r.numbers("used")
 	return Result{
-		Tokens:    r.number("tokens"),
-		Outcome:   Outcome(r.number("outcome")),
-		ComeBack:  r.number("comeBack"),
-		WouldHold: r.number("wouldHold"),
-		Room:      r.number("room"),
-		Spent:     spent,
-		Grant:     grant,
-		Snapshot:  snapshot,
-		API:       r.apiState(),
-		Event:     r.event(),
+		Tokens:         r.number("tokens"),
+		Outcome:        Outcome(r.number("outcome")),
+		Opens:          r.numbers("opens"),
+		ComeBack:       r.number("comeBack"),
+		WouldHold:      r.number("wouldHold"),
+		Room:           r.number("room"),
+		RoomSoon:       r.number("roomSoon"),
+		SlotsAreShared: r.number("slotsAreShared") == 1,
+		Spent:          spent,
+		Grant:          GrantRef{callID, snapshot.LastStamp},
+		Snapshot:       snapshot,
+		API:            r.apiState(),
+		Event:          r.event(),
 	}
 }
 

@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,7 +44,9 @@ type link struct {
 	queue    []*request
 	inFlight int // goroutines that send batches
 	carried  int // calls in the batches that they send
-	lastSent time.Time
+	// gathering means that one of those has yet to take its first batch, which later calls can join.
+	gathering bool
+	lastSent  time.Time
 
 	lastTrip, shortestTrip time.Duration
 	silentSince            time.Time // the latest reply, or the first call after an idle spell
@@ -67,20 +70,25 @@ func (l *link) submitLocked(r *request) error {
 	if l.shortestTrip > farRoundTrip {
 		usual = farBatches
 	}
-	if l.inFlight < usual || l.inFlight < maxBatches && time.Since(l.lastSent) > stuckAfter {
-		if !l.pipe.spawn(l.drain) {
+	if !l.gathering && (l.inFlight < usual || l.inFlight < maxBatches && time.Since(l.lastSent) > stuckAfter) {
+		// On a long link the first calls of a burst must not get a batch each, or the rest would wait a round trip.
+		gathers := usual == farBatches && l.inFlight > 0
+		if !l.pipe.spawn(func() { l.drain(gathers) }) {
 			return errClosed
 		}
 		if l.lastSent = time.Now(); l.inFlight == 0 {
 			l.silentSince = l.lastSent
 		}
-		l.inFlight++
+		l.inFlight, l.gathering = l.inFlight+1, gathers
 	}
 	l.queue = append(l.queue, r)
 	return nil
 }
 
-func (l *link) drain() {
+func (l *link) drain(gathers bool) {
+	if gathers {
+		runtime.Gosched()
+	}
 	for batch := l.nextBatch(0); len(batch) > 0; batch = l.nextBatch(len(batch)) {
 		l.send(batch)
 	}
@@ -109,6 +117,7 @@ func (l *link) nextBatch(answered int) []*request {
 		}
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
+	l.gathering = false
 	if l.carried += len(batch); len(batch) == 0 {
 		l.inFlight--
 	} else {

@@ -19,6 +19,8 @@ type ClaimRequest struct {
 	Wake, Skip, KnownTypes []queue.Gate
 	KnownOpen              queue.Gate
 	WithNewest             bool
+	// Peek is a gate whose first tasks are only read, whether it is due or not. Nothing else is then done.
+	Peek queue.Gate
 }
 
 // Claim is the tasks that one worker is to decide on.
@@ -89,7 +91,7 @@ func (s Store) Claim(ctx context.Context, r ClaimRequest) (Claim, error) {
 	reply, err := s.queue.Ask(ctx, claimScript, queue.Named(
 		"now", r.Now, "horizon", r.Horizon, "claimEnd", r.ClaimEnd,
 		"slots", r.Slots, "mostPending", r.MostPending, "serial", r.Serial, "sweep", r.Sweep,
-		"wake", r.Wake, "skip", r.Skip, "knownOpen", r.KnownOpen, "knownTypes", r.KnownTypes, "withNewest", r.WithNewest,
+		"wake", r.Wake, "skip", r.Skip, "knownOpen", r.KnownOpen, "knownTypes", r.KnownTypes, "withNewest", r.WithNewest, "peek", r.Peek,
 	))
 	if err != nil {
 		return Claim{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)

@@ -47,8 +47,9 @@ type Move struct {
 
 // GateUpdate ends a claim on a gate.
 type GateUpdate struct {
-	Gate  queue.Gate
-	Due   int64
+	Gate queue.Gate
+	Due  int64
+	// Width is zero to leave it as it is.
 	Width Width
 }
 
@@ -70,6 +71,8 @@ type Commit struct {
 	Moves   []Move
 	Gates   []GateUpdate
 	Lanes   []LaneMove
+	// StartsOne has only the task start whose turn it is, if it is among the Moves.
+	StartsOne bool
 }
 
 // Outcome is what came of a Move.
@@ -100,7 +103,7 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End }) {
 		args = args.With(queue.ArchiveFields(time.Now())...)
 	}
-	args = args.With("memoryIsShort", s.memoryIsShort(ctx, c.Moves),
+	args = args.With("startsOne", c.StartsOne, "memoryIsShort", s.memoryIsShort(ctx, c.Moves),
 		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult }))
 	const usualArgsOfMove = 14
 	args = slices.Grow(args, usualArgsOfMove*len(c.Moves))

@@ -208,11 +208,14 @@ local function room()
   return least
 end
 
--- spend counts tokens in every window and cap. In spacedWindow, if one is given, they count as one.
+-- spend counts tokens in every window and cap. In spacedWindow, if one is given, they are its single token.
 local function spend(tokens, spacedWindow)
   for _, w in ipairs(windows) do
-    if not w.exempt then
-      charge(w, w == spacedWindow and 1 or tokens, w.ends)
+    if w == spacedWindow then
+      -- The previous grant may have turns that come after this one's, so the later end stands.
+      w.log, w.total, w.level = epochText(max(epochAt(w.log, #w.log > 0 and #w.log - EPOCH_DIGITS + 1 or 1) or 0, w.ends), 1), 1, 0
+    elseif not w.exempt then
+      charge(w, tokens, w.ends)
     end
   end
   for _, cap in pairs(caps) do

@@ -31,7 +31,8 @@ repeat
       moreTokens = value
     elseif name == 'party' or name == 'laterCosts' then
       mayHaveToWait = true
-    elseif name ~= 'grace' and name ~= 'longestAbsence' and name ~= 'rank' and name ~= 'waiting' and name ~= 'probe' and name ~= 'margin' then
+    elseif name ~= 'grace' and name ~= 'longestAbsence' and name ~= 'rank' and name ~= 'waiting' and name ~= 'probe' and name ~= 'margin' and
+      name ~= 'horizon' and name ~= 'lead' and name ~= 'life' then
       asksForMore = true
     end
   end

@@ -22,6 +22,10 @@ do -- a script can have only 200 locals at once
     ahead = place or #line
   end
 
+  function slotLine.hasOthers()
+    return #line > 0
+  end
+
   -- take tells whether one of the free slots is the caller's. If so, its next call goes to the end of the line.
   function slotLine.take(freeSlots)
     if freeSlots <= ahead then

@@ -1,6 +1,6 @@
 -- Admits one or more calls, in order, until one does not fit. Each call takes its cost from
 -- all of the ledger's windows, and a concurrency slot if the limit has slots. The tokens
--- of the admitted calls, with any prefetched beyond them, are one grant.
+-- of the admitted calls, with any prefetched beyond them, are one grant, unless they open at different times.
 --
 -- Arguments:
 --   callId           names this script call, which go-redis may send twice
@@ -12,6 +12,10 @@
 --   probe            see breaker.lua
 --   margin           the limit's, in µs
 --   observing        admit every call, because the limit is not enforced
+-- If the caller can wait a moment; see ahead.lua:
+--   horizon          the latest time at which its tokens may open
+--   lead             how far ahead it will look if it has to come back, in µs
+--   life             how long after they open their stamp is
 -- Of the caller's party; see turns.lua and urgent.lua:
 --   party, rank      its name and rank. Callers who do not wait have no name
 --   waiting          how many calls wait, if its rank is STARTED
@@ -21,19 +25,24 @@
 --   longestAbsence   how long it may stay away and still count as waiting, in µs
 -- To give back tokens of an earlier grant first:
 --   unspent, unspentStamp   how many, and the stamp of that grant
+--   exchanges               set if they have expired, and are those of the call that asks
 -- Under a concurrency limit:
 --   slotLimit, reservedSlots   the concurrency, and how much of it is for urgent calls alone
 --   holders, leaseEnd          a name for each call's slot, with spaces between, and when those lapse
+--   ended                      the holders whose slots are to be freed first
 -- Where the caller spaces calls by itself; see callerMaySpace:
 --   spacedWindow                    the number of that window
 --   previousCallId, previousStamp   of the caller's previous grant
 --
 -- Reply, with withAPIState's if the API has given trouble:
 --   tokens      how many were granted
+--   opens       for each admitted call, when its tokens open or else 0. Prefetched ones open with the last
 --   outcome     why the next call was not admitted, or GRANTED if all were
 --   comeBack    when to ask for that call again. After GRANTED it is set only if the room is used up
 --   wouldHold   while observing, how many calls did not fit
---   room        the tokens that are still free for this caller
+--   room        the tokens that are still free for this caller now
+--   roomSoon    those that the windows will have for its next take, if only they hold it back
+--   slotsAreShared   after NO_SLOT, 1 if other parties wait for a slot too
 --   used        the tokens in each declared window
 --   head        the ledger's field m
 local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN = 0, 1, 2, 3, 4, 5, 6, 7
@@ -88,20 +97,37 @@ end
 local unspent = numberArg('unspent')
 if unspent > 0 and firstDelivery() then
   giveBack(unspent, numberArg('unspentStamp'), false)
+  if args.exchanges then
+    ahead.exchange()
+  end
   own.served = own.served - (own.returnsAt and unspent / weight or 0) -- a newcomer was never counted as having them
 end
 
--- A token bucket with a burst of 1 allows a call only when the one before has drained, and
--- asking Redis between the two would waste much of a short gap. So one process at a time
--- spaces the calls on its own clock. It keeps the others out by holding the window's single
--- token until its last call is made. callerMaySpace tells whether the caller may be that process:
--- no rival waits, and the window is empty or holds only the caller's previous grant.
-local spacedWindow = windows[numberArg('spacedWindow')]
-local function callerMaySpace()
-  local stillOurs = lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp')
-  return spacedWindow and #rivals + #urgentRivals == 0 and used(spacedWindow) <= (stillOurs and 1 or 0)
+-- Tokens that are taken ahead are gone before a caller who cannot wait, or one who ranks higher, could see them.
+local function mayLookAhead()
+  for _, rival in ipairs(rivals) do
+    if rival.party.name == '' or rival.party.rank > party.rank then
+      return false
+    end
+  end
+  return #urgentRivals == 0
 end
-local callerSpaces = callerMaySpace()
+if args.lead and (mayLookAhead() or args.exchanges) then
+  ahead.look()
+end
+
+-- A token bucket with a burst of 1 allows a call only when the one before has drained, and the doubt
+-- in the shared clock would waste much of a short gap. So one process at a time spaces the calls on its
+-- own clock. It keeps the others out by holding the window's single token until its last call is made.
+-- Each hand-over wastes that doubt too, so parties take turns in runs of calls.
+local spacedWindow = windows[numberArg('spacedWindow')]
+local holdsToken = lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp')
+local function callerMaySpace()
+  local LEAD_ALLOWED = 250e3
+  return #urgentRivals == 0 and ahead.usedAt(spacedWindow, ahead.horizon) <= (holdsToken and 1 or 0) and
+    heldForRivals(rivals, own.served - LEAD_ALLOWED * spacedWindow.count / spacedWindow.period / weight) == 0
+end
+local spaced = spacedWindow and callerMaySpace() and spacedWindow
 
 local function capRoom(cap)
   return math.floor(cap.left + cap.refill * max(0, now - cap.from) + 1e-9)
@@ -114,19 +140,18 @@ for _, cap in pairs(caps) do
   free = min(free, capRoom(cap))
 end
 local freeForUrgent = #urgentRivals > 0 and min(free, room()) or 0
-for i = 1, declared do
-  if not (windows[i].exempt or callerSpaces and windows[i] == spacedWindow) then
-    free = min(free, windows[i].size - used(windows[i]))
-  end
-end
+free = min(free, ahead.roomAt(ahead.horizon, spaced))
 free = min(free, max(spread.room(costs[1]), unspent)) -- tokens that are being exchanged have had their turn
 
-local slotLimit, holders, freeSlots, slotIsFree = numberArg('slotLimit'), {}, math.huge, true
+local slotLimit, holders, freeSlots, slotIsFree, slotsEnded = numberArg('slotLimit'), {}, math.huge, true, 0
 if slotLimit > 0 then
   for holder in string.gmatch(args.holders, '%S+') do
     holders[#holders + 1] = holder
   end
   redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', format('%d', now))
+  for holder in string.gmatch(args.ended or '', '%S+') do
+    slotsEnded = slotsEnded + redis.call('ZREM', KEYS[2], holder)
+  end
   freeSlots = slotLimit - redis.call('ZCARD', KEYS[2])
   slotIsFree = freeSlots > 0
   local reservedSlots = isUrgent and 0 or numberArg('reservedSlots')
@@ -201,21 +226,27 @@ for i, cost in ipairs(costs) do
   paceCall(cost)
 end
 
+local opens = ahead.openings(costs, calls, tokens, spaced, spaced and not holdsToken and opensAt(spaced, 1, now) or now)
+
 -- Prefetch only room that nobody else waits for and that the API has given no reason to doubt.
+local prefetched = 0
 if outcome == GRANTED and #rivals + #urgentRivals == 0 and not next(caps) and not isLearnt() and not breaker then
-  tokens = max(tokens, min(costs[1] + numberArg('moreTokens'), free - heldForHeavy(nextCost)))
+  local openByThen = min(free, ahead.roomAt(opens and opens[calls] or now, spaced))
+  prefetched = max(0, min(costs[1] + numberArg('moreTokens'), openByThen - heldForHeavy(nextCost)) - tokens)
+  tokens = tokens + prefetched
 end
 
 if tokens > 0 then
-  if callerSpaces then
-    -- The previous grant may have turns that come after this one's, so the later end stands.
-    local heldUntil = epochAt(spacedWindow.log, seek(spacedWindow, spacedWindow.ends))
-    spacedWindow.ends = heldUntil or spacedWindow.ends
-    spacedWindow.log, spacedWindow.total, spacedWindow.level = '', 0, 0
+  for i = 1, opens and calls or 0 do
+    ahead.stampFor(opens[i])
+    spend(costs[i] + (i == calls and prefetched or 0), spaced)
   end
-  spend(tokens, callerSpaces and spacedWindow)
+  if not opens then
+    spend(tokens, spaced)
+  end
   notePassedBreaker(calls, tokens)
-  free, lastGrant = free - tokens, format('%s:%d', callId, tokens)
+  -- A call that is sent again cannot be told when its tokens open, so it gets none of those.
+  free, lastGrant = free - tokens, format('%s:%d', callId, opens and 0 or tokens)
   if slotLimit > 0 then
     redis.call('PEXPIRE', KEYS[2], format('%d', math.ceil((numberArg('leaseEnd') - now) / 1000) + 2000))
   end
@@ -239,17 +270,17 @@ if observing then
   return answer({tokens = tokens, wouldHold = wouldHold})
 end
 
--- 4. Work out when the next call fits, and note that its party waits.
+-- 4. Work out when to ask for the next call, and note that its party waits.
 
--- nextRoom gives when cost fits, and whether that takes the reset of a fixed window.
+-- nextRoom gives when to ask so that cost fits by the horizon, and whether that takes the reset of a fixed window.
 local function nextRoom(cost)
   local at, needsReset = max(now, pause and pause.ends or 0, learntOpensAt()), false
   at = max(at, spread.opensAt())
   for i = 1, declared do
     local w = windows[i]
     local opens = w.exempt and now or opensAt(w, cost, now)
-    needsReset = needsReset or opens > now and sub(w.name, 1, 1) == 'f'
-    at = max(at, opens)
+    local resets = opens > now and sub(w.name, 1, 1) == 'f'
+    at, needsReset = max(at, resets and opens or opens - ahead.lead), needsReset or resets
   end
   for _, cap in pairs(caps) do
     if capRoom(cap) < cost then
@@ -268,7 +299,7 @@ if comeBack == 0 and (outcome ~= GRANTED or free < nextCost) then
   end
 end
 
-if unspent > tokens and free > 0 then
+if unspent > tokens and free > 0 or slotsEnded > calls then
   announce()
 end
 if comeBack > 0 then
@@ -283,6 +314,7 @@ own.refusedCost = needsReset and 0 or nextCost
 local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and (#rivals > 0 or waits and comeBack > 0)
 saveTurns(rivals, takesTurns and own, costs[1], numberArg('waiting'))
 
+local slotsAreShared = outcome == NO_SLOT and (slotLine.hasOthers() or #urgentRivals > 0) and 1
 if takesSlotTurns then
   slotLine.save(outcome == NO_SLOT and waits and {name = party.name, grace = grace, leavesAt = now + 1e6 + grace})
 end
@@ -297,5 +329,6 @@ end
 spread.save()
 saveHeavy()
 save()
-free = min(free, freeSlots * nextCost, (callsAllowed - calls) * nextCost, NO_BOUND)
-return answer({tokens = tokens, outcome = outcome, comeBack = comeBack, room = max(free, 0)})
+free = min(free, ahead.roomAt(now, spaced), freeSlots * nextCost, (callsAllowed - calls) * nextCost, NO_BOUND)
+return answer({tokens = tokens, opens = opens, outcome = outcome, comeBack = comeBack, room = max(free, 0), slotsAreShared = slotsAreShared,
+  roomSoon = outcome <= NO_ROOM and not isLearnt() and ahead.roomSoon(max(comeBack, now), spaced)})

@@ -14,6 +14,7 @@
 -- args.knownOpen    a gate that the worker has just found open in another queue
 -- args.knownTypes   type gates and slot gates to treat as due
 -- args.withNewest   to give the message of each lane's last task, whose tiers the others follow
+-- args.peek         a gate whose next tasks to give, and claim nothing
 --
 -- Reply: the fields of Claim in ../claim.go
 local horizon, claimEnd = args.horizon, args.claimEnd
@@ -42,7 +43,7 @@ end
 -- claimOn gives when another round's claim on a task lapses, if there is one. A claim that
 -- ends absurdly late was made by a worker that could not read the shared clock.
 local function claimOn(id)
-  local ends = claimedHere[id] or claimedCount > 0 and redis.call('ZSCORE', claimed, id)
+  local ends = claimedHere[id] or claimedCount > 0 and not args.peek and redis.call('ZSCORE', claimed, id)
   return ends and tonumber(ends) < now + LONGEST_CLAIM and ends
 end
 
@@ -196,7 +197,7 @@ local claimedGates = {}
 local function claimFromGate(gate, most)
   local width = widthOf(gate)
   local isOpen = width.open or gate == args.knownOpen
-  local quota = isOpen and most or math.min(most, width.tasks)
+  local quota = (isOpen or args.peek) and most or math.min(most, width.tasks)
   local weightOf, extraWeight = weightsAt(gate)
   local lanes = firstLanes(gate, quota + 1 + (isOpen and math.min(claimedCount, 200) or 0), weightOf)
   if isOpen and extraWeight ~= 0 and claimedCount > 0 and not isUrgent(gate) then
@@ -246,13 +247,20 @@ local function claimFromGate(gate, most)
   elseif count == 0 then
     setDue('XX', now, gate) -- a budget ran out; the next call goes on
   else
-    setDue('CH', isOpen and now or claimEnd, gate)
+    if not args.peek then
+      setDue('CH', isOpen and now or claimEnd, gate)
+    end
     local weight = string.format('%.3f', extraWeight + (laneCount > quota and redis.call('ZCARD', base .. 'gate:' .. gate) or laneCount))
     claimedGates[#claimedGates + 1] = {
       'gate', gate, 'quota', math.min(quota, count), 'open', isOpen, 'nextTurn', nextTurn, 'lanes', list, 'weight', weight,
     }
   end
   return math.min(quota, count)
+end
+
+if args.peek then
+  claimFromGate(args.peek, slots)
+  return {'gates', claimedGates}
 end
 
 local skipped, skipCount, visited = {}, 0, {}

@@ -7,6 +7,7 @@
 -- args.earliestRunAt  see parking.lua
 -- args.memoryIsShort  to leave pending tasks unparked; see ../memory.go
 -- args.needsMemory    see ../../lua/full.lua
+-- args.startsOne      to start only the task whose turn it is, if it is among the moves
 -- args.moves          each has an id; from, its lane, unless it is pending; and an action:
 --   'leave'   a pending task keeps its place, if that is given with its lane
 --   'park'    with the fields of a parking; see parking.lua
@@ -109,6 +110,8 @@ local function startTask(move, state, mark, message, call, hold)
   if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
     lease(id)
     return {'outcome', 'started', 'message', message}
+  elseif args.startsOne and (#leases > 0 or first(base .. 'gate:' .. move.gate) ~= from or first(base .. 'lane:' .. from) ~= id) then
+    return LEFT
   elseif move.once and call then -- another attempt has begun the call since the claim
     return LEFT
   elseif move.lane and laneOf(mark) ~= move.lane and hasOlder(move.lane, move.place) then -- another round has just parked that one
@@ -210,7 +213,9 @@ end
 for _, update in ipairs(args.gates or {}) do
   if redis.call('ZSCORE', due, update.gate) then
     setDue('CH', update.dueAt, update.gate)
-    setWidth(update.gate, update)
+    if update.open or update.tasks ~= '0' then
+      setWidth(update.gate, update)
+    end
   end
 end
 

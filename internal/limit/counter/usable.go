@@ -1,0 +1,115 @@
+package counter
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+)
+
+// Opens gives the local time before which the call cannot start, or 0.
+func (shares Shares) Opens() (at time.Duration) {
+	for i := range shares {
+		at = max(at, shares[i].Opens())
+	}
+	return at
+}
+
+// MakeUsable returns at a moment when every share is open, is alive and has its turn.
+func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
+	e := shares[0].grant.key.env
+	var slowest time.Duration
+	for exchanges := 0; ; exchanges++ {
+		began := e.Local()
+		if refusal, err := shares.awaitTurn(ctx); refusal.Refused() || err != nil {
+			return refusal, err
+		}
+		now := e.Local()
+		if !slices.ContainsFunc(shares, func(s Share) bool { return s.expiresBy(now) }) {
+			return limit.Refusal{}, nil
+		} else if exchanges == maxFetchTries {
+			return limit.Refusal{}, limit.Unavailable(errTooSlow)
+		} else if exchanges > 0 { // the next tokens must outlast whatever outlasted these
+			slowest += now - began
+		}
+		if refusal, err := shares.exchangeAll(ctx, min(2*slowest, maxExtraLife)); refusal.Refused() || err != nil {
+			return refusal, err
+		}
+		slowest = max(slowest, e.Local()-now)
+	}
+}
+
+func (s *Share) expiresBy(local time.Duration) bool {
+	return local >= s.grant.expires && !s.grant.observed
+}
+
+// exchangeAll exchanges, side by side, the tokens that have expired or would do so meanwhile.
+func (shares Shares) exchangeAll(ctx context.Context, neededFor time.Duration) (limit.Refusal, error) {
+	var trip time.Duration
+	for _, s := range shares {
+		trip = max(trip, s.Key().RoundTrip())
+	}
+	var (
+		exchanging sync.WaitGroup
+		refusals   [limit.MaxNeeds]limit.Refusal
+		errs       [limit.MaxNeeds]error
+	)
+	// Copies, so that the caller's shares can stay on its stack.
+	renewed, by := slices.Clone(shares), shares[0].Key().env.Local()+2*trip+neededFor
+	for i := range renewed {
+		if s := &renewed[i]; s.expiresBy(by) {
+			exchanging.Go(func() { refusals[i], errs[i] = s.exchange(ctx, max(neededFor, trip-s.Key().RoundTrip())) })
+		}
+	}
+	exchanging.Wait()
+	copy(shares, renewed)
+	return cmp.Or(refusals[:]...), cmp.Or(errs[:]...)
+}
+
+// awaitTurn waits for tokens that were taken ahead, and for the call's turn at each key that spaces calls.
+func (shares Shares) awaitTurn(ctx context.Context) (limit.Refusal, error) {
+	if !slices.ContainsFunc(shares, func(s Share) bool { return s.grant.opens != 0 || s.grant.turn != nil }) {
+		return limit.Refusal{}, nil
+	}
+	last := slices.MaxFunc(shares, func(a, b Share) int { return cmp.Compare(a.Opens(), b.Opens()) })
+	k, opens := last.Key(), last.Opens()
+	for {
+		wait := opens - k.env.Local()
+		if wait <= 0 {
+			if pause := shares.knownPause(); pause.Refused() {
+				return pause, nil
+			}
+			if wait = shares.takeTurns(); wait <= 0 {
+				return limit.Refusal{}, nil
+			}
+		}
+		if err := sleepPrecisely(ctx, wait); err != nil {
+			return k.Refusal(limit.ReasonRate, last.Cost, opens-k.env.Local()), err
+		}
+	}
+}
+
+// knownPause gives a pause that this process has heard of while the call waited.
+func (shares Shares) knownPause() limit.Refusal {
+	for _, s := range shares {
+		// Only a pause refuses a cost of 0. A breaker that has opened may have let this very call through.
+		if pause := s.Key().KnownRefusal(0, s.grant.party, true); pause.Refused() && pause.Reason != limit.ReasonOutage {
+			s.Key().Report(pause)
+			return pause
+		}
+	}
+	return limit.Refusal{}
+}
+
+// takeTurns takes the call's turn on each key that spaces calls, or gives how long to wait for one.
+func (shares Shares) takeTurns() (wait time.Duration) {
+	for _, s := range shares {
+		if k, turn := s.grant.key, s.grant.turn; turn != nil && wait == 0 {
+			wait = turn.take(k.env.Local, k.Bounds().Spec.Gap())
+		}
+	}
+	return wait
+}
