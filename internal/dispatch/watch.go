@@ -50,10 +50,8 @@ func (w *watchState) interrupt() {
 func (p *planner) orderBlocks(now time.Time) {
 	for _, q := range p.queues {
 		if w := &q.watch; w.orders != nil && !w.blocked && q.view.Drained && !now.Before(w.restUntil) {
-			// With parked tasks to start, a claim has to share the slots between them and new ones.
-			gatesSleep := q.view.firstDue.IsZero() || q.view.firstDue.After(now.Add(lanes.BlockLength))
 			w.blocked = true
-			w.orders <- blockOrder{claims: gatesSleep && p.running < p.slots}
+			w.orders <- blockOrder{claims: p.running < p.slots}
 		}
 	}
 }

@@ -70,7 +70,7 @@ func unlessNil(err error) error {
 
 // Await waits until a task is pending, or for BlockLength, and then looks at the queue.
 //
-// With a claimEnd it also claims that task, which saves a round trip. The claim lapses
+// With a claimEnd it also claims that task if the queue has no other work, which saves a round trip. The claim lapses
 // as much later than claimEnd as the wait was long. After an error the watcher is of no more use.
 func (w *Watcher) Await(ctx context.Context, claimEnd int64) (c Claim, arrived bool, err error) {
 	pipe, began := w.client.Pipeline(), time.Now()

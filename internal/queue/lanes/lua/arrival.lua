@@ -1,4 +1,5 @@
--- Runs right after a block on the pending list has ended, and claims the task that ended it. See ../watcher.go.
+-- Runs right after a block on the pending list has ended, and claims the task that ended it if the queue is otherwise idle.
+-- See ../watcher.go.
 --
 -- args.claimEnd   when the claim would lapse if the block had taken no time
 -- args.timer      a key that was set just before the block. Without it nothing is claimed
@@ -6,15 +7,17 @@
 --
 -- Reply: as claim.lua's
 local claimedCount = redis.call('ZCARD', claimed)
-local id = args.timer and not paused and redis.call('LINDEX', pending, '-1')
-local timerLeft = id and not redis.call('ZSCORE', claimed, id) and redis.call('PTTL', args.timer)
+local id = args.timer and not paused and claimedCount == 0 and redis.call('LINDEX', pending, '-1')
+local timerLeft = id and redis.call('PTTL', args.timer)
 if timerLeft and timerLeft > 0 then
+  local claimEnd = args.claimEnd + (args.timerLife - timerLeft) * 1000
   local message, mark, hold, call = unpack(redis.call('HMGET', tasks .. id, 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
-  if message then
-    local waited = (args.timerLife - timerLeft) * 1000
-    redis.call('ZADD', claimed, string.format('%d', args.claimEnd + waited), id)
+  -- With a gate due soon, claim.lua has to share the slots between its lanes and new tasks.
+  local _, firstDue = first(due)
+  if message and not (firstDue and tonumber(firstDue) < claimEnd) then
+    redis.call('ZADD', claimed, string.format('%d', claimEnd), id)
     redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
-    return {'view', view(claimedCount + 1), 'pendingQuota', 1, 'pending', {claimedTask(id, message, mark, hold, call)}}
+    return {'view', view(1), 'pendingQuota', 1, 'pending', {claimedTask(id, message, mark, hold, call)}}
   end
 end
 return {'view', view(claimedCount)}
