@@ -152,8 +152,10 @@ func (p *planner) ended(r *round, now time.Time) {
 		p.lag = 0
 	case cameTooLate && 2*q.view.FirstWidth.Tasks > p.slots: // so much is opening that the winner may run out of slots
 		p.lag, p.lostAt = firstLag, now
-	case cameTooLate || wokeForNothing:
+	case cameTooLate:
 		p.lag, p.lostAt = min(max(p.lag*lagGrowth, firstLag), maxLag), now
+	case wokeForNothing: // this worker was the first, and the next room may be kept for it only briefly
+		p.lag, p.lostAt = firstLag, now
 	}
 }
 
