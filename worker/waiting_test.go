@@ -174,6 +174,7 @@ func TestPendingTasksTakeTurnsWithLanes(t *testing.T) {
 		for turn := 1; turn <= 2; turn++ {
 			free <- struct{}{}
 			f.started(4 + turn)
+			time.Sleep(10 * time.Millisecond) // a round that did not start the task lets go of it
 		}
 		if len(mockapi.ByKey(f.api.Calls())["b"]) != 1 {
 			t.Error("the task with no limit got neither of the next two free slots")
