@@ -155,7 +155,6 @@ func (d *Dispatcher) runPass(r *round, gate queue.Gate, tasks []*candidate) {
 		c.noteVerdict(<-verdict)
 	}
 	d.update(func(p *planner, now time.Time) { c.seat = p.shares.take(c.flowIn(r.queue), now) })
-	d.trace("pass %d %s", started, describe([]*candidate{c})) // DEBUG
 	d.followUp(r, dec, results, after, 1, askedAt)
 	d.update(func(p *planner, now time.Time) {
 		p.ended(r, now)

@@ -45,7 +45,6 @@ func (d *Dispatcher) run(r *round) {
 		p.claimed(r, claim, d.localView(store, claim.View, now), now)
 	})
 
-	d.traceClaim(r, claim) // DEBUG
 	var groups []*group
 	for _, gate := range claim.Gates {
 		groups = append(groups, groupAtGate(gate, d.examinerAt(gate)))
@@ -261,7 +260,6 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		}
 	}
 	g.tasks = slices.DeleteFunc(g.tasks, func(c *candidate) bool { return c.fate == ends })
-	d.trace("admit %v open=%v q=%d %s", g.gate, g.open, g.slots, describe(asked)) // DEBUG
 	d.probeIfDue(r, g, batch, trip+3*togetherWithin)
 	return g
 }

@@ -26,7 +26,6 @@ func (d *Dispatcher) noteChange(c limit.Change) {
 			return
 		}
 		gate := queue.GateOf(c.Limit, c.Key)
-		d.trace("change %s/%s %v", c.Limit, c.Key, c.Ended != nil) // DEBUG
 		if c.Ended != nil && d.passSlot(gate, now) {
 			c.Ended.IsKept = true
 		} else {
