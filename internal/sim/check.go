@@ -89,7 +89,6 @@ func verify(t *testing.T, h *History, checks []check) {
 		t.Fatalf("no call was made in %s", h.Scenario)
 	}
 	e := newEvidence(h)
-	debugHook(h) // DEBUG
 	broken := false
 	for _, c := range checks {
 		var unexcused []finding
