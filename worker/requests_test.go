@@ -60,7 +60,7 @@ func TestATasksRequestsAreChargedOnceAndShareItsSlot(t *testing.T) {
 		f.enqueue(4, "call", "a", asynq.MaxRetry(0))
 		f.startWith(limiter)
 		f.drained(4)
-		time.Sleep(10 * time.Millisecond) // the last slot is kept for a moment, in case another task wants it
+		time.Sleep(10 * time.Millisecond) // a task's slot is freed in the background
 		usage, err := limiter.Usage(t.Context(), "api", "a")
 		f.check(err)
 		if report := api.Report(); report.Calls != 12 || report.PeakConcurrency != 1 || usage.Rates[0].Used != 12 || usage.Running != 0 {

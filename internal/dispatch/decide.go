@@ -325,7 +325,7 @@ func (d *decision) endClaimOn(g *group) {
 	default:
 		update.Width = widthFor(max(soon+1, 2*(len(g.tasks)+len(g.misplaced)+len(g.unknown)+len(g.ending))))
 	}
-	if len(g.tasks) > 0 && g.tasks[0].verdict.Prospects.IsSpacing && !d.stopping {
+	if gateRefused && g.tasks[0].verdict.Prospects.IsSpacing && !d.stopping {
 		update.Due = d.keep(g.gate, update.Due)
 	}
 	if g.gate.Kind == queue.ForType {

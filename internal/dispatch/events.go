@@ -148,7 +148,7 @@ func (p *planner) ended(r *round, now time.Time) {
 	cameTooLate := !r.foundGate && q.inProgress == 0 && len(r.request.Skip) == 0 && (r.cameForGate || r.request.Slots > 0 && q.view.Claimed > 0)
 	wokeForNothing := r.foundGate && len(r.request.Wake) > 0
 	switch {
-	case (r.started > 0 || r.moved) && r.foundGate:
+	case r.foundGate && (r.started > 0 || r.moved || !wokeForNothing):
 		p.lag = 0
 	case cameTooLate && 2*q.view.FirstWidth.Tasks > p.slots: // so much is opening that the winner may run out of slots
 		p.lag, p.lostAt = firstLag, now
@@ -189,6 +189,17 @@ func (p *planner) wake(gate queue.Gate, now time.Time) {
 	for _, q := range p.queues {
 		if q.mayWaitAt(gate) {
 			q.addWake(gate, now)
+		}
+	}
+}
+
+// wakeForOwnUse is wake for room that only this worker knows of yet. It need not lag, or look before it claims.
+func (p *planner) wakeForOwnUse(gate queue.Gate, now time.Time) {
+	p.wake(gate, now)
+	p.lag = 0
+	for _, q := range p.queues {
+		if q.view.FirstGate == gate {
+			q.view.firstDue = now
 		}
 	}
 }

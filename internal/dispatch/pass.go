@@ -12,13 +12,18 @@ import (
 )
 
 // A concurrency slot would stand empty for a whole round after each call. So a worker that has just taken a key's last slot
-// peeks at the tasks that are next at its gate. When one of its calls ends, a commit starts the one of those whose turn
-// it is, and a take moves the slot to it. If the limiter refuses after all, the task is parked again.
+// peeks at the tasks that are next at its gate. When one of its calls ends, a commit starts the first of those that is still
+// waiting, and at the same time a take moves the slot to it.
+//
+// If that take is refused, the task is parked again, and the next may have passed it meanwhile. So a slot is passed
+// on only while a refusal is unlikely: the tasks all ask the same, their rates have room, and no other party waits.
 
 const (
 	// nextUpLife bounds the age of what the rules said of the tasks.
 	nextUpLife = 2 * time.Second
 	nextUpSize = 16
+	// passingRoom is how many more such tasks the rates must have room for.
+	passingRoom = 8
 )
 
 // nextUp is the tasks that wait at one gate of one queue, in the order of their turns.
@@ -31,16 +36,25 @@ type nextUp struct {
 // isFresh allows a nil n.
 func (n *nextUp) isFresh(now time.Time) bool { return n != nil && now.Sub(n.seenAt) < nextUpLife }
 
-// lastSlotTaker gives a task of the group that was admitted just before its gate ran out of concurrency slots, or nil.
-// It gives none while other parties wait for those, since the next slot is then theirs.
+// lastSlotTaker gives the task that took the last concurrency slot at the group's gate, if slots may be passed on there.
 func (g *group) lastSlotTaker() *candidate {
-	lacksSlot := func(c *candidate) bool {
-		return c.verdict.Refusal.Reason == limit.ReasonConcurrency && c.refusedAt() == g.gate && !c.verdict.Prospects.SlotsAreShared
+	i := slices.IndexFunc(g.tasks, (*candidate).refused)
+	if i < 1 || g.hasOtherLanes || !areAlike(g.tasks) {
+		return nil
 	}
-	if i := slices.IndexFunc(g.tasks, lacksSlot); i > 0 && g.tasks[i-1].verdict.Admission != nil {
-		return g.tasks[i-1]
+	taker, next := g.tasks[i-1], g.tasks[i].verdict
+	if next.Refusal.Reason != limit.ReasonConcurrency || g.tasks[i].refusedAt() != g.gate ||
+		next.Prospects.SlotsAreShared || taker.verdict.RoomInRates < passingRoom {
+		return nil
 	}
-	return nil
+	return taker
+}
+
+func areAlike(tasks []*candidate) bool {
+	return !slices.ContainsFunc(tasks, func(c *candidate) bool {
+		first := tasks[0]
+		return !c.limited() || c.from != first.from || c.allowance != first.allowance || !slices.Equal(c.needs, first.needs)
+	})
 }
 
 // peekAfter reads the tasks that follow one that has started, unless its slot will outlast them. It needs d.mu.
@@ -52,10 +66,12 @@ func (d *Dispatcher) peekAfter(started *candidate, in *queueState, gate queue.Ga
 		if next := q.nextUpAt(gate, d.cfg.Slots, now); next != nil && q.wantsPeek(next, gate, now) {
 			next.peeking = true
 			d.goroutines.Go(func() {
-				tasks := d.peek(q, gate)
+				tasks, passable := d.peek(q, gate)
 				d.mu.Lock()
 				defer d.mu.Unlock()
-				*next = nextUp{tasks: tasks, seenAt: now}
+				if *next = (nextUp{}); passable {
+					*next = nextUp{tasks: tasks, seenAt: now}
+				}
 			})
 		}
 	}
@@ -92,19 +108,15 @@ func (p *planner) nextAt(gate queue.Gate, now time.Time) (first *queueState) {
 	return first
 }
 
-// peek gives no tasks if Redis fails, or if one of them needs more than a start. A round sees to those.
-func (d *Dispatcher) peek(q *queueState, gate queue.Gate) []*candidate {
+// peek tells false if Redis fails, or if the tasks need more than a slot. A round sees to those.
+func (d *Dispatcher) peek(q *queueState, gate queue.Gate) (tasks []*candidate, passable bool) {
 	request := lanes.ClaimRequest{Now: d.now(), Slots: nextUpSize, Peek: gate, WithNewest: d.policy.Load().Rules.Tiered}
 	claim, err := d.cfg.Queues[q.name].Store.Claim(d.stopping, request)
 	if err != nil || len(claim.Gates) == 0 {
-		return nil
+		return nil, err == nil
 	}
 	g := groupAtGate(claim.Gates[0], d.examinerAt(claim.Gates[0]))
-	if len(slices.Concat(g.misplaced, g.early, g.postponed, g.unknown, g.ending)) > 0 ||
-		slices.ContainsFunc(g.tasks, func(c *candidate) bool { return !c.limited() }) {
-		return nil
-	}
-	return g.tasks
+	return g.tasks, len(slices.Concat(g.misplaced, g.early, g.postponed, g.unknown, g.ending)) == 0 && areAlike(g.tasks)
 }
 
 // passSlot begins a round for the next task at a gate, if this worker knows some and no other work has a claim to its slots. It needs d.mu.
@@ -137,37 +149,24 @@ func (d *Dispatcher) runPass(r *round, gate queue.Gate, tasks []*candidate) {
 		dec.start(c, gate)
 	}
 	verdict := make(chan admit.Verdict, 1)
-	ask := func(c *candidate) {
-		verdict <- d.cfg.Limiter.AdmitBatch(d.stopping, admit.Batch{Party: d.party, IsPassedSlot: true, Tasks: []admit.TaskNeeds{c.taskNeeds()}})[0]
-	}
-	// If they all ask the same, the limiter need not wait to hear which of them has started.
-	alike := !slices.ContainsFunc(tasks, func(c *candidate) bool { return !c.asksLike(tasks[0]) })
-	if alike {
-		go ask(tasks[0])
-	}
+	batch := admit.Batch{Party: d.party, IsPassedSlot: true, Tasks: []admit.TaskNeeds{tasks[0].taskNeeds()}}
+	go func() { verdict <- d.cfg.Limiter.AdmitBatch(d.stopping, batch)[0] }()
 	results, after := d.send(r, dec)
 	started := slices.IndexFunc(results, func(result lanes.Result) bool { return result.Outcome == lanes.Started })
 	c := tasks[max(started, 0)]
-	if !alike && started >= 0 {
-		ask(c)
-	}
-	if alike || started >= 0 {
-		c.noteVerdict(<-verdict)
-	}
+	c.noteVerdict(<-verdict)
 	d.update(func(p *planner, now time.Time) { c.seat = p.shares.take(c.flowIn(r.queue), now) })
 	d.followUp(r, dec, results, after, 1, askedAt)
 	d.update(func(p *planner, now time.Time) {
 		p.ended(r, now)
-		next := r.queue.nextUp[gate]
-		if next != nil && r.started > 0 {
-			next.tasks = slices.DeleteFunc(next.tasks, func(other *candidate) bool { return other.from == c.from && other.Place <= c.Place })
+		if r.started == 0 {
+			p.wakeForOwnUse(gate, now)
+		}
+		if next := r.queue.nextUp[gate]; next != nil && r.started > 0 && c.verdict.RoomInRates >= passingRoom {
+			next.tasks = slices.DeleteFunc(next.tasks, func(other *candidate) bool { return other.Place <= c.Place })
 			d.peekAfter(c, r.queue, gate, now)
-		} else if p.wake(gate, now); next != nil {
-			next.seenAt = time.Time{}
+		} else {
+			delete(r.queue.nextUp, gate)
 		}
 	})
-}
-
-func (c *candidate) asksLike(other *candidate) bool {
-	return c.from == other.from && c.allowance == other.allowance && slices.Equal(c.needs, other.needs)
 }

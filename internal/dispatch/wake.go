@@ -26,21 +26,25 @@ func (d *Dispatcher) noteChange(c limit.Change) {
 			return
 		}
 		gate := queue.GateOf(c.Limit, c.Key)
-		if c.Ended != nil && d.passSlot(gate, now) {
-			c.Ended.IsKept = true
-		} else {
-			d.changes.note(gate, now)
+		switch {
+		case c.Ended == nil:
 			p.wake(gate, now)
+		case d.passSlot(gate, now):
+			c.Ended.IsKept = true
+			return
+		default:
+			p.wakeForOwnUse(gate, now)
 		}
+		d.changes.note(gate, now)
 	})
 }
 
 // comeBack wakes a gate that this worker has kept, a round trip before it is due.
 func (d *Dispatcher) comeBack(q *queueState, gate queue.Gate, dueIn time.Duration) {
 	if wait := dueIn - q.view.roundTrip; wait > 0 {
-		time.AfterFunc(wait, func() { d.update(func(p *planner, now time.Time) { p.wake(gate.Main(), now) }) })
+		time.AfterFunc(wait, func() { d.update(func(p *planner, now time.Time) { p.wakeForOwnUse(gate.Main(), now) }) })
 	} else {
-		d.planner.wake(gate.Main(), time.Now())
+		d.planner.wakeForOwnUse(gate.Main(), time.Now())
 	}
 }
 

@@ -31,6 +31,16 @@ type gaugeID struct {
 // A token's time is known only by the shared clock, and that is in doubt by as much.
 func (e *evidence) handOver() time.Duration { return e.s.RoundTrip }
 
+// slotHandOver is handOver for a concurrency slot that goes from task to task of one lane, or from caller to caller.
+// Where lanes, parties or rates must take turns too, it takes a whole round, as a worker's slot does; see slotsGauge.
+func (e *evidence) slotHandOver(key *keyRecord) time.Duration {
+	isOther := func(u use) bool { return e.laneOf[u.Job] != e.laneOf[key.job] }
+	if len(key.job.Type.Needs) > 1 || len(e.s.Limits[key.limit].Rates) > 0 || slices.ContainsFunc(key.uses, isOther) {
+		return 4 * e.s.RoundTrip
+	}
+	return e.handOver()
+}
+
 func (e *evidence) newGauge() gauge { return make(gauge, tickAt(e.s.Length)) }
 
 // tickAt gives the number of the first tick that is not before a moment.
@@ -124,7 +134,7 @@ func (e *evidence) boundsGauge(key *keyRecord, uses []use, b bounds, share float
 	if b.concurrency > 0 {
 		running := e.newGauge()
 		for _, u := range uses {
-			running.add(span{u.Start, u.End + e.handOver()}, 1)
+			running.add(span{u.Start, u.End + e.slotHandOver(key)}, 1)
 		}
 		g.raiseTo(running.scaled(1 / float32(partOf(int64(b.concurrency), share))))
 	}

@@ -169,7 +169,7 @@ func (l *Limiter) resolve(ctx context.Context, calls []call, t terms) {
 				continue
 			}
 			if c.refusal = refusedBy[k]; !c.refusal.Refused() {
-				c.refusal = k.KnownRefusal(c.needs[j].Tokens(), t.party, t.lender.slotOn(k) != nil)
+				c.refusal = k.KnownRefusal(c.needs[j].Tokens(), t.party, t.lender.slotOn(k) != nil || t.isPassedSlot())
 			}
 			if c.refusal.Refused() {
 				refuseLaterCalls(k, c.refusal)
@@ -211,7 +211,7 @@ func (l *Limiter) stageOf(k *counter.Key, t terms) int {
 		return stageObserved
 	case t.batch != nil && k.KeyName() == t.batch.Tight.KeyName():
 		return stageLikelyToRefuse
-	case k.Bounds().Spec.Slots > 0 && (t.batch == nil || !t.batch.IsPassedSlot):
+	case k.Bounds().Spec.Slots > 0 && !t.isPassedSlot():
 		return stageSlots
 	}
 	return stageRates
@@ -284,6 +284,7 @@ func (l *Limiter) acquireAll(ctx context.Context, demands []demandOn, t terms, l
 func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages int) {
 	trip := d.key.RoundTrip()
 	o := counter.Order{Costs: d.costs, Party: t.party, NeededFor: time.Duration(laterStages) * trip, Slot: t.lender.slotOn(d.key), Probe: t.probe}
+	o.IsPassedSlot = t.isPassedSlot()
 	o.Party.Grace, o.Party.Weight = o.Party.Grace+2*trip, l.weightOf(d, t.line)
 	if first := d.askers[0]; first.call.observed[first.need] {
 		d.shares = d.key.CountOnly(ctx, o)
@@ -297,7 +298,6 @@ func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages
 	}
 	var startDelay time.Duration
 	if t.batch != nil {
-		o.IsPassedSlot = t.batch.IsPassedSlot
 		startDelay = cmp.Or(t.batch.StartDelay, trip) // the queue's distance is not known at first
 	}
 	o.NeededFor += startDelay

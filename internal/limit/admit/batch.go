@@ -51,8 +51,8 @@ type Verdict struct {
 	// Refusal has ReasonUnavailable, with the cause in Err, if Redis could not be asked.
 	Refusal limit.Refusal
 	Err     error
-	// Room is how many more such tasks the admitted task's keys seemed to have room for.
-	Room int64
+	// Room is how many more such tasks the admitted task's keys seemed to have room for, and RoomInRates the same if slots were no bound.
+	Room, RoomInRates int64
 	// Prospects are those of the key Tight, with its room counted in such tasks.
 	Prospects counter.Prospects
 }
@@ -96,7 +96,8 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 		a.shares[allowances[i].need].Cost -= allowances[i].tokens
 		a.shares[allowances[i].need].Allowance = allowances[i].tokens
 		a.forTask(b.Tasks[i].Needs)
-		verdicts[i].Admission, verdicts[i].Room = &a, c.room()
+		verdicts[i].Admission = &a
+		verdicts[i].Room, verdicts[i].RoomInRates = c.room()
 	}
 	return verdicts
 }
@@ -130,15 +131,17 @@ func (l *Limiter) withAllowance(task TaskNeeds, urgent bool) ([]limit.Need, allo
 	return needs, allowancePart{}
 }
 
-func (c *call) room() int64 {
-	least := int64(limit.MaxCost)
+func (c *call) room() (inAll, inRates int64) {
+	inAll, inRates = limit.MaxCost, limit.MaxCost
 	for i, k := range c.keys[:len(c.needs)] {
 		if k.Spaced() {
-			return 0
+			return 0, 0
 		}
 		if !c.observed[i] {
-			least = min(least, k.RoomLeft()/c.needs[i].Tokens())
+			tokens, slots := k.RoomLeft()
+			inRates = min(inRates, tokens/c.needs[i].Tokens())
+			inAll = min(inAll, inRates, slots)
 		}
 	}
-	return least
+	return inAll, inRates
 }

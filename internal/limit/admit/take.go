@@ -76,6 +76,8 @@ type terms struct {
 	batch *Batch // nil for a direct caller
 }
 
+func (t terms) isPassedSlot() bool { return t.batch != nil && t.batch.IsPassedSlot }
+
 func (t terms) caller() follow.Caller {
 	return follow.Caller{Party: t.party, AtGate: t.batch != nil, Probe: t.probe}
 }

@@ -89,7 +89,7 @@ func (k *Key) Acquire(ctx context.Context, o Order) ([]Share, limit.Refusal, err
 	for {
 		k.mu.Lock()
 		last, now := k.prefetched.Load(), k.env.Local()
-		usable := last != nil && last.opens <= o.horizon(now) && o.lastStart(now) < last.expires
+		usable := last != nil && last.opens <= o.horizon(now) && o.lastStart(now)+o.slack() < last.expires
 		for s := (Share{}); len(o.Costs) > 0 && usable && last.spend(o.Costs[0], &s); {
 			shares, o.Costs = append(shares, s), o.Costs[1:]
 		}

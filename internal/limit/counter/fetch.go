@@ -49,7 +49,6 @@ func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error
 			// The new grant takes the place of the previous one, whose calls may still be to come.
 			at.Stamp = max(at.Stamp, request.Previous.Stamp)
 		}
-		println("T", sent.Milliseconds(), "fetch trip", trip.Milliseconds(), "exp", expires.Milliseconds(), "n", len(o.Costs), o.prefetch, o.exchanges)
 		changes := k.complete(&request, o, at)
 		result, err := c.ledgers.Take(ctx, at, request)
 		switch {
@@ -208,7 +207,7 @@ func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, 
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.usedAt, k.room, k.roomSoon = c.env.Local(), result.Room, result.RoomSoon
+	k.usedAt, k.room, k.roomSoon, k.freeSlots = c.env.Local(), result.Room, result.RoomSoon, result.FreeSlots
 	if result.Outcome == ledger.NoSlot {
 		k.slotWantedUntil, k.slotsAreShared = k.usedAt+slotWantedFor, result.SlotsAreShared
 	}

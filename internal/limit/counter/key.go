@@ -59,6 +59,7 @@ type Key struct {
 	seenUnder *limit.Bounds
 	room      int64 // the tokens that Redis had left, when it was last asked
 	roomSoon  int64
+	freeSlots int64
 	usedAt    time.Duration
 }
 
@@ -261,11 +262,15 @@ func (k *Key) ChangeSignal() <-chan struct{} {
 	return k.changed
 }
 
-// RoomLeft estimates the tokens that could be taken now.
-func (k *Key) RoomLeft() int64 {
+// RoomLeft estimates the tokens and the concurrency slots that could be taken now.
+func (k *Key) RoomLeft() (tokens, slots int64) {
+	hasSlots := k.Bounds().Spec.Slots > 0
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.room
+	if !hasSlots {
+		return k.room, limit.MaxCost
+	}
+	return k.room, k.freeSlots
 }
 
 // Prospects are what this process expects of a key when it next asks.

@@ -11,20 +11,28 @@ import (
 // slotWantedFor is how long after a refusal this process is taken to have calls that wait for a concurrency slot.
 const slotWantedFor = time.Minute
 
-// passOn frees a slot in the background. If calls here wait for one, it first allows
-// a moment for their take to free it, which spares the news its way to Redis and back.
+// passOn frees a slot in the background. Calls that wait here hear of it at once, and their takes free it too,
+// which spares the news its way to Redis and back. A slot that is kept for one of them waits a moment for that take.
 func (k *Key) passOn(s *Slot) {
 	c := k.Limit.counter
 	k.mu.Lock()
 	isWanted := k.env.Local() < k.slotWantedUntil
 	s.isKept, k.ended = isWanted, append(k.ended, s)
 	k.mu.Unlock()
+	var ended limit.EndedSlot
+	if isWanted {
+		c.notify(limit.Change{Limit: k.Limit.Name, Key: k.Name, Ended: &ended})
+		k.mu.Lock()
+		s.isKept = ended.IsKept
+		k.mu.Unlock()
+		k.noteRoom()
+	}
 	c.returning.Add(1)
 	c.env.Go(func() {
 		defer c.returning.Add(-1)
-		if isWanted {
+		if ended.IsKept {
 			select {
-			case <-time.After(3*k.RoundTrip() + 5*time.Millisecond):
+			case <-time.After(2*k.RoundTrip() + 5*time.Millisecond):
 			case <-c.env.Context().Done():
 			}
 		}
@@ -35,16 +43,6 @@ func (k *Key) passOn(s *Slot) {
 		defer k.mu.Unlock()
 		k.ended = slices.DeleteFunc(k.ended, func(other *Slot) bool { return other == s })
 	})
-	if !isWanted {
-		return
-	}
-	k.noteRoom()
-	var ended limit.EndedSlot
-	c.notify(limit.Change{Limit: k.Limit.Name, Key: k.Name, Ended: &ended})
-	k.mu.Lock()
-	s.isKept = ended.IsKept
-	k.mu.Unlock()
-	k.noteRoom() // for callers who asked while it was on offer
 }
 
 // endedSlots gives up to one slot for each call of an order, which its take is to free.

@@ -44,6 +44,9 @@ func (k *Key) acquireSpaced(ctx context.Context, o Order, gap time.Duration) ([]
 	if o.Party.IsUrgent() {
 		o.Ahead += min(2*gap, longestUrgentLead)
 	}
+	if o.Ahead > 0 { // a turn that is missed cannot be made up for
+		o.Ahead += min(gap, ledger.MinGrace)
+	}
 	refusal := func(turn time.Duration) limit.Refusal {
 		return k.Refusal(limit.ReasonRate, 1, turn-k.env.Local()-o.Ahead)
 	}

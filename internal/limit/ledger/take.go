@@ -101,6 +101,7 @@ type Result struct {
 	WouldHold int64
 	Room      int64 // tokens that are still free
 	RoomSoon  int64 // tokens that the windows will have for the caller's next take, if it has a horizon
+	FreeSlots int64
 	// SlotsAreShared means that other parties wait for a slot too, after NoSlot.
 	SlotsAreShared bool
 	Spent          int64 // all that the ledger has ever granted
@@ -206,6 +207,7 @@ func (r reply) result(callID string) Result {
 		WouldHold:      r.number("wouldHold"),
 		Room:           r.number("room"),
 		RoomSoon:       r.number("roomSoon"),
+		FreeSlots:      r.number("freeSlots"),
 		SlotsAreShared: r.number("slotsAreShared") == 1,
 		Spent:          spent,
 		Grant:          GrantRef{callID, snapshot.LastStamp},

@@ -42,6 +42,7 @@
 --   wouldHold   while observing, how many calls did not fit
 --   room        the tokens that are still free for this caller now
 --   roomSoon    those that the windows will have for its next take, if only they hold it back
+--   freeSlots   likewise the concurrency slots
 --   slotsAreShared   after NO_SLOT, 1 if other parties wait for a slot too
 --   used        the tokens in each declared window
 --   head        the ledger's field m
@@ -329,6 +330,6 @@ end
 spread.save()
 saveHeavy()
 save()
-free = min(free, ahead.roomAt(now, spaced), freeSlots * nextCost, (callsAllowed - calls) * nextCost, NO_BOUND)
+free = min(free, ahead.roomAt(now, spaced), (callsAllowed - calls) * nextCost, NO_BOUND)
 return answer({tokens = tokens, opens = opens, outcome = outcome, comeBack = comeBack, room = max(free, 0), slotsAreShared = slotsAreShared,
-  roomSoon = outcome <= NO_ROOM and not isLearnt() and ahead.roomSoon(max(comeBack, now), spaced)})
+  freeSlots = slotLimit > 0 and max(freeSlots, 0), roomSoon = outcome <= NO_ROOM and not isLearnt() and ahead.roomSoon(max(comeBack, now), spaced)})
