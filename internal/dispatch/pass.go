@@ -163,7 +163,7 @@ func (d *Dispatcher) runPass(r *round, gate queue.Gate, tasks []*candidate) {
 			p.wakeForOwnUse(gate, now)
 		}
 		if next := r.queue.nextUp[gate]; next != nil && r.started > 0 && c.verdict.RoomInRates >= passingRoom {
-			next.tasks = slices.DeleteFunc(next.tasks, func(other *candidate) bool { return other.Place <= c.Place })
+			next.tasks = next.tasks[slices.IndexFunc(next.tasks, func(other *candidate) bool { return other.ID == c.ID })+1:]
 			d.peekAfter(c, r.queue, gate, now)
 		} else {
 			delete(r.queue.nextUp, gate)
