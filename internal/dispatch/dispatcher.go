@@ -22,6 +22,7 @@
 //   - call.go keeps a call from being made twice
 //   - urgent.go fetches urgent tasks out of the pending list
 //   - pass.go passes a concurrency slot on to the next task
+//   - quick.go claims for the slots of quick tasks before they end
 //   - probe.go picks the task that probes an open breaker
 //   - watch.go has an idle worker wait for tasks without polling
 //   - wake.go hears of room that opens early
@@ -151,6 +152,8 @@ type Dispatcher struct {
 
 	// updates counts the calls of update that hold mu or wait for it.
 	updates atomic.Int64
+	// planWanted asks keepPlanning for a plan.
+	planWanted chan struct{}
 
 	mu                      sync.Mutex
 	planning, findingUrgent bool
@@ -175,6 +178,7 @@ func New(cfg Config) *Dispatcher {
 	d := &Dispatcher{
 		cfg: cfg, party: partyOf(names...), name: rand.Text()[:10],
 		ready:        make(chan *Pickup, cfg.Slots),
+		planWanted:   make(chan struct{}, 1),
 		reporters:    semaphore.NewWeighted(int64(cfg.Slots)),
 		planner:      newPlanner(cfg.Slots, priorities, cfg.Strict, cfg.Poll),
 		queueWarning: rate.Sometimes{Interval: warningInterval}, limiterWarning: rate.Sometimes{Interval: warningInterval},
@@ -208,6 +212,7 @@ func (d *Dispatcher) Start(policy Policy) {
 			d.startWatching()
 			d.startFindingUrgent()
 		})
+		d.keepPlanning()
 	})
 }
 
@@ -238,6 +243,28 @@ func (d *Dispatcher) update(event func(p *planner, now time.Time)) {
 		d.timer = time.AfterFunc(again.Sub(now), func() { d.update(func(*planner, time.Time) {}) })
 	} else {
 		d.timer.Reset(again.Sub(now))
+	}
+}
+
+// updateSoon is update for the end of a task. Tasks end in bunches, and one plan serves a bunch.
+func (d *Dispatcher) updateSoon(event func(p *planner, now time.Time)) {
+	d.mu.Lock()
+	event(d.planner, time.Now())
+	d.mu.Unlock()
+	select {
+	case d.planWanted <- struct{}{}:
+	default:
+	}
+}
+
+func (d *Dispatcher) keepPlanning() {
+	for {
+		select {
+		case <-d.planWanted:
+			d.update(func(*planner, time.Time) {})
+		case <-d.stopping.Done():
+			return
+		}
 	}
 }
 

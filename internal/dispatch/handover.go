@@ -199,7 +199,7 @@ func (ps *pickups) finish(p *Pickup) (parked bool) {
 	}
 	ps.mu.Unlock()
 	if first {
-		p.dispatcher.update(func(plan *planner, now time.Time) {
+		p.dispatcher.updateSoon(func(plan *planner, now time.Time) {
 			plan.slotFreed()
 			plan.shares.ended(p.seat, p.didItsWork.Load(), now)
 		})

@@ -45,6 +45,8 @@ type round struct {
 
 	booked   int // slots
 	lapsesAt time.Time
+	// slotsFreed is set if some of those are still in use. It is closed when they are free.
+	slotsFreed chan struct{}
 	// wasLate means that its booking has lapsed at some time.
 	wasLate bool
 	// kept is the slots that lower queues still leave it after its booking has lapsed, and outrunBy
@@ -84,6 +86,8 @@ type planner struct {
 	lag            time.Duration
 	lostAt         time.Time // when the lag last grew
 	rounds         map[*round]struct{}
+	// early is the round that has booked the slots of tasks which still run; see quick.go.
+	early *round
 
 	// These keep queues that share a gate from racing each other for it.
 	busyGates   map[queue.Gate]*round
@@ -116,6 +120,11 @@ func (p *planner) plan(now time.Time) (begin []*round, again time.Time) {
 		q.pauseIfOverdue(now)
 	}
 	p.alignSharedGates(now)
+	if p.releaseEarly(); p.early == nil {
+		if r := p.beginEarly(now); r != nil {
+			begin = append(begin, r)
+		}
+	}
 	var probeAt time.Time
 	for _, q := range p.readyInOrder(now) {
 		kept := p.keptFrom(q, now)
@@ -130,7 +139,7 @@ func (p *planner) plan(now time.Time) (begin []*round, again time.Time) {
 			}
 		}
 		// The slots are kept for a queue whose turn it is, even if it cannot be asked just yet.
-		if free <= 0 || !p.urgentIsDue(q, now) && (q.wantsMoreSoon(now) || p.betterTogether(q, free)) {
+		if free <= 0 || !p.urgentIsDue(q, now) && (q.wantsMoreSoon(now) || p.betterTogether(q, free, now)) {
 			break
 		}
 		// An earlier queue of this plan may have taken the gate that made this one ready.
@@ -344,14 +353,6 @@ func (p *planner) compareTurns(a, b *queueState) int {
 		return cmp.Compare(b.priority, a.priority)
 	}
 	return cmp.Compare(a.turn, b.turn)
-}
-
-// betterTogether tells whether a few free slots should wait for a round that is about to end. With
-// Redis near, a script costs more than that wait, so a long pending list goes faster in larger claims.
-func (p *planner) betterTogether(q *queueState, free int) bool {
-	const near = 2 * time.Millisecond
-	someBooked := free < p.slots-p.running
-	return someBooked && q.inProgress > 0 && q.deciding == nil && q.view.roundTrip < near && 2*free < p.slots && q.unclaimedPending() > free
 }
 
 // nextLook is when to poll a queue or wake its gates, or zero for never, and with how many slots.

@@ -103,9 +103,10 @@ func (d *Dispatcher) runPending(r *round, claim lanes.Claim) {
 		tasks = d.parkBehindOthers(r, tasks, claim.View)
 	}
 	quota := min(claim.PendingQuota, len(tasks))
+	r.awaitSlots()
 	d.update(func(p *planner, now time.Time) {
 		r.queue.noteParked(len(claim.Pending)-len(tasks), len(claim.Pending))
-		if quota < claim.PendingQuota {
+		if quota < claim.PendingQuota || r.slotsFreed != nil {
 			quota = p.confirm(r, claim.PendingQuota, quota, now)
 		}
 	})

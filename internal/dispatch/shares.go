@@ -87,7 +87,7 @@ type usage struct {
 	// wentWell means that the last run was quick, or did its work.
 	wentWell, wasQuick bool
 	// usualRun is the longest of the recent runs that went well.
-	usualRun time.Duration
+	usualRun, lastRun time.Duration
 	// quickEnds counts the quick runs that have ended within a moment of each other, the last at quickEndAt.
 	quickEnds  int
 	quickEndAt time.Time
@@ -112,7 +112,7 @@ func (u *usage) hasJustBegun(now time.Time) bool {
 }
 
 func (u *usage) noteRun(length time.Duration, didItsWork bool, now time.Time) {
-	u.hasRun, u.wasQuick = true, length < quickRun
+	u.hasRun, u.wasQuick, u.lastRun = true, length < quickRun, length
 	if u.wasQuick {
 		if now.Sub(u.quickEndAt) >= moment {
 			u.quickEnds = 0
