@@ -97,7 +97,7 @@ func (k *Key) Acquire(ctx context.Context, o Order) ([]Share, limit.Refusal, err
 			k.mu.Unlock()
 			return shares, limit.Refusal{}, nil
 		}
-		if k.fetching == nil {
+		if !k.isFetching {
 			fetched, refusal, err := k.leadFetch(ctx, o, last, now)
 			if shares == nil {
 				return fetched, refusal, err
@@ -115,8 +115,7 @@ func (k *Key) Acquire(ctx context.Context, o Order) ([]Share, limit.Refusal, err
 
 // leadFetch is called with k.mu held, and releases it.
 func (k *Key) leadFetch(ctx context.Context, o Order, last *grant, now time.Duration) ([]Share, limit.Refusal, error) {
-	done := make(chan struct{})
-	k.fetching = done
+	k.isFetching = true
 	o.unspent = last.close()
 	o.prefetch = min(max(k.queued, o.Behind, k.demand(last, o.unspent.Count, now)-sum(o.Costs)), limit.MaxCost)
 	if k.Limit.Rules().Outage { // prefetched tokens would go past the limit's breaker
@@ -129,16 +128,22 @@ func (k *Key) leadFetch(ctx context.Context, o Order, last *grant, now time.Dura
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	// Those who wait fail with this fetch, unless only its own caller gave up.
-	if k.fetching, k.fetchErr = nil, err; ctx.Err() != nil {
+	if k.isFetching, k.fetchErr = false, err; ctx.Err() != nil {
 		k.fetchErr = nil
 	}
-	close(done)
+	if k.fetched != nil {
+		close(k.fetched)
+		k.fetched = nil
+	}
 	return shares, refusal, err
 }
 
 // awaitFetch is called with k.mu held, and releases it.
 func (k *Key) awaitFetch(ctx context.Context, cost int64) (err error) {
-	done := k.fetching
+	if k.fetched == nil {
+		k.fetched = make(chan struct{})
+	}
+	done := k.fetched
 	k.queued += cost
 	k.mu.Unlock()
 	select {

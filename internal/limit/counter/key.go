@@ -32,10 +32,11 @@ type Key struct {
 	waiters    atomic.Int32
 	spacer     spacer
 
-	mu       sync.Mutex
-	fetching chan struct{} // closed when the fetch in flight ends
-	queued   int64         // the cost of the callers who wait for that fetch
-	fetchErr error
+	mu         sync.Mutex
+	isFetching bool
+	fetched    chan struct{} // closed when that fetch ends, if anybody waits for it
+	queued     int64         // the cost of the callers who wait for that fetch
+	fetchErr   error
 
 	// ended has the concurrency slots whose calls are over, for the next take to free.
 	ended []*Slot

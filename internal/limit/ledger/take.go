@@ -49,6 +49,15 @@ type Tokens struct {
 // Version tells one state of a ledger from an earlier one, or from a new ledger in its place.
 type Version struct{ CreatedAt, UpdatedAt int64 }
 
+// text is empty for the zero value.
+func (v Version) text() string {
+	if v.CreatedAt == 0 {
+		return ""
+	}
+	var buffer [40]byte
+	return string(strconv.AppendInt(append(strconv.AppendInt(buffer[:0], v.CreatedAt, 10), ' '), v.UpdatedAt, 10))
+}
+
 // GrantRef identifies the grant of an earlier Take.
 type GrantRef struct {
 	callID string
@@ -145,11 +154,10 @@ func (r *Request) call(at At, id string) pipe.Call {
 	}
 	call := at.call(takeScript, at.endsOf(r.Unspent.Stamp), args{
 		{"callId", id},
-		{"cost", r.Costs[0]},
+		{"extraCost", r.Costs[0] - 1},
 		{"laterCosts", joined(r.Costs[1:])},
 		{"moreTokens", r.MostTokens - r.Costs[0]},
-		{"seenCreatedAt", r.Seen.CreatedAt},
-		{"seenUpdatedAt", r.Seen.UpdatedAt},
+		{"seen", r.Seen.text()},
 		{"tier", r.Tier},
 		{"margin", at.Spec.Margin.Microseconds()},
 		{"observing", r.Observing},

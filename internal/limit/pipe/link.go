@@ -16,9 +16,9 @@ const (
 	// smallBatch is too small to be worth splitting.
 	smallBatch = 8
 
-	// Two batches in flight keep both ends of a short link busy. On a long
+	// Three batches in flight keep both ends of a short link busy. On a long
 	// one, a call that waited for them would lose much of a round trip.
-	nearBatches, farBatches = 2, 8
+	nearBatches, farBatches = 3, 8
 	farRoundTrip            = 400 * time.Microsecond
 	// While no batch comes back, one more goes out at each stuckAfter, in case only their connections are stuck.
 	stuckAfter = 5 * time.Millisecond
@@ -94,7 +94,7 @@ func (l *link) drain(gathers bool) {
 	}
 }
 
-// batchSize keeps the batches on a short link even, so that Redis works on one while this process works on the other.
+// batchSize keeps the batches on a short link even, so that Redis works on one while this process works on another.
 func (l *link) batchSize() int {
 	size := min(len(l.queue), maxBatch)
 	if l.shortestTrip > farRoundTrip {

@@ -13,18 +13,16 @@ repeat
   if windowCount ~= '1' or #now ~= 16 or sub(windowName, 1, 1) == 'b' then
     break
   end
-  local callId, cost, moreTokens, seenCreatedAt, seenUpdatedAt, tier = nil, 0, 0, nil, nil, nil
+  local callId, cost, moreTokens, seen, tier = nil, 1, 0, nil, nil
   local mayHaveToWait, asksForMore = false, false
   for i = 9, #argv, 2 do
     local name, value = argv[i], argv[i + 1]
     if name == 'callId' then
       callId = value
-    elseif name == 'cost' then
-      cost = value + 0
-    elseif name == 'seenCreatedAt' then
-      seenCreatedAt = value
-    elseif name == 'seenUpdatedAt' then
-      seenUpdatedAt = value
+    elseif name == 'seen' then
+      seen = value
+    elseif name == 'extraCost' then
+      cost = value + 1
     elseif name == 'tier' then
       tier = value
     elseif name == 'moreTokens' then
@@ -57,7 +55,7 @@ repeat
     createdAt, lastStamp, keepUntil = sub(m, 1, 16), sub(m, 35, 50), sub(m, 52, 67)
     spent, anyRefused, lastCallId = string.match(m, '^ (%d+) (%d) ([^:]+)', 68)
     total, from = string.match(window, '^%d+ %d+ (%d+) 0 ()')
-    local lost = seenCreatedAt and (seenCreatedAt ~= createdAt or updatedAt < seenUpdatedAt)
+    local lost = seen and (sub(seen, 1, 16) ~= createdAt or updatedAt < sub(seen, 18))
     if not lastCallId or lastCallId == callId or not from or lost then
       break
     end
@@ -66,7 +64,7 @@ repeat
       total, from = total - tonumber(sub(window, from + 16, from + 27)), from + 28
     end
     log = sub(window, from)
-  elseif #fields > 0 or seenCreatedAt then
+  elseif #fields > 0 or seen then
     break
   end
 

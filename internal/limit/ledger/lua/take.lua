@@ -4,10 +4,10 @@
 --
 -- Arguments:
 --   callId           names this script call, which go-redis may send twice
---   cost             the tokens of the first call
+--   extraCost        the tokens of the first call, less 1, so that the usual cost needs no argument
 --   laterCosts       those of the calls after it, with spaces between
 --   moreTokens       the sum of those, plus the tokens that the caller would prefetch
---   seenCreatedAt, seenUpdatedAt   the ledger's createdAt and updatedAt as the caller last saw them
+--   seen             "<createdAt> <updatedAt>" of the ledger, as the caller last saw it
 --   tier             the key's
 --   probe            see breaker.lua
 --   margin           the limit's, in µs
@@ -50,7 +50,7 @@ local GRANTED, NO_ROOM, NO_SLOT, PAUSED, LOST, STALE, NO_ROOM_UNTIL_RESET, DOWN 
 local NO_BOUND, MIN_GRACE = 1e15, 25e3
 
 local callId, costs = args.callId, args.laterCosts and numbersIn(args.laterCosts) or {}
-table.insert(costs, 1, numberArg('cost'))
+table.insert(costs, 1, 1 + numberArg('extraCost'))
 
 local function answer(reply)
   reply.head, reply.used = headText(), {}
@@ -63,11 +63,11 @@ end
 -- 1. Turn away a call that was already answered, or whose view of the ledger is wrong.
 
 local lastCallId, lastTokens = match(lastGrant, '^(.*):(%d+)$')
-local seenCreatedAt = numberArg('seenCreatedAt')
+local seen = args.seen and numbersIn(args.seen)
 if lastCallId == callId then
   now = updatedAt -- nothing is saved, so the caller must not see a later time than the ledger has
   return answer({tokens = tonumber(lastTokens)})
-elseif seenCreatedAt > 0 and (seenCreatedAt ~= createdAt or updatedAt < numberArg('seenUpdatedAt')) then
+elseif seen and (seen[1] ~= createdAt or updatedAt < seen[2]) then
   return answer({outcome = LOST}) -- Redis has less than the caller saw, as after a restart or a failover
 elseif stamp < now then
   return answer({outcome = STALE, comeBack = now}) -- the tokens would have expired already
