@@ -17,24 +17,6 @@ type exception struct {
 
 var exceptions = []exception{
 	{
-		name:   "Redis is far",
-		reason: "A worker asks for room only once it has opened, so each period loses a few round trips.",
-		checks: []checkName{limitsUsed}, floor: 0.8,
-		applies: func(s *Scenario) bool { return s.RoundTrip >= 4*ms },
-	},
-	{
-		name:   "spaced calls",
-		reason: "A token bucket with a burst of 1 cannot catch up on a round trip, or on the hand-over between processes.",
-		checks: []checkName{limitsUsed}, floor: 0.4,
-		applies: func(s *Scenario) bool { return s.anyLimit(spacesCalls) },
-	},
-	{
-		name:   "a concurrency slot is passed on through Redis",
-		reason: "The slot is empty from the end of one call until the next has been woken, claimed and admitted.",
-		checks: []checkName{limitsUsed}, floor: 0.55,
-		applies: func(s *Scenario) bool { return s.RoundTrip >= ms && s.anyLimit(boundsConcurrency) },
-	},
-	{
 		name:   "a token bucket's task is picked up twice",
 		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again. The next task may then pass it.",
 		checks: []checkName{pickups, order}, floor: 0.97,
@@ -48,15 +30,9 @@ var exceptions = []exception{
 	},
 }
 
-func spacesCalls(l throttle.Limit) bool {
-	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket && r.Burst <= 1 })
-}
-
 func hasTokenBucket(l throttle.Limit) bool {
 	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket })
 }
-
-func boundsConcurrency(l throttle.Limit) bool { return l.Concurrency > 0 }
 
 func (s *Scenario) anyLimit(matches func(throttle.Limit) bool) bool {
 	return s.anyNeed(func(n Need) bool { return matches(s.Limits[n.Limit]) })
