@@ -52,7 +52,7 @@ var scenarios = []scenario{
 	{"windows", "backlogs against sliding, fixed and bucket APIs", measureWindows},
 	{"spacing", "backlogs under a bucket with a burst of 1", measureSpacing},
 	{"far1", "parked tasks with Redis 1 ms away", measureFar(time.Millisecond, farTarget{rates: 1.5, concurrency: 1.5})},
-	{"far5", "the same, 5 ms away", measureFar(5*time.Millisecond, farTarget{rates: 3, concurrency: 2})},
+	{"far5", "the same, 5 ms away", measureFar(5*time.Millisecond, farTarget{rates: 4, concurrency: 4})},
 	{"far20", "the same, 20 ms away", measureFar(20*time.Millisecond, farTarget{rates: 3, concurrency: 3})},
 	{"usekey", "the share used of 50/1s, with Redis 4 and 20 ms away", oneSlidingKey.measureUse},
 	{"use10", "the same, shared by 10 tenants with limits of their own", sharedByTenants(10).measureUse},
