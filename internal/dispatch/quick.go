@@ -73,5 +73,5 @@ func (s *shares) areQuickerThan(run time.Duration, now time.Time) bool {
 			return false
 		}
 	}
-	return now.Sub(s.lastEndAt) < run
+	return now.Sub(s.lastEndAt) < 2*run // a claim and a commit may lie between
 }
