@@ -49,9 +49,13 @@ func (w *watchState) interrupt() {
 // orderBlocks has the watchers of drained queues block.
 func (p *planner) orderBlocks(now time.Time) {
 	for _, q := range p.queues {
-		if w := &q.watch; w.orders != nil && !w.blocked && q.view.Drained && !now.Before(w.restUntil) {
+		switch w := &q.watch; {
+		case w.blocked:
+		case w.orders != nil && q.view.Drained && !now.Before(w.restUntil):
 			w.blocked = true
 			w.orders <- blockOrder{claims: p.running < p.slots}
+		default: // tasks may have come between two blocks
+			w.interrupt()
 		}
 	}
 }
