@@ -25,6 +25,8 @@ type Watcher interface {
 type watchState struct {
 	// orders is nil while there is no watcher. It has room for the one order that can be open.
 	orders chan blockOrder
+	// hangUp ends the latest watcher, if there has been one.
+	hangUp context.CancelFunc
 	// blocked means that an order is open. unblocked is closed when a task ends that, if somebody waits for it.
 	blocked   bool
 	unblocked chan struct{}
@@ -124,7 +126,7 @@ func (d *Dispatcher) listen() error {
 	for _, q := range d.planner.queues {
 		byName[q.name] = q
 	}
-	defer d.update(func(p *planner, _ time.Time) { p.hearsBells = false })
+	defer d.update(func(p *planner, _ time.Time) { p.lostBells() })
 	listening := func() {
 		d.update(func(p *planner, _ time.Time) {
 			p.hearsBells = true
@@ -138,20 +140,32 @@ func (d *Dispatcher) listen() error {
 	})
 }
 
+// lostBells ends the watchers too. If the bells were on a master that has been replaced, so are they, and they cannot tell.
+func (p *planner) lostBells() {
+	for _, q := range p.queues {
+		if p.hearsBells && q.watch.hangUp != nil {
+			q.watch.hangUp()
+		}
+	}
+	p.hearsBells = false
+}
+
 // watchQueue carries out the planner's orders until the worker stops or the connection breaks.
 func (d *Dispatcher) watchQueue(q *queueState) error {
-	watcher, err := d.cfg.Queues[q.name].Watch(d.stopping)
+	watching, hangUp := context.WithCancel(d.stopping)
+	defer hangUp()
+	watcher, err := d.cfg.Queues[q.name].Watch(watching)
 	if err != nil {
 		return err
 	}
 	orders := make(chan blockOrder, 1)
-	d.update(func(*planner, time.Time) { q.watch.orders = orders })
+	d.update(func(*planner, time.Time) { q.watch.orders, q.watch.hangUp = orders, hangUp })
 	for err == nil {
 		select {
 		case order := <-orders:
-			err = d.block(q, watcher, order)
-		case <-d.stopping.Done():
-			err = d.stopping.Err()
+			err = d.block(watching, q, watcher, order)
+		case <-watching.Done():
+			err = watching.Err()
 		}
 	}
 	d.update(func(*planner, time.Time) {
@@ -164,13 +178,13 @@ func (d *Dispatcher) watchQueue(q *queueState) error {
 	return err
 }
 
-func (d *Dispatcher) block(q *queueState, watcher Watcher, order blockOrder) error {
+func (d *Dispatcher) block(ctx context.Context, q *queueState, watcher Watcher, order blockOrder) error {
 	store := d.cfg.Queues[q.name].Store
 	var claimEnd int64
 	if order.claims {
 		claimEnd = d.now() + (baseClaimLife + 8*store.RoundTrip()).Microseconds()
 	}
-	claim, arrived, err := watcher.Await(d.stopping, claimEnd)
+	claim, arrived, err := watcher.Await(ctx, claimEnd)
 	if err != nil {
 		return err
 	}
