@@ -14,7 +14,6 @@
 --   leavesAt     when it no longer counts as waiting
 --   weight       of its last calls
 local MAX_PARTIES = 16
-local ABOUT_TO_RETURN = 100e3
 
 -- The ranks, with the numbers of party.go.
 local ORDINARY, STARTED, URGENT = 0, 1, 2
@@ -60,6 +59,7 @@ end
 -- heldForRivals gives the tokens that a party which has had `served` must leave free,
 -- and the first time at which a rival that they are held for is expected.
 local function heldForRivals(rivals, served)
+  local ABOUT_TO_RETURN = 100e3
   local held, expectedAt = 0, math.huge
   for _, rival in ipairs(rivals) do
     local lead = math.floor((served - rival.served) * rival.weight + 0.5)

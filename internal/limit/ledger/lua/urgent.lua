@@ -6,7 +6,7 @@
 --   savesUp    1 if lighter calls must let room gather for it
 --   returnsAt  when it was told to come back
 --   leavesAt   when it no longer counts as waiting
-local MAX_URGENT_PARTIES = 64
+
 -- Room that fits an urgent call is held this long. Its caller may be gone, or have no worker slot free.
 local URGENT_GRACE = 250e3
 
@@ -46,6 +46,7 @@ end
 
 -- saveUrgent writes the rivals back, with the caller's own entry if one is given.
 local function saveUrgent(own)
+  local MAX_URGENT_PARTIES = 64
   if own then
     urgentRivals[#urgentRivals + 1] = own
     table.sort(urgentRivals, function(a, b) return a.since < b.since end)
