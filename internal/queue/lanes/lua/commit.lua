@@ -104,13 +104,26 @@ local function lease(id)
   leases[#leases + 1] = id
 end
 
+-- mayStartOne looks at all the moves, since a call that was sent before may have started a later one.
+local function mayStartOne(move)
+  if #leases > 0 or first(base .. 'gate:' .. move.gate) ~= move.from or first(base .. 'lane:' .. move.from) ~= move.id then
+    return false
+  end
+  for _, other in ipairs(args.moves) do
+    if redis.call('HGET', tasks .. other.id, 'sluice') == attempt then
+      return false
+    end
+  end
+  return true
+end
+
 -- startTask does what asynq's own dequeue does.
 local function startTask(move, state, mark, message, call, hold)
   local id, from = move.id, move.from
   if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
     lease(id)
     return {'outcome', 'started', 'message', message}
-  elseif args.startsOne and (#leases > 0 or first(base .. 'gate:' .. move.gate) ~= from or first(base .. 'lane:' .. from) ~= id) then
+  elseif args.startsOne and not mayStartOne(move) then
     return LEFT
   elseif move.once and call then -- another attempt has begun the call since the claim
     return LEFT
