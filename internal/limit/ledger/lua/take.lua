@@ -122,7 +122,8 @@ end
 -- own clock. It keeps the others out by holding the window's single token until its last call is made.
 -- Each hand-over wastes that doubt too, so parties take turns in runs of calls.
 local spacedWindow = windows[numberArg('spacedWindow')]
-local holdsToken = lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp')
+-- A second token in the window is a settled cost or another's call, which the caller's own gap does not cover.
+local holdsToken = spacedWindow and lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp') and used(spacedWindow) <= 1
 local function callerMaySpace()
   local LEAD_ALLOWED = 250e3
   return #urgentRivals == 0 and ahead.usedAt(spacedWindow, ahead.horizon) <= (holdsToken and 1 or 0) and
