@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -122,12 +123,25 @@ func (c *Counter) subscribe() error {
 			_ = c.registry.LoadLive(ctx) // the next take loads them, if this fails
 			c.AnnounceEverything()
 		case *redis.Message:
-			if received.Payload == live.Announcement {
-				_ = c.registry.LoadLive(ctx)
-			} else if name, key, ok := keys.SplitPair(received.Payload); ok {
-				c.announce(limit.Change{Limit: name, Key: key})
-			}
+			c.hear(ctx, received.Payload)
 		}
+	}
+}
+
+// pausedPrefix comes before a key that the API has paused while some of its tokens were still usable.
+const pausedPrefix = "paused "
+
+func (c *Counter) hear(ctx context.Context, message string) {
+	pair, isPause := strings.CutPrefix(message, pausedPrefix)
+	switch name, key, isPair := keys.SplitPair(pair); {
+	case message == live.Announcement:
+		_ = c.registry.LoadLive(ctx)
+	case isPair && isPause:
+		if k := c.Cached(limit.KeyName{Limit: name, Key: key}); k != nil {
+			k.notePause()
+		}
+	case isPair:
+		c.announce(limit.Change{Limit: name, Key: key})
 	}
 }
 

@@ -72,7 +72,7 @@ func (k *Key) Fetch(ctx context.Context, o Order) ([]Share, limit.Refusal, error
 			if result.Outcome == ledger.Granted && result.Tokens == 0 { // it was sent twice, and cannot use the slots that it took
 				request.Late(ledger.Tokens{})
 			}
-			shares := k.divide(result, o, &request, term{expires: expires, stamp: at.Stamp})
+			shares := k.divide(result, o, &request, term{askedAt: sent, expires: expires, stamp: at.Stamp})
 			if o.observing {
 				k.markWouldHold(shares, result.WouldHold)
 			}

@@ -197,6 +197,14 @@ func (k *Key) HoldLocally(refusal limit.Refusal) {
 	k.rememberLocked(refusal, ledger.Party{})
 }
 
+// notePause has the tokens that were taken before a pause go back, or be exchanged.
+func (k *Key) notePause() {
+	k.mu.Lock()
+	k.pausedAt = k.env.Local()
+	k.mu.Unlock()
+	k.DropPrefetched()
+}
+
 // Report counts a refusal that reaches a caller.
 func (k *Key) Report(refusal limit.Refusal) {
 	k.Limit.refused.Add(1)

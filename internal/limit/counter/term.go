@@ -8,6 +8,8 @@ import (
 
 // A term is the time in which tokens can be spent. Redis counts them as if all were spent at its end.
 type term struct {
+	// askedAt is the local time at which Redis was asked for the tokens.
+	askedAt time.Duration
 	// opens is 0 for tokens that were open when Redis granted them. Both are local times.
 	opens, expires time.Duration
 	// stamp is expires at its latest on the shared clock.
@@ -48,7 +50,8 @@ func (k *Key) termFrom(opens, life int64, asked term) term {
 	now := k.env.Local()
 	earliest, latest := k.env.Clock.Bounds(now)
 	wait := time.Duration(opens-earliest) * time.Microsecond
-	t := term{opens: now + wait + wait/driftDivisor, expires: asked.expires, stamp: asked.stamp}
+	t := asked
+	t.opens = now + wait + wait/driftDivisor
 	if opens+life > asked.stamp {
 		left := time.Duration(opens+life-latest) * time.Microsecond
 		t.expires, t.stamp = now+left-left.Abs()/driftDivisor, opens+life

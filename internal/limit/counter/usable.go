@@ -43,7 +43,20 @@ func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
 }
 
 func (s *Share) expiresBy(local time.Duration) bool {
-	return local >= s.grant.expires && !s.grant.observed
+	return !s.grant.observed && (local >= s.grant.expires || s.grant.isOvertakenByPause())
+}
+
+// isAhead tells whether the grant's calls have to wait for its tokens, or for their turn.
+func (g *grant) isAhead() bool { return g.opens != 0 || g.turn != nil }
+
+// isOvertakenByPause tells whether the API has paused the key since tokens were taken ahead. Only Redis knows if that pause still stands.
+func (g *grant) isOvertakenByPause() bool {
+	if !g.isAhead() || g.isProbe {
+		return false
+	}
+	g.key.mu.Lock()
+	defer g.key.mu.Unlock()
+	return g.key.pausedAt > g.askedAt
 }
 
 // exchangeAll exchanges, side by side, the tokens that have expired or would do so meanwhile.
@@ -71,7 +84,7 @@ func (shares Shares) exchangeAll(ctx context.Context, neededFor time.Duration) (
 
 // awaitTurn waits for tokens that were taken ahead, and for the call's turn at each key that spaces calls.
 func (shares Shares) awaitTurn(ctx context.Context) (limit.Refusal, error) {
-	if !slices.ContainsFunc(shares, func(s Share) bool { return s.grant.opens != 0 || s.grant.turn != nil }) {
+	if !slices.ContainsFunc(shares, func(s Share) bool { return s.grant.isAhead() }) {
 		return limit.Refusal{}, nil
 	}
 	last := slices.MaxFunc(shares, func(a, b Share) int { return cmp.Compare(a.Opens(), b.Opens()) })
@@ -86,6 +99,7 @@ func (shares Shares) awaitTurn(ctx context.Context) (limit.Refusal, error) {
 				return limit.Refusal{}, nil
 			}
 		}
+		k.Limit.counter.listen() // for a pause that comes meanwhile
 		if err := sleepPrecisely(ctx, wait); err != nil {
 			return k.Refusal(limit.ReasonRate, last.Cost, opens-k.env.Local()), err
 		}

@@ -264,11 +264,16 @@ local function giveBack(tokens, grantStamp, isSettlement)
   end
 end
 
+-- publish names the key on the channel of changes. counter/changes.go reads the prefix.
+local function publish(prefix)
+  redis.pcall('PUBLISH', match(KEYS[1], '^(.*:)b:{') .. 'changes', prefix .. match(KEYS[1], '{(.*)}'))
+end
+
 -- announce tells callers who were refused that room has opened early.
 local function announce()
   if anyRefused == '1' then
     anyRefused = '0'
-    redis.pcall('PUBLISH', match(KEYS[1], '^(.*:)b:{') .. 'changes', match(KEYS[1], '{(.*)}'))
+    publish('')
   end
 end
 

@@ -66,6 +66,9 @@ elseif length > 0 or ends <= now then -- calls that were out together count as o
   caps.ramp = {from = ends, ends = ends + 1e6, left = 1, refill = steadyRate, spentThen = 0}
 end
 pause = {ends = ends, backoffs = backoffs, spentThen = spent}
+if lastStamp > now then -- some process may hold tokens that it has yet to spend
+  publish('paused ')
+end
 noteWords(numberArg('status'), args.message)
 save()
 return named(withAPIState({pausedUntil = ends, isNews = isNews and 1, isUnexplained = isUnexplained and 1}))
