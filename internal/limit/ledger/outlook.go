@@ -27,7 +27,7 @@ func (s State) Outlooks() []Outlook {
 	spec := s.at.Spec
 	var outlooks []Outlook
 	for i, w := range spec.counted() {
-		o := Outlook{Window: w, Ordinary: i >= len(spec.Windows), Used: s.Used[i], Level: s.levels[i]}
+		o := Outlook{Window: w, Ordinary: i >= len(spec.Windows), Used: s.counted[i], Level: s.levels[i]}
 		// A token counts a little past its period: the margin, its life and the clock's uncertainty.
 		overhang := spec.Margin + spec.Life(w.Size > 50) + time.Millisecond
 		switch each := float64(w.Period.Microseconds()) / float64(w.Count); {

@@ -16,9 +16,10 @@ const (
 type State struct {
 	Running     int
 	PausedUntil int64 // by the API's pushback, or by its report of no room
-	Used        []int64
-	Tier        string // as the key's last call named it
-	API         APIState
+	// Used leaves out tokens that are past a window's size only because they have yet to open.
+	Used []int64
+	Tier string // as the key's last call named it
+	API  APIState
 	// ProvenRate is the tokens a second that the API has been seen to keep up. It is set only with a learnt rate.
 	ProvenRate float64
 	// Words is the API's latest refusal or failure, which came at SaidAt, or 0 if there is none.
@@ -28,6 +29,8 @@ type State struct {
 	at     At
 	logs   []string
 	levels []float64
+	// counted is Used with all the tokens that were taken ahead.
+	counted []int64
 }
 
 // Read changes nothing.
@@ -41,17 +44,18 @@ func (s *Store) Read(ctx context.Context, at At) (State, error) {
 	state := State{
 		Running:     int(reply.number("running")),
 		PausedUntil: reply.number("pausedUntil"),
-		Used:        reply.numbers("used"),
+		counted:     reply.numbers("used"),
 		Tier:        reply.text("tier"),
 		API:         reply.apiState(),
 		ProvenRate:  float64(reply.number("provenRate")) / 1e6,
 		at:          at,
 	}
 	state.Words, state.SaidAt = readWords(reply.text("words"))
-	logs := reply.all("log")
+	logs, takenAhead := reply.all("log"), reply.numbers("takenAhead")
 	for i, roundedUp := range reply.numbers("roundedUp") {
 		log, _ := logs[i].(string)
-		state.logs, state.levels = append(state.logs, log), append(state.levels, float64(state.Used[i])-float64(roundedUp)/1000)
+		state.logs, state.levels = append(state.logs, log), append(state.levels, float64(state.counted[i])-float64(roundedUp)/1000)
+		state.Used = append(state.Used, state.counted[i]-takenAhead[i])
 	}
 	return state, nil
 }

@@ -20,16 +20,6 @@ do -- a script can have only 200 locals at once
     ahead.horizon, ahead.lead = max(min(numberArg('horizon'), furthest), now), max(furthest - now, 0)
   end
 
-  -- usedAt gives what a window will count at a time, if nothing more is spent.
-  function ahead.usedAt(w, at)
-    if at <= now then
-      return used(w)
-    end
-    local later = {log = w.log, total = w.total, level = w.level, drains = w.drains, count = w.count, period = w.period}
-    advance(later, now, at)
-    return used(later)
-  end
-
   -- binds tells whether a window bounds the caller's tokens. The spaced window, if one is given, does not.
   local function binds(w, spaced)
     return not w.exempt and w ~= spaced
@@ -40,7 +30,7 @@ do -- a script can have only 200 locals at once
     local least = math.huge
     for i = 1, declared do
       if binds(windows[i], spaced) then
-        least = min(least, windows[i].size - ahead.usedAt(windows[i], at))
+        least = min(least, windows[i].size - usedAt(windows[i], now, at))
       end
     end
     return least

@@ -7,6 +7,7 @@
 --   provenRate    in the unit of learntRate
 -- And for each declared window:
 --   used, log     its tokens and its epochs
+--   takenAhead    the part of used that is past the window's size only because it has yet to open
 --   roundedUp     the thousandths of a token by which used is rounded up
 
 -- provenRate gives a rate that the API has been seen to keep up. What it accepted in the last round with
@@ -18,6 +19,11 @@ local function provenRate()
   return adapt.cleanRounds > 0 and adapt.lastAccepted or min(adapt.lastAccepted, cycleRate(spent))
 end
 
+-- Every token is open by lastStamp, so what is still past the size then was charged or admitted past it.
+local function takenAhead(w)
+  return max(used(w) - max(w.size, usedAt(w, now, lastStamp)), 0)
+end
+
 local hint = caps.hint
 local reply = {
   running = redis.call('ZCOUNT', KEYS[2], format('(%d', now), '+inf'),
@@ -25,10 +31,11 @@ local reply = {
   words = stored.words,
   tier = stored.tier,
   provenRate = isLearnt() and math.ceil(provenRate() * 1e12),
-  used = {}, roundedUp = {}, log = {},
+  used = {}, takenAhead = {}, roundedUp = {}, log = {},
 }
 for i = 1, declared do
   local w = windows[i]
   reply.used[i], reply.roundedUp[i], reply.log[i] = used(w), math.floor((used(w) - w.total - w.level) * 1000 + 0.5), w.log
+  reply.takenAhead[i] = takenAhead(w)
 end
 return named(withAPIState(reply))

@@ -126,7 +126,7 @@ local spacedWindow = windows[numberArg('spacedWindow')]
 local holdsToken = spacedWindow and lastCallId == args.previousCallId and lastStamp == numberArg('previousStamp') and used(spacedWindow) <= 1
 local function callerMaySpace()
   local LEAD_ALLOWED = 250e3
-  return #urgentRivals == 0 and ahead.usedAt(spacedWindow, ahead.horizon) <= (holdsToken and 1 or 0) and
+  return #urgentRivals == 0 and usedAt(spacedWindow, now, ahead.horizon) <= (holdsToken and 1 or 0) and
     heldForRivals(rivals, own.served - LEAD_ALLOWED * spacedWindow.count / spacedWindow.period / weight) == 0
 end
 local spaced = spacedWindow and callerMaySpace() and spacedWindow

@@ -46,6 +46,16 @@ local function used(w)
   return w.total + math.ceil(w.level - 1e-9)
 end
 
+-- usedAt gives what a window will count at a time, if nothing more is spent.
+local function usedAt(w, now, at)
+  if at <= now then
+    return used(w)
+  end
+  local later = {log = w.log, total = w.total, level = w.level, drains = w.drains, count = w.count, period = w.period}
+  advance(later, now, at)
+  return used(later)
+end
+
 -- seek gives the position of the first epoch that ends at or after ends, or the end of the log.
 local function seek(w, ends)
   local i = #w.log + 1
