@@ -199,6 +199,10 @@ local function withAPIState(reply)
   return reply
 end
 
+local function hasReserve()
+  return declared > 0 and sub(windows[declared].name, -1) == '~'
+end
+
 -- room gives the tokens that the caller's windows have free, any reserve included.
 local function room()
   local least = math.huge

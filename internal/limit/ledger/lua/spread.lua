@@ -12,10 +12,6 @@ do -- a script can have only 200 locals at once
   local spreadUntil, spreadWindows = {}, {}
 
   -- A reserve is the user's own choice of room for urgent calls, so with one nothing is spread.
-  local function hasReserve()
-    return declared > 0 and sub(windows[declared].name, -1) == '~'
-  end
-
   function spread.load(isUrgent)
     for name, ends in string.gmatch(stored.spread, '(%S+) (%d+)') do
       spreadUntil[name] = tonumber(ends) > now and tonumber(ends) or nil

@@ -111,7 +111,8 @@ local function mayLookAhead()
       return false
     end
   end
-  return #urgentRivals == 0
+  -- They also count beside those that they will replace, and so would fill a reserve.
+  return #urgentRivals == 0 and (isUrgent or not hasReserve())
 end
 if args.lead and (mayLookAhead() or args.exchanges) then
   ahead.look()
