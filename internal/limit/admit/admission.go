@@ -146,7 +146,7 @@ func (a *Admission) Start(ctx context.Context) (limit.Refusal, error) {
 		}
 	}
 	a.state = started
-	a.ownShares().KeepSlots(ctx)
+	a.ownShares().KeepSlots(ctx, a.task != nil)
 	return limit.Refusal{}, nil
 }
 

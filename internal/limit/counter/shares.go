@@ -84,11 +84,11 @@ func (shares Shares) End() {
 	}
 }
 
-// KeepSlots has a task's slots renewed until ctx ends.
-func (shares Shares) KeepSlots(ctx context.Context) {
+// KeepSlots has the slots renewed until ctx ends. Those of a task are then freed in the background.
+func (shares Shares) KeepSlots(ctx context.Context, isTask bool) {
 	for _, s := range shares {
 		if s.grant.slot != nil && !s.standIn {
-			s.grant.slot.keepForTask(ctx)
+			s.grant.slot.keepUntilDone(ctx, isTask)
 		}
 	}
 }

@@ -62,14 +62,14 @@ func (s *Share) LendSlot() *Slot {
 	return &Slot{key: own.key, holder: own.holder, borrowed: true}
 }
 
-// keepForTask replaces defaultSlotHold with the life of the task's context, if it has an end.
-func (s *Slot) keepForTask(ctx context.Context) {
+// keepUntilDone replaces defaultSlotHold with the life of ctx, if it has an end.
+func (s *Slot) keepUntilDone(ctx context.Context, isTasks bool) {
 	if s.borrowed {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isTasks = true; ctx.Done() != nil {
+	if s.isTasks = isTasks; ctx.Done() != nil {
 		s.wanted = func() bool { return ctx.Err() == nil }
 	}
 }
