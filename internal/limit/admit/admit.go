@@ -209,7 +209,7 @@ func (l *Limiter) stageOf(k *counter.Key, t terms) int {
 	switch {
 	case k.Limit.Observes():
 		return stageObserved
-	case t.batch != nil && k.KeyName() == t.batch.Tight.KeyName():
+	case k.KeyName() == t.line.at:
 		return stageLikelyToRefuse
 	case k.Bounds().Spec.Slots > 0 && !t.isPassedSlot():
 		return stageSlots
