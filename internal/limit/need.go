@@ -80,6 +80,8 @@ type Refusal struct {
 	Limit, Key string
 	Reason     Reason
 	RetryAfter time.Duration
+	// Early is how long before the room opens RetryAfter ends, for a caller that takes its tokens ahead.
+	Early time.Duration
 	// Cost is what was asked of the key.
 	Cost int64
 	// LighterFits means that the key has room for a lighter call, and that

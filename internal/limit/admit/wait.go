@@ -39,6 +39,9 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 	for last := (limit.Refusal{}); ; {
 		changed := w.changeSignal()
 		a, refusal, err := w.ask(giveUp)
+		// The waiter asks again a little early. Whoever hears that it has given up needs the whole wait.
+		retryAfter := refusal.RetryAfter
+		refusal.RetryAfter, refusal.Early = retryAfter+refusal.Early, 0
 		switch {
 		case err != nil && ctx.Err() != nil && cmp.Or(last, refusal).Refused():
 			return Admission{}, cmp.Or(last, refusal), ctx.Err()
@@ -53,7 +56,7 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 		if k := l.Key(refusal.KeyName()); k != w.key {
 			goOn = w.joinLine(k)
 		} else {
-			goOn = w.sleep(refusal, changed) && w.awaitTurn()
+			goOn = w.sleep(retryAfter, changed) && w.awaitTurn()
 		}
 		if !goOn {
 			return Admission{}, refusal, ctx.Err()
@@ -199,8 +202,8 @@ func (w *waiter) changeSignal() <-chan struct{} {
 	return w.key.ChangeSignal()
 }
 
-func (w *waiter) sleep(refusal limit.Refusal, changed <-chan struct{}) bool {
-	timer := time.NewTimer(min(refusal.RetryAfter, counter.RefusalMemory))
+func (w *waiter) sleep(retryAfter time.Duration, changed <-chan struct{}) bool {
+	timer := time.NewTimer(min(retryAfter, counter.RefusalMemory))
 	defer timer.Stop()
 	select {
 	case <-timer.C:

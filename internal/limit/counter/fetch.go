@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
@@ -203,6 +204,7 @@ var reasons = map[ledger.Outcome]limit.Reason{
 func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, changesBefore uint32) limit.Refusal {
 	c := k.Limit.counter
 	next := k.Refusal(reasons[result.Outcome], o.Costs[min(served, len(o.Costs)-1)], k.Until(result.ComeBack))
+	next.Early = clock.Micros(result.Early)
 	next.LighterFits = next.Reason == limit.ReasonRate && result.Room > 0 && result.Room < next.Cost &&
 		(result.Outcome == ledger.NoRoomUntilReset || next.RetryAfter > LongestSaving)
 	if result.ComeBack != 0 {

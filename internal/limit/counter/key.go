@@ -82,6 +82,7 @@ type Trouble struct {
 type rememberedRefusal struct {
 	reason      limit.Reason
 	lighterFits bool
+	early       time.Duration
 	// It holds for any cost of at least this. A pause has the cost 0.
 	cost int64
 	// It holds only for this party, unless it is a pause. Others must reach Redis to get their turn.
@@ -171,7 +172,7 @@ func (k *Key) KnownRefusal(cost int64, party ledger.Party, hasSlot bool) limit.R
 		return limit.Refusal{}
 	}
 	refusal := k.Refusal(r.reason, cost, r.retryAt-now)
-	refusal.LighterFits = r.lighterFits
+	refusal.LighterFits, refusal.Early = r.lighterFits, r.early
 	return refusal
 }
 
@@ -179,7 +180,7 @@ func (k *Key) KnownRefusal(cost int64, party ledger.Party, hasSlot bool) limit.R
 func (k *Key) rememberLocked(refusal limit.Refusal, party ledger.Party) {
 	now := k.env.Local()
 	k.refused = rememberedRefusal{
-		reason: refusal.Reason, lighterFits: refusal.LighterFits, cost: refusal.Cost, party: party,
+		reason: refusal.Reason, lighterFits: refusal.LighterFits, early: refusal.Early, cost: refusal.Cost, party: party,
 		retryAt: now + refusal.RetryAfter, expires: now + min(refusal.RetryAfter, RefusalMemory),
 	}
 	if refusal.Reason == limit.ReasonPushback || refusal.Reason == limit.ReasonOutage {

@@ -41,6 +41,7 @@ const (
 
 // acquireSpaced fetches tokens for the calls whose turns come by the order's horizon.
 func (k *Key) acquireSpaced(ctx context.Context, o Order, gap time.Duration) ([]Share, limit.Refusal, error) {
+	canWait := o.Ahead > 0
 	if o.Party.IsUrgent() {
 		o.Ahead += min(2*gap, longestUrgentLead)
 	}
@@ -48,7 +49,12 @@ func (k *Key) acquireSpaced(ctx context.Context, o Order, gap time.Duration) ([]
 		o.Ahead += min(gap, ledger.MinGrace)
 	}
 	refusal := func(turn time.Duration) limit.Refusal {
-		return k.Refusal(limit.ReasonRate, 1, turn-k.env.Local()-o.Ahead)
+		wait := turn - k.env.Local()
+		r := k.Refusal(limit.ReasonRate, 1, wait-o.Ahead)
+		if canWait {
+			r.Early = max(wait-r.RetryAfter, 0)
+		}
+		return r
 	}
 	now, wanted, count := k.env.Local(), len(o.Costs), 0
 	turn := k.spacer.nextFree(now, gap)

@@ -106,6 +106,8 @@ type Result struct {
 	Opens []int64
 	// ComeBack is when to ask for the next call. It is 0 if all were admitted and one more would fit now.
 	ComeBack int64
+	// Early is how long before the room opens that is.
+	Early int64
 	// WouldHold is how many of the calls did not fit, if the request was Observing.
 	WouldHold int64
 	Room      int64 // tokens that are still free
@@ -212,6 +214,7 @@ func (r reply) result(callID string) Result {
 		Outcome:        Outcome(r.number("outcome")),
 		Opens:          r.numbers("opens"),
 		ComeBack:       r.number("comeBack"),
+		Early:          r.number("early"),
 		WouldHold:      r.number("wouldHold"),
 		Room:           r.number("room"),
 		RoomSoon:       r.number("roomSoon"),

@@ -39,6 +39,7 @@
 --   opens       for each admitted call, when its tokens open or else 0. Prefetched ones open with the last
 --   outcome     why the next call was not admitted, or GRANTED if all were
 --   comeBack    when to ask for that call again. After GRANTED it is set only if the room is used up
+--   early       how long before the room opens that is
 --   wouldHold   while observing, how many calls did not fit
 --   room        the tokens that are still free for this caller now
 --   roomSoon    those that the windows will have for its next take, if only they hold it back
@@ -275,15 +276,15 @@ end
 
 -- 4. Work out when to ask for the next call, and note that its party waits.
 
--- nextRoom gives when to ask so that cost fits by the horizon, and whether that takes the reset of a fixed window.
-local function nextRoom(cost)
+-- nextRoom gives when to ask so that cost fits within lead, and whether that takes the reset of a fixed window.
+local function nextRoom(cost, lead)
   local at, needsReset = max(now, pause and pause.ends or 0, learntOpensAt()), false
   at = max(at, spread.opensAt())
   for i = 1, declared do
     local w = windows[i]
     local opens = w.exempt and now or opensAt(w, cost, now)
     local resets = opens > now and sub(w.name, 1, 1) == 'f'
-    at, needsReset = max(at, resets and opens or opens - ahead.lead), needsReset or resets
+    at, needsReset = max(at, resets and opens or opens - lead), needsReset or resets
   end
   for _, cap in pairs(caps) do
     if capRoom(cap) < cost then
@@ -293,9 +294,10 @@ local function nextRoom(cost)
   return at, needsReset
 end
 
-local needsReset = false
+local needsReset, early = false, 0
 if comeBack == 0 and (outcome ~= GRANTED or free < nextCost) then
-  comeBack, needsReset = nextRoom(nextCost)
+  comeBack, needsReset = nextRoom(nextCost, ahead.lead)
+  early = ahead.lead > 0 and nextRoom(nextCost, 0) - comeBack or 0
   if outcome == NO_ROOM then
     noteRefused(nextCost, comeBack)
     outcome = needsReset and NO_ROOM_UNTIL_RESET or NO_ROOM
@@ -333,5 +335,6 @@ spread.save()
 saveHeavy()
 save()
 free = min(free, ahead.roomAt(now, spaced), (callsAllowed - calls) * nextCost, NO_BOUND)
-return answer({tokens = tokens, opens = opens, outcome = outcome, comeBack = comeBack, room = max(free, 0), slotsAreShared = slotsAreShared,
-  freeSlots = slotLimit > 0 and max(freeSlots, 0), roomSoon = outcome <= NO_ROOM and not isLearnt() and ahead.roomSoon(max(comeBack, now), spaced)})
+return answer({tokens = tokens, opens = opens, outcome = outcome, comeBack = comeBack, early = early, room = max(free, 0),
+  slotsAreShared = slotsAreShared, freeSlots = slotLimit > 0 and max(freeSlots, 0),
+  roomSoon = outcome <= NO_ROOM and not isLearnt() and ahead.roomSoon(max(comeBack, now), spaced)})
