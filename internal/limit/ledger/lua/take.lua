@@ -311,12 +311,17 @@ if comeBack > 0 then
   anyRefused = '1'
 end
 
+local LONGEST_SAVING = 60e6
 local longestAbsence = numberArg('longestAbsence')
 own.served, own.weight, own.returnsAt = own.served + tokens / weight, weight, max(comeBack, now)
-own.leavesAt = min(own.returnsAt, now + longestAbsence) + grace
+-- A refused caller who cannot wait counts until it is due back, or the others would always have taken its room ahead.
+local mayComeBack = not waits and outcome == NO_ROOM
+own.leavesAt = min(own.returnsAt, now + (mayComeBack and LONGEST_SAVING or longestAbsence)) + grace
 -- A fixed window opens all at once, so holding its room back would help nobody.
 own.refusedCost = needsReset and 0 or nextCost
-local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and (#rivals > 0 or waits and comeBack > 0)
+-- A process that spaces calls is never refused, so it is a rival that the turns do not list.
+local takesTurns = not isUrgent and outcome ~= NO_SLOT and outcome ~= DOWN and
+  (#rivals > 0 or waits and comeBack > 0 or mayComeBack and spacedWindow)
 saveTurns(rivals, takesTurns and own, costs[1], numberArg('waiting'))
 
 local slotsAreShared = outcome == NO_SLOT and (slotLine.hasOthers() or #urgentRivals > 0) and 1
@@ -324,7 +329,6 @@ if takesSlotTurns then
   slotLine.save(outcome == NO_SLOT and waits and {name = party.name, grace = grace, leavesAt = now + 1e6 + grace})
 end
 
-local LONGEST_SAVING = 60e6
 local urgentWaits = isUrgent and longestAbsence > 0 and outcome ~= DOWN and waitingSince[calls + 1]
 saveUrgent(urgentWaits and {party = party, since = waitingSince[calls + 1], cost = nextCost, returnsAt = own.returnsAt,
   savesUp = not needsReset and comeBack <= now + LONGEST_SAVING, leavesAt = own.leavesAt + URGENT_GRACE})
