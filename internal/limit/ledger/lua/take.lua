@@ -317,6 +317,9 @@ own.served, own.weight, own.returnsAt = own.served + tokens / weight, weight, ma
 -- A refused caller who cannot wait counts until it is due back, or the others would always have taken its room ahead.
 local mayComeBack = not waits and outcome == NO_ROOM
 own.leavesAt = min(own.returnsAt, now + (mayComeBack and LONGEST_SAVING or longestAbsence)) + grace
+if spaced and tokens > 0 and waits then -- it asks again only for its next turn, and must not come as a newcomer then
+  own.leavesAt = max(own.leavesAt, math.ceil(emptyAt(spaced, now)) + grace)
+end
 -- A fixed window opens all at once, so holding its room back would help nobody.
 own.refusedCost = needsReset and 0 or nextCost
 -- A process that spaces calls is never refused, so it is a rival that the turns do not list.
