@@ -1,6 +1,7 @@
 package redistest
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"testing"
@@ -46,7 +47,7 @@ func Delayed(t testing.TB, rdb *redis.Client, delay time.Duration) *redis.Client
 		if err != nil {
 			return nil, err
 		}
-		return slowConn{conn, delay}, nil
+		return &slowConn{Conn: conn, delay: delay}, nil
 	}
 	return closeLater(t, redis.NewClient(&redis.Options{
 		Addr: near.Addr, PoolSize: near.PoolSize, Dialer: dial,
@@ -60,7 +61,11 @@ type slowConn struct {
 	delay time.Duration
 }
 
-func (c slowConn) Write(p []byte) (int, error) {
+func (c *slowConn) Write(p []byte) (int, error) {
 	time.Sleep(c.delay)
+	// go-redis holds a lock while it pings a subscription, and a wait for a lock stops a bubble's clock.
+	if bytes.Contains(p, []byte("\r\nsubscribe\r\n")) {
+		c.delay = 0
+	}
 	return c.Conn.Write(p)
 }
