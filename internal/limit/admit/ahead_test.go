@@ -1,0 +1,94 @@
+package admit
+
+import (
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/testkit/redistest"
+)
+
+var oneCall = []limit.Need{{Limit: "api"}}
+
+// admitTasks asks for tasks that need so long to start, which makes it look about four times as far ahead.
+func admitTasks(t *testing.T, l *Limiter, count int, startDelay time.Duration) []Verdict {
+	return l.AdmitBatch(t.Context(), Batch{
+		Tasks: slices.Repeat([]TaskNeeds{{Needs: oneCall}}, count), Party: "workers", Tight: oneCall[0], StartDelay: startDelay,
+	})
+}
+
+func mustTake(t *testing.T, l *Limiter) *Admission {
+	t.Helper()
+	a, refusal, err := l.Take(t.Context(), oneCall)
+	if !a.Admitted() {
+		t.Fatalf("the call was not admitted: %+v, %v", refusal, err)
+	}
+	return &a
+}
+
+func TestATakeAheadWhoseReplyIsLostHoldsNoSlot(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		var armed atomic.Bool
+		spec := withSlots(specOf(sliding(1, 100*ms)), 1)
+		l := limiterAway(t, redistest.Simulated(t), ms, 0, spec, resender{picks: func() bool { return armed.Swap(false) }})
+		mustTake(t, l).Done()
+		armed.Store(true)
+		if v := admitTasks(t, l, 1, 50*ms)[0]; v.Admission != nil {
+			t.Fatal("the call that was sent twice was admitted, so this shows nothing")
+		}
+		time.Sleep(300 * ms)
+		mustTake(t, l).Done()
+	})
+}
+
+func TestAChargePastABurstOfOneHoldsTheNextCall(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		const gap, realCost = 20 * ms, 5
+		l := limiterAway(t, redistest.Simulated(t), ms, 0, specOf(bucket(1, gap, 1)))
+		first := admitTasks(t, l, 1, 50*ms)[0].Admission
+		if _, err := first.Start(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		began := time.Now()
+		if err := first.Settle(t.Context(), "api", realCost); err != nil {
+			t.Fatal(err)
+		}
+		next := admitTasks(t, l, 1, 50*ms)[0].Admission
+		if refusal, err := next.Start(t.Context()); refusal.Refused() || err != nil {
+			t.Fatal(refusal, err)
+		}
+		if waited := time.Since(began); waited < realCost*gap {
+			t.Errorf("the next call started after %s, before the %d tokens of the first had drained", waited, realCost)
+		}
+	})
+}
+
+func TestARefundLeavesNoGapInAnotherVersionsWindow(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		store := redistest.Simulated(t)
+		hourly := limiterAway(t, store, ms, 0, specOf(sliding(10, time.Hour)))
+		quick := limiterAway(t, store, ms, 0, specOf(sliding(1, 100*ms)))
+		mustTake(t, hourly)
+		time.Sleep(time.Second)
+		mustTake(t, quick)
+		ahead := admitTasks(t, quick, 1, 50*ms)[0].Admission
+		if ahead.OpensIn() == 0 {
+			t.Fatal("the token was not taken ahead")
+		}
+		time.Sleep(400 * ms)
+		lastAt := time.Now()
+		mustTake(t, quick)
+		ahead.Cancel()
+		time.Sleep(time.Second)
+		reading, err := hourly.ReadKey(t.Context(), oneCall[0])
+		if err != nil {
+			t.Fatal(err)
+		}
+		epochs := reading.Outlooks()[0].Epochs
+		if counted := time.UnixMicro(epochs[len(epochs)-1].Ends).Sub(lastAt); reading.Used[0] != 3 || counted < time.Hour {
+			t.Errorf("%d of 3 calls count, the last for %s", reading.Used[0], counted)
+		}
+	})
+}
