@@ -38,13 +38,21 @@ func (n *nextUp) isFresh(now time.Time) bool { return n != nil && now.Sub(n.seen
 
 // lastSlotTaker gives the task that took the last concurrency slot at the group's gate, if slots may be passed on there.
 func (g *group) lastSlotTaker() *candidate {
-	i := slices.IndexFunc(g.tasks, (*candidate).refused)
-	if i < 1 || g.hasOtherLanes || !areAlike(g.tasks) {
+	admitted := slices.IndexFunc(g.tasks, (*candidate).refused)
+	if admitted < 0 {
+		admitted = len(g.tasks)
+	}
+	if admitted == 0 || g.hasOtherLanes || !areAlike(g.tasks) {
 		return nil
 	}
-	taker, next := g.tasks[i-1], g.tasks[i].verdict
-	if next.Refusal.Reason != limit.ReasonConcurrency || g.tasks[i].refusedAt() != g.gate ||
-		next.Prospects.SlotsAreShared || taker.verdict.RoomInRates < passingRoom {
+	taker := g.tasks[admitted-1]
+	// Calls that end together can leave just as many slots as a round has tasks, so that none is refused.
+	wasLast := g.hasMore && taker.verdict.Room == 0
+	if admitted < len(g.tasks) {
+		next := g.tasks[admitted]
+		wasLast = next.verdict.Refusal.Reason == limit.ReasonConcurrency && next.refusedAt() == g.gate
+	}
+	if !wasLast || taker.verdict.Prospects.SlotsAreShared || taker.verdict.RoomInRates < passingRoom {
 		return nil
 	}
 	return taker
