@@ -123,6 +123,19 @@ func TestRechecksGetOnlyTheSlotsThatDueGatesLeave(t *testing.T) {
 	f.wantClaimed(f.claim(4), "due7", "due8", "asleep1", "asleep10")
 }
 
+func TestUrgentGatesAreRecheckedFirst(t *testing.T) {
+	f := newFixture(t)
+	f.enqueue("ordinary", "urgent")
+	urgent := laneFor("k").Urgent()
+	f.commit(Commit{Moves: []Move{
+		f.parkMove("ordinary", laneFor("k"), gateFor("k"), f.now+hour),
+		f.parkMove("urgent", urgent, urgent.WaitsAt(gateFor("k")), f.now+hour),
+	}})
+	f.check(f.Recheck(t.Context(), "api", f.now))
+	f.wantClaimed(f.claim(1), "urgent")
+	f.wantClaimed(f.claim(1), "ordinary")
+}
+
 func TestASleepingTypeGateIsOnlyForWorkersThatKnowTheType(t *testing.T) {
 	f := newFixture(t)
 	gate := queue.TypeGate("call")

@@ -8,7 +8,8 @@
 local page = redis.call('ZSCAN', due, args.cursor, 'MATCH', args.pattern, 'COUNT', '300')
 for i = 1, #page[2], 2 do
   if tonumber(page[2][i + 1]) > tonumber(args.now) then
-    redis.call('ZADD', base .. 'recheck', 'NX', args.now, page[2][i])
+    -- Urgent gates go first, since the limiter keeps no room for urgent tasks that it has not yet refused.
+    redis.call('ZADD', base .. 'recheck', 'NX', decodeGate(page[2][i]).urgent and '0' or args.now, page[2][i])
     ring()
   end
 end
