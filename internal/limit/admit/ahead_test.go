@@ -65,14 +65,30 @@ func TestAChargePastABurstOfOneHoldsTheNextCall(t *testing.T) {
 	})
 }
 
+func TestALateCallDoesNotStartBesideOneThatTookItsPlaceAhead(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		const period = 100 * ms
+		store, spec := redistest.Simulated(t), specOf(sliding(1, period))
+		late := mustTake(t, limiterAway(t, store, ms, 0, spec))
+		ahead := admitTasks(t, limiterAway(t, store, ms, 0, spec), 1, 50*ms)[0].Admission
+		aheadAt := time.Now().Add(ahead.OpensIn())
+		time.Sleep(period / 2)
+		if refusal, err := late.Start(t.Context()); refusal.Refused() || err != nil {
+			t.Fatal(refusal, err)
+		}
+		if apart := time.Since(aheadAt).Abs(); apart < period {
+			t.Errorf("the two calls start %s apart", apart)
+		}
+	})
+}
+
 func TestARefundLeavesNoGapInAnotherVersionsWindow(t *testing.T) {
 	redistest.InBubble(t, func(t *testing.T) {
 		store := redistest.Simulated(t)
 		hourly := limiterAway(t, store, ms, 0, specOf(sliding(10, time.Hour)))
 		quick := limiterAway(t, store, ms, 0, specOf(sliding(1, 100*ms)))
-		mustTake(t, hourly)
-		time.Sleep(time.Second)
 		mustTake(t, quick)
+		mustTake(t, hourly)
 		ahead := admitTasks(t, quick, 1, 50*ms)[0].Admission
 		if ahead.OpensIn() == 0 {
 			t.Fatal("the token was not taken ahead")

@@ -75,13 +75,13 @@ do -- a script can have only 200 locals at once
     end
     stamp = opens + life
     for _, w in ipairs(windows) do
-      if w.drains then
+      if not w.size then -- the caller does not declare it, so a refund will guess too
+        w.ends = guessEnd(w, stamp)
+      elseif w.drains then
         w.ends = stamp + margin
       elseif sub(w.name, 1, 1) == 's' then
         local epoch = math.floor(w.count > 200 and w.period / 200 or min(w.period / 200, 1000))
         w.ends = math.ceil((stamp + margin + w.period) / epoch) * epoch
-      else
-        w.ends = w.size and w.ends or guessEnd(w, stamp)
       end
     end
   end
