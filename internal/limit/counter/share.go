@@ -1,6 +1,7 @@
 package counter
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -129,9 +130,11 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 		if party.IsUrgent() { // under its own name it would take the place of the party's calls that still wait
 			party = ledger.Urgent("", 0)
 		}
+		// A spaced call that queued behind another process's run would break that run, and each hand-over costs time.
+		ahead := min(cmp.Or(k.Bounds().Spec.Gap(), LongestAhead), LongestAhead)
 		var shares []Share
 		shares, refusal, err = k.Fetch(ctx, Order{
-			Costs: []int64{tokens}, Party: party, NeededFor: neededFor, Ahead: LongestAhead, Slot: old.grant.slot,
+			Costs: []int64{tokens}, Party: party, NeededFor: neededFor, Ahead: ahead, Slot: old.grant.slot,
 			unspent: old.grant.tokens(tokens), exchanges: true,
 		})
 		if len(shares) > 0 {

@@ -23,7 +23,8 @@ func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
 	e := shares[0].grant.key.env
 	var slowest time.Duration
 	for exchanges := 0; ; exchanges++ {
-		began := e.Local()
+		// A wait for tokens to open is not lateness. If it made the next ones last longer, other processes would wait longer in turn.
+		began := max(e.Local(), shares.Opens())
 		if refusal, err := shares.awaitTurn(ctx); refusal.Refused() || err != nil {
 			return refusal, err
 		}
@@ -33,13 +34,29 @@ func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
 		} else if exchanges == maxFetchTries {
 			return limit.Refusal{}, limit.Unavailable(errTooSlow)
 		} else if exchanges > 0 { // the next tokens must outlast whatever outlasted these
-			slowest += now - began
+			slowest += max(now-began, 0)
 		}
 		if refusal, err := shares.exchangeAll(ctx, min(2*slowest, maxExtraLife)); refusal.Refused() || err != nil {
 			return refusal, err
 		}
 		slowest = max(slowest, e.Local()-now)
+		if refusal, err := shares.outlastOpening(ctx); refusal.Refused() || err != nil {
+			return refusal, err
+		}
 	}
+}
+
+// outlastOpening exchanges the tokens that would expire while the call waits for others to open.
+func (shares Shares) outlastOpening(ctx context.Context) (limit.Refusal, error) {
+	for i := range shares {
+		s, opens := &shares[i], shares.Opens()
+		if wait := opens - s.Key().env.Local(); wait > 0 && s.expiresBy(opens) {
+			if refusal, err := s.exchange(ctx, wait); refusal.Refused() || err != nil {
+				return refusal, err
+			}
+		}
+	}
+	return limit.Refusal{}, nil
 }
 
 func (s *Share) expiresBy(local time.Duration) bool {
