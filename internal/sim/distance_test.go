@@ -30,6 +30,9 @@ func TestABacklogUsesItsLimitAtAnyDistance(t *testing.T) {
 		}},
 	} {
 		for trip, want := range map[time.Duration]float64{4 * ms: c.near, 20 * ms: c.far} {
+			if trip < 20*ms && !*full {
+				continue
+			}
 			t.Run(fmt.Sprintf("%s, %s away", name, trip), func(t *testing.T) {
 				t.Parallel()
 				s := backlog(c.limit)

@@ -10,7 +10,7 @@ import (
 
 var (
 	soak      = flag.Duration("soak", 0, "run new seeds for this long")
-	full      = flag.Bool("full", false, "run all the fixed seeds, which takes twice as long")
+	full      = flag.Bool("full", false, "run all the fixed seeds and distances, which takes twice as long")
 	firstSeed = flag.Uint64("seed", 0, "the seed to run, or with which a soak begins")
 )
 
