@@ -23,8 +23,8 @@ type call struct {
 	since int64
 	// moreBehind means that the call's lane goes on past it, with calls that are not in this admit.
 	moreBehind bool
-	// opens is the local time until which its shares so far make it wait, or 0.
-	opens time.Duration
+	// opens is the local time until which its shares so far make it wait, or 0. The share that does so lasts until expires.
+	opens, expires time.Duration
 	// refusedAt has the needs whose keys Redis refused. Several can be, and refusal names only one.
 	refusedAt [limit.MaxNeeds]bool
 
@@ -261,7 +261,10 @@ func (l *Limiter) ask(ctx context.Context, demands []demandOn, t terms, laterSta
 			asker.call.refusedAt[asker.need] = i == len(d.shares)
 			switch c := asker.call; {
 			case i < len(d.shares):
-				c.admission.shares[asker.need], c.opens = d.shares[i], max(c.opens, d.shares[i].Opens())
+				c.admission.shares[asker.need] = d.shares[i]
+				if opens := d.shares[i].Opens(); opens > c.opens {
+					c.opens, c.expires = opens, d.shares[i].Expires()
+				}
 			case c.stopped():
 			case d.err != nil:
 				c.fail(d.key, d.err)

@@ -35,7 +35,7 @@ func (t terms) setTimes(o *counter.Order, d *demandOn, ahead time.Duration) {
 			if o.Starts == nil {
 				o.Starts = make([]time.Duration, len(d.askers))
 			}
-			o.Starts[i] = opens
+			o.Starts[i], o.UsableUntil = opens, max(o.UsableUntil, c.expires)
 		}
 	}
 	if o.Ahead, o.Follows = ahead, !leads; goesFirst { // nobody knows yet when the calls will start

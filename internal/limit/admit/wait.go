@@ -43,8 +43,8 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 		retryAfter := refusal.RetryAfter
 		refusal.RetryAfter, refusal.Early = retryAfter+refusal.Early, 0
 		switch {
-		case err != nil && ctx.Err() != nil && cmp.Or(last, refusal).Refused():
-			return Admission{}, cmp.Or(last, refusal), ctx.Err()
+		case err != nil && ctx.Err() != nil && last.Refused():
+			return Admission{}, last, ctx.Err()
 		case err != nil || !refusal.Refused():
 			w.served = err == nil
 			return a, refusal, err

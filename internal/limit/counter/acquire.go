@@ -21,6 +21,8 @@ type Order struct {
 	Follows bool
 	// Starts has the local time until which that key makes each call wait. It is empty if none has to.
 	Starts []time.Duration
+	// UsableUntil is when that key's tokens expire. These must not expire sooner.
+	UsableUntil time.Duration
 	// Behind is the tokens that callers in line behind these will want.
 	Behind int64
 	// Slot is one that the caller holds already. The order is then for one call.
@@ -65,7 +67,7 @@ func (o *Order) lastStart(arrival time.Duration) time.Duration {
 	if len(o.Starts) == 0 {
 		return arrival + o.NeededFor
 	}
-	return max(arrival+o.NeededFor, slices.Max(o.Starts))
+	return max(arrival+o.NeededFor, slices.Max(o.Starts), o.UsableUntil-o.spread)
 }
 
 func sum(costs []int64) (total int64) {
@@ -89,7 +91,7 @@ func (k *Key) Acquire(ctx context.Context, o Order) ([]Share, limit.Refusal, err
 	for {
 		k.mu.Lock()
 		last, now := k.prefetched.Load(), k.env.Local()
-		usable := last != nil && last.opens <= o.horizon(now) && o.lastStart(now)+o.slack() < last.expires
+		usable := last != nil && last.opens <= o.horizon(now) && o.lastStart(now) < last.expires
 		for s := (Share{}); len(o.Costs) > 0 && usable && last.spend(o.Costs[0], &s); {
 			shares, o.Costs = append(shares, s), o.Costs[1:]
 		}

@@ -38,6 +38,9 @@ func (s *Share) Stamp() int64 { return s.grant.stamp }
 // Opens gives the local time before which the call cannot start, or 0.
 func (s *Share) Opens() time.Duration { return max(s.grant.opens, s.grant.turn.plannedAt()) }
 
+// Expires gives the local time by which the call must have started.
+func (s *Share) Expires() time.Duration { return s.grant.expires }
+
 // Position is the ledger's running total just after the share.
 func (s *Share) Position() int64 { return s.grant.spentUpTo - s.leftAfter }
 

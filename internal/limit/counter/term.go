@@ -24,15 +24,7 @@ func (o *Order) life(spec *ledger.Spec, prefetch bool) time.Duration {
 	if gap := spec.Gap(); gap > 0 && !o.observing {
 		return o.spread + min(spacedSlack, gap/4)
 	}
-	return max(spec.Life(prefetch), o.slack())
-}
-
-// slack is how late a call may start that waits for another key, whose tokens should not outlast these.
-func (o *Order) slack() time.Duration {
-	if len(o.Starts) == 0 {
-		return 0
-	}
-	return spacedSlack
+	return spec.Life(prefetch)
 }
 
 // lookAhead says how far a request looks ahead, for tokens that must be usable for so long.
