@@ -17,11 +17,11 @@ func TestABacklogUsesItsLimitAtAnyDistance(t *testing.T) {
 		each      int // calls a second
 		near, far float64
 	}{
-		"one sliding key": {limit: perSecond(50), each: 50, near: 0.98, far: 0.97},
-		"ten tenants":     {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(10, 40) }},
-		"200 tenants":     {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(200, 3) }},
-		"direct callers":  {limit: perSecond(50), each: 50, near: 0.98, far: 0.97, change: func(s *Scenario) { s.Loads[0].Via = Direct }},
-		"spaced calls":    {limit: bucket, each: 50, near: 0.97, far: 0.95},
+		"one sliding key":             {limit: perSecond(50), each: 50, near: 0.98, far: 0.97},
+		"ten tenants":                 {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(10, 40) }},
+		"200 tenants":                 {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(200, 3) }},
+		"direct callers":              {limit: perSecond(50), each: 50, near: 0.98, far: 0.97, change: func(s *Scenario) { s.Loads[0].Via = Direct }},
+		"spaced calls":                {limit: bucket, each: 50, near: 0.97, far: 0.95},
 		"spaced calls of ten tenants": {limit: bucket, each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(10, 45) }},
 		"five slots": {limit: throttle.Limit{Concurrency: 5}, each: 25, near: 0.95, far: 0.85, change: func(s *Scenario) {
 			s.Types[0].Takes, s.Loads[0].Each = 200*ms, 200
