@@ -46,6 +46,29 @@ func TestDeadTenantsLeaveAHealthyCallerItsCalls(t *testing.T) {
 	})
 }
 
+func TestANewTenantProbesAHeldLimitFromAProcessThatHasNotAskedItYet(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		first := tl.limiter(Limit{Rates: rates("5/s")})
+		for i := range 30 {
+			tl.call(first, tenantNeed(i%4).Key, http.StatusBadGateway)
+		}
+		tl.at(1500 * ms)
+		probes := 0
+		for i := range 4 {
+			if tl.call(first, tenantNeed(i).Key, http.StatusBadGateway) {
+				probes++
+			}
+		}
+		if probes != 1 {
+			tl.Fatalf("%d calls passed the held limit, want one probe", probes)
+		}
+		tl.at(2500 * ms)
+		if !tl.call(tl.limiter(Limit{Rates: rates("5/s")}), "healthy", http.StatusOK) {
+			tl.Errorf("the new tenant was refused")
+		}
+	})
+}
+
 func stackedLimits(replies ...Reply) map[string]Limit {
 	return map[string]Limit{"requests": {Rates: rates("100/s")}, "api": {Rates: rates("1000/1h"), Replies: replies}}
 }

@@ -103,13 +103,17 @@ func (f *Follower) PassScope(ctx context.Context, scope *counter.Key, askers []A
 		return passes, nil
 	}
 	order := counter.Order{Costs: slices.Repeat([]int64{1}, len(asking)), Party: caller.Party, Probe: caller.Probe}
-	first := slices.IndexFunc(asking, func(i int) bool { return mayProbeEarly(scope, askers[i]) })
+	isLikelyToPass := func(i int) bool { return mayProbeEarly(scope, askers[i]) }
+	first := slices.IndexFunc(asking, isLikelyToPass)
 	if first >= 0 {
 		order.Costs, order.Probe = order.Costs[first:], ledger.LikelyProbe
 	}
 	shares, refusal, err := scope.Fetch(ctx, order)
 	if err != nil {
 		return nil, err
+	}
+	if first < 0 && len(shares) == 0 && slices.ContainsFunc(asking, isLikelyToPass) { // this process has only now heard of the hold
+		return f.PassScope(ctx, scope, askers, caller)
 	}
 	if !refusal.Refused() { // those that were passed over ask again
 		refusal = scope.Refusal(limit.ReasonOutage, 0, 0)
