@@ -55,6 +55,12 @@ func (c *Clock) Sync(ctx context.Context, wantLease bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if c.anchor.Load() == nil {
+		// A first call also connects and loads its script. Its time would widen the anchor, and every token would count that much longer.
+		if _, err := c.read(ctx, false); err != nil {
+			return err
+		}
+	}
 	for range 4 {
 		r, err := c.read(ctx, wantLease)
 		if err != nil {

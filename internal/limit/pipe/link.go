@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -140,9 +141,11 @@ func (l *link) send(batch []*request) {
 		}
 		cmds[i] = pipeline.EvalSha(ctx, sha, r.Keys, r.Args...)
 	}
-	if _, err := pipeline.Exec(ctx); err == nil {
+	_, err := pipeline.Exec(ctx)
+	if err == nil || redis.HasErrorPrefix(err, "NOSCRIPT") {
 		l.noteRoundTrip(time.Since(started))
-	} else {
+	}
+	if err != nil {
 		for i, r := range batch {
 			if r.Script != nil && redis.HasErrorPrefix(cmds[i].Err(), "NOSCRIPT") {
 				cmds[i] = r.Script.Eval(ctx, pipeline, r.Keys, r.Args...)
@@ -169,7 +172,7 @@ func (l *link) noteRoundTrip(trip time.Duration) {
 	defer l.mu.Unlock()
 	sample := min(trip, l.lastTrip, maxRoundTrip)
 	l.lastTrip = trip
-	l.recentTrips.Store(int64(l.roundTrip()+2*sample) / 3)
+	l.recentTrips.Store(int64(cmp.Or(l.roundTrip(), sample)+2*sample) / 3)
 	// The shortest trip shows the distance, free of load. It creeps up, since a failover can move the node.
 	if l.shortestTrip += l.shortestTrip / 1024; l.shortestTrip == 0 || trip < l.shortestTrip {
 		l.shortestTrip = trip

@@ -147,14 +147,6 @@ func (p *Pipe) Time(ctx context.Context) (time.Time, error) {
 // RoundTrip is the time that recent calls to a key's node took, ignoring a lone slow one.
 func (p *Pipe) RoundTrip(key string) time.Duration { return p.linkFor(key).roundTrip() }
 
-// ShortestTrip is how far away a key's node is, however busy it or this process may be.
-func (p *Pipe) ShortestTrip(key string) time.Duration {
-	l := p.linkFor(key)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.shortestTrip
-}
-
 // Down gives an error while a key's node does not answer, for callers who have better
 // things to do than wait for it. Asking has the node probed, so it is seen to return.
 func (p *Pipe) Down(key string) error { return p.linkFor(key).down(key) }
