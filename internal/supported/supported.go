@@ -48,28 +48,37 @@ func Limits(ctx context.Context, rdb redis.UniversalClient, space keys.Space) er
 	return probe(ctx, rdb, limitsProbe, []string{space.Global("{a}:absent"), space.Global("{b}:absent"), space.Global("{c}:absent")})
 }
 
+// connections is how many times a probe is sent at once, which opens that many. A worker's first rounds would otherwise have
+// to open them. That takes three round trips, in which tokens expire and other workers start later tasks.
+const connections = 4
+
 func probe(ctx context.Context, rdb redis.UniversalClient, script string, probeKeys []string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	replies := make(chan []redis.Cmder, 1)
-	go func() { // a Redis client may overrun its context
-		cmds, _ := rdb.Pipelined(ctx, func(pipeline redis.Pipeliner) error { // each command carries its own error
-			for _, key := range probeKeys {
-				pipeline.Eval(ctx, script, []string{key})
+	replies := make(chan []redis.Cmder, connections)
+	for range connections {
+		go func() { // a Redis client may overrun its context
+			cmds, _ := rdb.Pipelined(ctx, func(pipeline redis.Pipeliner) error { // each command carries its own error
+				for _, key := range probeKeys {
+					pipeline.Eval(ctx, script, []string{key})
+				}
+				return nil
+			})
+			replies <- cmds
+		}()
+	}
+	for range connections {
+		select {
+		case cmds := <-replies:
+			for _, cmd := range cmds {
+				if cure := cureFor(rdb, cmd.Err()); cure != "" {
+					said, _, _ := strings.Cut(cmd.Err().Error(), ", with args") // those would be the script
+					return fmt.Errorf("%s (it said: %s)", cure, said)
+				}
 			}
+		case <-ctx.Done():
 			return nil
-		})
-		replies <- cmds
-	}()
-	select {
-	case cmds := <-replies:
-		for _, cmd := range cmds {
-			if cure := cureFor(rdb, cmd.Err()); cure != "" {
-				said, _, _ := strings.Cut(cmd.Err().Error(), ", with args") // those would be the script
-				return fmt.Errorf("%s (it said: %s)", cure, said)
-			}
 		}
-	case <-ctx.Done():
 	}
 	return nil
 }
