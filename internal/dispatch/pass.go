@@ -131,7 +131,7 @@ func (d *Dispatcher) peek(q *queueState, gate queue.Gate) (tasks []*candidate, p
 func (d *Dispatcher) passSlot(gate queue.Gate, now time.Time) bool {
 	p := d.planner
 	q := p.nextAt(gate, now)
-	if q == nil || d.stopping.Err() != nil || !p.hasSpareSlot() {
+	if q == nil || d.stopping.Err() != nil {
 		return false
 	}
 	var tasks []*candidate
@@ -141,10 +141,11 @@ func (d *Dispatcher) passSlot(gate queue.Gate, now time.Time) bool {
 		}
 		tasks = append(tasks, new(*c))
 	}
-	if tasks == nil {
+	if tasks == nil || !p.freeOneSlot() {
 		return false
 	}
-	r := p.beginPass(q, now)
+	r := p.newRound(q, 1, now)
+	r.foundGate = true
 	d.goroutines.Go(func() { d.runPass(r, gate, tasks) })
 	return true
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/queue/lanes"
 )
 
 func TestSlotsArePassedOnAfterARoundThatTookJustTheLastOne(t *testing.T) {
@@ -21,5 +22,19 @@ func TestSlotsArePassedOnAfterARoundThatTookJustTheLastOne(t *testing.T) {
 		if passes := g.lastSlotTaker() == last; passes != tt.wantPass {
 			t.Errorf("%s: slots are passed on: %v, want %v", name, passes, tt.wantPass)
 		}
+	}
+}
+
+func TestAPassThatBorrowsASlotLeavesAnEarlierPassItsOwn(t *testing.T) {
+	p := seededPlanner(3, map[string]int{"q": 1}, false)
+	q := p.queues[0]
+	earlier := p.newRound(q, 1, epoch)
+	p.begin(q, 2, epoch) // a poll books the rest
+	if !p.freeOneSlot() {
+		t.Fatal("the poll gave up no slot")
+	}
+	p.newRound(q, 1, epoch)
+	if running := p.committed(earlier, lanes.Commit{}, view{}, 1, 1, epoch); running != 1 {
+		t.Error("the earlier pass has no slot for its task")
 	}
 }

@@ -236,15 +236,14 @@ func (p *planner) freeSlots() int {
 	return free
 }
 
-// hasSpareSlot tells whether a slot is free, or is booked only by a claim that has no tasks in view for it.
-func (p *planner) hasSpareSlot() bool {
-	free := p.freeSlots()
+// freeOneSlot tells whether a slot is free. If none is, it takes one from a claim that has no tasks in view for it.
+func (p *planner) freeOneSlot() bool {
 	for _, q := range p.queues {
-		if r := q.claiming; r != nil && !r.wantsMore {
-			free += r.booked
+		if r := q.claiming; p.freeSlots() == 0 && r != nil && !r.wantsMore && r.booked > 0 {
+			r.booked--
 		}
 	}
-	return free > 0
+	return p.freeSlots() > 0
 }
 
 // nextGateClaimAt is when to claim for the queue's next gate, or zero if it has none.
@@ -375,15 +374,13 @@ func (p *planner) nextLook(q *queueState, free int, now time.Time) (at time.Time
 }
 
 func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
-	r := &round{queue: q, booked: slots, lapsesAt: now.Add(p.patience(q)), earlyBy: q.earlyBy()}
-	r.request = lanes.ClaimRequest{Slots: slots, Wake: q.takeWakes(), KnownTypes: p.wantedGates(q, now)}
+	r := p.newRound(q, slots, now)
+	r.earlyBy, r.request.Wake, r.request.KnownTypes = q.earlyBy(), q.takeWakes(), p.wantedGates(q, now)
 	q.watch.rung = false
 	if !q.view.FirstGate.IsZero() && now.Sub(q.lastSweepAt) >= sweepInterval {
 		r.request.Sweep, q.lastSweepAt = true, now
 	}
 	if slots > 0 {
-		p.level.Reach(q.turn)
-		r.charge(float64(slots))
 		q.claiming = r
 		q.claimsMade++
 		r.request.Serial, r.request.Skip = q.claimsMade, slices.Collect(maps.Keys(p.busyGates))
@@ -407,16 +404,16 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 			}
 		}
 	}
-	q.inProgress++
-	p.rounds[r] = struct{}{}
 	return r
 }
 
-// beginPass begins a round that has no claim, for one slot; see pass.go.
-func (p *planner) beginPass(q *queueState, now time.Time) *round {
-	r := &round{queue: q, booked: 1, lapsesAt: now.Add(p.patience(q)), request: lanes.ClaimRequest{Slots: 1}, foundGate: true}
-	p.level.Reach(q.turn)
-	r.charge(1)
+// newRound books slots for a round, and charges them to its queue.
+func (p *planner) newRound(q *queueState, slots int, now time.Time) *round {
+	r := &round{queue: q, booked: slots, lapsesAt: now.Add(p.patience(q)), request: lanes.ClaimRequest{Slots: slots}}
+	if slots > 0 {
+		p.level.Reach(q.turn)
+		r.charge(float64(slots))
+	}
 	q.inProgress++
 	p.rounds[r] = struct{}{}
 	return r

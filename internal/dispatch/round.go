@@ -18,6 +18,11 @@ import (
 // baseClaimLife, plus a few round trips, is how long the others wait for a worker that died with a claim.
 const baseClaimLife, claimEndSpread = time.Second, 50 * time.Millisecond
 
+// claimEndFrom is partly random, since a claim's end tells it from others, and workers that wake for one gate claim at the same moment.
+func claimEndFrom(now int64, trip time.Duration) int64 {
+	return now + (baseClaimLife + 8*trip + rand.N(claimEndSpread)).Microseconds()
+}
+
 // longestStartLag bounds how much longer tokens are made to last for a worker that is slow to start its tasks.
 const longestStartLag = 50 * time.Millisecond
 
@@ -30,8 +35,7 @@ func (d *Dispatcher) run(r *round) {
 	r.sharedStart, r.localStart = request.Now, time.Now()
 	// If the claim looked less far ahead than the planner did it would find nothing, and another queue would take this one's turn.
 	request.Horizon = request.Now + (max(trip, r.earlyBy) + 2*togetherWithin).Microseconds()
-	// A claim's end also tells it from others, and workers that wake for one gate claim at the same moment.
-	request.ClaimEnd = request.Now + (baseClaimLife + 8*trip + rand.N(claimEndSpread)).Microseconds()
+	request.ClaimEnd = claimEndFrom(request.Now, trip)
 	claim, err := d.claim(r, request)
 	if err != nil {
 		if d.stopping.Err() == nil {

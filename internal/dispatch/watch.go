@@ -78,13 +78,9 @@ func (p *planner) blockEnded(q *queueState, c lanes.Claim, v view, arrived bool,
 	if p.freeSlots() <= p.keptFrom(q, now) || q.claiming != nil || !q.pendingIsFree(now) || len(p.readyInOrder(now)) > 0 {
 		return nil
 	}
-	r := &round{queue: q, request: lanes.ClaimRequest{Slots: 1}, arrival: &c, booked: 1, lapsesAt: now.Add(p.patience(q))}
 	q.turn = p.level.Rejoin(q.turn, q.offset)
-	p.level.Reach(q.turn)
-	r.charge(1)
-	q.claiming, q.deciding = r, r
-	q.inProgress++
-	p.rounds[r] = struct{}{}
+	r := p.newRound(q, 1, now)
+	r.arrival, q.claiming, q.deciding = &c, r, r
 	return r
 }
 
@@ -182,7 +178,7 @@ func (d *Dispatcher) block(ctx context.Context, q *queueState, watcher Watcher, 
 	store := d.cfg.Queues[q.name].Store
 	var claimEnd int64
 	if order.claims {
-		claimEnd = d.now() + (baseClaimLife + 8*store.RoundTrip()).Microseconds()
+		claimEnd = claimEndFrom(d.now(), store.RoundTrip())
 	}
 	claim, arrived, err := watcher.Await(ctx, claimEnd)
 	if err != nil {
