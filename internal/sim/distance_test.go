@@ -11,6 +11,8 @@ import (
 // These count the starts themselves, so they make no allowance for round trips or for the shared clock.
 func TestABacklogUsesItsLimitAtAnyDistance(t *testing.T) {
 	bucket := throttle.Limit{Rates: []throttle.Rate{{Count: 50, Per: time.Second, Window: throttle.Bucket, Burst: 1}}}
+	reserved := perSecond(50)
+	reserved.Reserve = 0.2
 	for name, c := range map[string]struct {
 		limit     throttle.Limit
 		change    func(*Scenario)
@@ -21,6 +23,7 @@ func TestABacklogUsesItsLimitAtAnyDistance(t *testing.T) {
 		"ten tenants":                 {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(10, 40) }},
 		"200 tenants":                 {limit: perSecond(50), each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(200, 3) }},
 		"direct callers":              {limit: perSecond(50), each: 50, near: 0.98, far: 0.97, change: func(s *Scenario) { s.Loads[0].Via = Direct }},
+		"a reserve":                   {limit: reserved, each: 40, near: 0.98, far: 0.97},
 		"spaced calls":                {limit: bucket, each: 50, near: 0.97, far: 0.95},
 		"spaced calls of ten tenants": {limit: bucket, each: 50, near: 0.97, far: 0.95, change: func(s *Scenario) { s.addTenants(10, 45) }},
 		"five slots": {limit: throttle.Limit{Concurrency: 5}, each: 25, near: 0.95, far: 0.85, change: func(s *Scenario) {

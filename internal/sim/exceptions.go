@@ -17,12 +17,6 @@ type exception struct {
 
 var exceptions = []exception{
 	{
-		name:   "a reserve with Redis far away",
-		reason: "Tokens that are taken ahead would fill the reserve, so ordinary calls take none, and each period loses a few round trips.",
-		checks: []checkName{limitsUsed}, floor: 0.85,
-		applies: func(s *Scenario) bool { return s.RoundTrip >= 10*ms && s.anyLimit(hasReserve) },
-	},
-	{
 		name:   "a token bucket's task is picked up twice",
 		reason: "A token that has expired in the slot cannot always be exchanged, and its task is parked again. The next task may then pass it.",
 		checks: []checkName{pickups, order}, floor: 0.97,
@@ -35,8 +29,6 @@ var exceptions = []exception{
 		applies: func(s *Scenario) bool { return s.RoundTrip >= 10*ms && s.anyLimit(hasTokenBucket) },
 	},
 }
-
-func hasReserve(l throttle.Limit) bool { return l.Reserve > 0 }
 
 func hasTokenBucket(l throttle.Limit) bool {
 	return slices.ContainsFunc(l.Rates, func(r throttle.Rate) bool { return r.Window == throttle.Bucket })

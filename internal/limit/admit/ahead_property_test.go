@@ -216,6 +216,7 @@ func TestNoWindowIsPassedByTokensTakenAhead(t *testing.T) {
 		"burst of 1":        specOf(bucket(30, time.Second, 1)),
 		"spaced and capped": specOf(bucket(50, time.Second, 1), sliding(6, 300*ms)),
 		"reserve":           specOf(sliding(8, 250*ms)).WithReserve(0.25),
+		"two reserves":      specOf(sliding(10, 200*ms), sliding(24, 600*ms)).WithReserve(0.2),
 		"concurrency":       withSlots(specOf(sliding(4, 200*ms)), 3),
 	} {
 		for seed := range *seeds {
@@ -254,7 +255,7 @@ func runCrowd(t *testing.T, spec ledger.Spec, seed uint64) {
 	for _, w := range spec.WindowsFor(false) {
 		wantNeverOver(t, w, ordinary)
 	}
-	if len(c.starts) < 10 || c.takenAhead == 0 && spec.Reserve == 0 {
+	if len(c.starts) < 10 || c.takenAhead == 0 {
 		t.Errorf("%d calls were made and %d tasks took their tokens ahead, which shows too little", len(c.starts), c.takenAhead)
 	}
 }

@@ -20,6 +20,51 @@ do -- a script can have only 200 locals at once
     ahead.horizon, ahead.lead = max(min(numberArg('horizon'), furthest), now), max(furthest - now, 0)
   end
 
+  -- Tokens that are taken ahead count beside those that they will replace, so under a reserve they would seem to fill it.
+  -- The record ahead has how many they are, until the last of them opens.
+  local unopened = loadRecord('ahead')
+
+  -- countedTwice gives how many of those overfill the ordinary twin of window i. Any more that do are a real debt.
+  local function countedTwice(i)
+    local ordinary = unopened and hasReserve() and windows[i + declared / 2]
+    return ordinary and ordinary.size and not ordinary.drains and max(0, min(unopened.tokens, used(ordinary) - ordinary.size)) or 0
+  end
+
+  -- clearReserve gives an urgent call the room that they only seem to take, and tells whether there is any. That holds only for now.
+  function ahead.clearReserve()
+    local any = false
+    for i = 1, declared / 2 do
+      local tokens = countedTwice(i)
+      windows[i].size, any = windows[i].size + tokens, any or tokens > 0
+    end
+    return any
+  end
+
+  -- fillsReserve tells whether the caller has a reserve in a token bucket, where no token replaces another.
+  function ahead.fillsReserve()
+    for i = 1, hasReserve() and declared or 0 do
+      if windows[i].drains then
+        return true
+      end
+    end
+    return false
+  end
+
+  -- noteUnopened comes before the calls are counted. opens is nil unless they are ordinary and have to wait.
+  function ahead.noteUnopened(costs, opens, prefetched)
+    if opens and hasReserve() then
+      local tokens = 0
+      for i = 1, declared / 2 do
+        tokens = max(tokens, countedTwice(i))
+      end
+      for call, at in ipairs(opens) do
+        tokens = tokens + (at > 0 and costs[call] or 0)
+      end
+      unopened = {tokens = tokens + prefetched, keepUntil = max(opens[#opens], unopened and unopened.keepUntil or 0)}
+    end
+    putRecord('ahead', unopened)
+  end
+
   -- binds tells whether a window bounds the caller's tokens. The spaced window, if one is given, does not.
   local function binds(w, spaced)
     return not w.exempt and w ~= spaced

@@ -19,7 +19,7 @@
 --          both: "<from> <endsAt> <tokens left> <tokens that open each µs> <spent when reported>"
 --   want, turns, urgent, slotLine   who waits for room; see turns.lua, urgent.lua and slot_line.lua
 --   spread  the windows over which a backlog is spread; see spread.lua
---   adapt, breaker, denials, routes   records; see adapt.lua, breaker.lua, denial.lua and route.lua
+--   adapt, ahead, breaker, denials, routes   records; see adapt.lua, ahead.lua, breaker.lua, denial.lua and route.lua
 --   words  the API's latest refusal or failure: "<time> <status> <message>"
 -- KEYS[2]  the concurrency slots, a zset: holder -> the end of its lease (only where needed)
 -- KEYS[3]  a marker that makes a refund or charge count once if it is sent twice (only where needed)

@@ -112,10 +112,9 @@ local function mayLookAhead()
       return false
     end
   end
-  -- They also count beside those that they will replace, and so would fill a reserve.
-  return #urgentRivals == 0 and (isUrgent or not hasReserve())
+  return #urgentRivals == 0 and (isUrgent or not ahead.fillsReserve())
 end
-if args.lead and (mayLookAhead() or args.exchanges) then
+if not (isUrgent and ahead.clearReserve()) and args.lead and (mayLookAhead() or args.exchanges) then
   ahead.look()
 end
 
@@ -240,6 +239,7 @@ if outcome == GRANTED and #rivals + #urgentRivals == 0 and not next(caps) and no
   tokens = tokens + prefetched
 end
 
+ahead.noteUnopened(costs, not isUrgent and opens, prefetched)
 if tokens > 0 then
   for i = 1, opens and calls or 0 do
     ahead.stampFor(opens[i])
