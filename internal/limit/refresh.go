@@ -79,6 +79,9 @@ const (
 	maxAgeWithNodeDown = time.Minute
 )
 
+// RefreshLead is how long after one Refresh another has nothing to wait for, if Redis has answered meanwhile.
+const RefreshLead = 300 * time.Millisecond
+
 // Refresh makes sure that the clock and the live changes are recent enough to admit by.
 func (r *Registry) Refresh(ctx context.Context) error {
 	if !r.clockUsed.Load() {

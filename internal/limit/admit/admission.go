@@ -108,8 +108,8 @@ func (a *Admission) cancel() {
 }
 
 // makeUsable returns when the call may be made. If that cannot be, it cancels the admission.
-func (a *Admission) makeUsable(ctx context.Context) (limit.Refusal, error) {
-	refusal, err := a.ownShares().MakeUsable(ctx)
+func (a *Admission) makeUsable(ctx context.Context, longestWait time.Duration) (limit.Refusal, error) {
+	refusal, err := a.ownShares().MakeUsable(ctx, longestWait)
 	if refusal.Refused() || err != nil {
 		a.cancel()
 	}
@@ -141,7 +141,7 @@ func (a *Admission) Start(ctx context.Context) (limit.Refusal, error) {
 		return limit.Refusal{}, errOver
 	}
 	if !a.callMade {
-		if refusal, err := a.makeUsable(ctx); refusal.Refused() || err != nil {
+		if refusal, err := a.makeUsable(ctx, counter.LongestAhead); refusal.Refused() || err != nil {
 			return refusal, err
 		}
 	}

@@ -1,10 +1,14 @@
 package admit
 
 import (
+	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/testkit/redistest"
@@ -105,6 +109,89 @@ func TestARefundLeavesNoGapInAnotherVersionsWindow(t *testing.T) {
 		epochs := reading.Outlooks()[0].Epochs
 		if counted := time.UnixMicro(epochs[len(epochs)-1].Ends).Sub(lastAt); reading.Used[0] != 3 || counted < time.Hour {
 			t.Errorf("%d of 3 calls count, the last for %s", reading.Used[0], counted)
+		}
+	})
+}
+
+// takeAheadUnderAReserve fills what a reserve of 2 leaves of 10 a second, and takes as much again ahead. It gives the first call.
+func takeAheadUnderAReserve(t *testing.T) (*Limiter, *Admission) {
+	l := limiterAway(t, redistest.Simulated(t), ms, 0, specOf(sliding(10, time.Second)).WithReserve(0.2))
+	first := mustTake(t, l)
+	for range 7 {
+		mustTake(t, l)
+	}
+	time.Sleep(900 * ms)
+	if last := admitTasks(t, l, 8, 50*ms)[7].Admission; last.OpensIn() == 0 {
+		t.Fatal("the tokens were not taken ahead")
+	}
+	return l, first
+}
+
+func countUrgentTakes(t *testing.T, l *Limiter) (admitted int) {
+	for range 5 {
+		if a, _, _ := l.Take(t.Context(), []limit.Need{{Limit: "api", Urgent: true}}); a.Admitted() {
+			admitted++
+		}
+	}
+	return admitted
+}
+
+func TestTokensTakenAheadLeaveUrgentCallsExactlyTheirReserve(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		l, _ := takeAheadUnderAReserve(t)
+		if got := countUrgentTakes(t, l); got != 2 {
+			t.Errorf("%d urgent calls were admitted, want 2", got)
+		}
+	})
+}
+
+func TestTokensTakenAheadHideNoChargeFromUrgentCalls(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		l, first := takeAheadUnderAReserve(t)
+		if err := first.Settle(t.Context(), "api", 2); err != nil {
+			t.Fatal(err)
+		}
+		if got := countUrgentTakes(t, l); got != 1 {
+			t.Errorf("%d urgent calls were admitted beside 9 tokens of 10, want 1", got)
+		}
+	})
+}
+
+// lateReply holds back the reply to one take, and does something meanwhile.
+type lateReply struct {
+	distance
+	meanwhile *atomic.Pointer[func()]
+}
+
+func (l lateReply) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
+		if strings.Contains(cmds[0].String(), "callId") {
+			if act := l.meanwhile.Swap(nil); act != nil {
+				(*act)()
+			}
+		}
+		return err
+	}
+}
+
+func TestATakeWhoseReplyIsLateDoesNotWaitForAnotherToken(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		const period, delay = 200 * ms, 100 * ms
+		store, spec := redistest.Simulated(t), specOf(sliding(1, period))
+		other, late := limiterAway(t, store, ms, 0, spec), lateReply{meanwhile: new(atomic.Pointer[func()])}
+		l := limiterAway(t, store, ms, 0, spec, late)
+		mustTake(t, l)
+		time.Sleep(2 * period)
+		late.meanwhile.Store(new(func() {
+			time.Sleep(delay)
+			if admitTasks(t, other, 1, 50*ms)[0].Admission == nil {
+				t.Error("no token was taken ahead")
+			}
+		}))
+		began := time.Now()
+		if _, _, err := l.Take(t.Context(), oneCall); err != nil || time.Since(began) > delay+20*ms {
+			t.Errorf("Take took %s and gave the error %v, after a reply that was %s late", time.Since(began), err, delay)
 		}
 	})
 }

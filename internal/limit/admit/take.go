@@ -32,7 +32,7 @@ func (l *Limiter) Take(ctx context.Context, needs []limit.Need) (Admission, limi
 	}
 	a, refusal, err := l.take(ctx, needs, t, since)
 	if a.active() {
-		refusal, err = a.makeUsable(ctx)
+		refusal, err = a.makeUsable(ctx, 0)
 	}
 	return a, refusal, err
 }

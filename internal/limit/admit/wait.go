@@ -107,10 +107,7 @@ func (w *waiter) ask(giveUp time.Time) (a Admission, refusal limit.Refusal, err 
 	if l.TakePrefetched(w.ctx, &a, w.needs) {
 		return a, limit.Refusal{}, nil
 	}
-	t := terms{party: w.party(giveUp), longestWait: counter.LongestAhead}
-	if !giveUp.IsZero() {
-		t.longestWait = min(t.longestWait, max(time.Until(giveUp), 0))
-	}
+	t := terms{party: w.party(giveUp), longestWait: longestWaitUntil(giveUp)}
 	if w.key != nil {
 		behind := w.line().Size() - 1
 		t.line = lineState{at: w.key.KeyName(), moreWait: behind > 0, othersWait: behind > 0, behind: behind, weight: w.line().Weight()}
@@ -122,8 +119,15 @@ func (w *waiter) ask(giveUp time.Time) (a Admission, refusal limit.Refusal, err 
 		w.served = true
 		w.leaveLine()
 	}
-	refusal, err = a.makeUsable(w.ctx)
+	refusal, err = a.makeUsable(w.ctx, longestWaitUntil(giveUp))
 	return a, refusal, err
+}
+
+func longestWaitUntil(giveUp time.Time) time.Duration {
+	if giveUp.IsZero() {
+		return counter.LongestAhead
+	}
+	return min(counter.LongestAhead, max(time.Until(giveUp), 0))
 }
 
 func (w *waiter) party(giveUp time.Time) ledger.Party {
@@ -203,8 +207,14 @@ func (w *waiter) changeSignal() <-chan struct{} {
 }
 
 func (w *waiter) sleep(retryAfter time.Duration, changed <-chan struct{}) bool {
-	timer := time.NewTimer(min(retryAfter, counter.RefusalMemory))
+	wait := min(retryAfter, counter.RefusalMemory)
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
+	if wait > limit.RefreshLead { // a waiter that had to refresh as it woke would be late for its tokens
+		limiter, ctx := w.limiter, w.ctx
+		refresh := time.AfterFunc(wait-limit.RefreshLead, func() { _ = limiter.Refresh(ctx) }) // the next ask reports a failure
+		defer refresh.Stop()
+	}
 	select {
 	case <-timer.C:
 	case <-changed:

@@ -109,7 +109,7 @@ func (s *Share) RenewPart(ctx context.Context, party ledger.Party) bool {
 		s.grant = &grant{key: g.key, party: party, term: g.term, slot: g.slot, turn: g.turn}
 	}
 	part := Shares{*s}
-	refusal, err := part.MakeUsable(ctx)
+	refusal, err := part.MakeUsable(ctx, LongestAhead)
 	if *s = part[0]; refusal.Refused() || err != nil {
 		s.grant.key.returnLater(s.grant.tokens(s.Cost), "")
 		return false
@@ -119,8 +119,8 @@ func (s *Share) RenewPart(ctx context.Context, party ledger.Party) bool {
 
 // exchange swaps an expired share's tokens for new ones. That is one
 // script, so nobody else can take the tokens in between.
-// It looks far ahead, since others may have taken the tokens that open next.
-func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Refusal, error) {
+// It looks as far ahead as the call can wait, since others may have taken the tokens that open next.
+func (s *Share) exchange(ctx context.Context, neededFor, longestWait time.Duration) (limit.Refusal, error) {
 	old, k, tokens := *s, s.grant.key, s.Cost+s.Allowance
 	if err := k.Limit.counter.registry.Refresh(ctx); err != nil {
 		return limit.Refusal{}, err
@@ -134,7 +134,7 @@ func (s *Share) exchange(ctx context.Context, neededFor time.Duration) (limit.Re
 			party = ledger.Urgent("", 0)
 		}
 		// A spaced call that queued behind another process's run would break that run, and each hand-over costs time.
-		ahead := min(cmp.Or(k.Bounds().Spec.Gap(), LongestAhead), LongestAhead)
+		ahead := min(cmp.Or(k.Bounds().Spec.Gap(), longestWait), longestWait)
 		var shares []Share
 		shares, refusal, err = k.Fetch(ctx, Order{
 			Costs: []int64{tokens}, Party: party, NeededFor: neededFor, Ahead: ahead, Slot: old.grant.slot,

@@ -19,7 +19,8 @@ func (shares Shares) Opens() (at time.Duration) {
 }
 
 // MakeUsable returns at a moment when every share is open, is alive and has its turn.
-func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
+// Expired tokens are exchanged for ones that open within longestWait.
+func (shares Shares) MakeUsable(ctx context.Context, longestWait time.Duration) (limit.Refusal, error) {
 	e := shares[0].grant.key.env
 	var slowest time.Duration
 	for exchanges := 0; ; exchanges++ {
@@ -36,22 +37,22 @@ func (shares Shares) MakeUsable(ctx context.Context) (limit.Refusal, error) {
 		} else if exchanges > 0 { // the next tokens must outlast whatever outlasted these
 			slowest += max(now-began, 0)
 		}
-		if refusal, err := shares.exchangeAll(ctx, min(2*slowest, maxExtraLife)); refusal.Refused() || err != nil {
+		if refusal, err := shares.exchangeAll(ctx, min(2*slowest, maxExtraLife), longestWait); refusal.Refused() || err != nil {
 			return refusal, err
 		}
 		slowest = max(slowest, e.Local()-now)
-		if refusal, err := shares.outlastOpening(ctx); refusal.Refused() || err != nil {
+		if refusal, err := shares.outlastOpening(ctx, longestWait); refusal.Refused() || err != nil {
 			return refusal, err
 		}
 	}
 }
 
 // outlastOpening exchanges the tokens that would expire while the call waits for others to open.
-func (shares Shares) outlastOpening(ctx context.Context) (limit.Refusal, error) {
+func (shares Shares) outlastOpening(ctx context.Context, longestWait time.Duration) (limit.Refusal, error) {
 	for i := range shares {
 		s, opens := &shares[i], shares.Opens()
 		if wait := opens - s.Key().env.Local(); wait > 0 && s.expiresBy(opens) {
-			if refusal, err := s.exchange(ctx, wait); refusal.Refused() || err != nil {
+			if refusal, err := s.exchange(ctx, wait, longestWait); refusal.Refused() || err != nil {
 				return refusal, err
 			}
 		}
@@ -77,7 +78,7 @@ func (g *grant) isOvertakenByPause() bool {
 }
 
 // exchangeAll exchanges, side by side, the tokens that have expired or would do so meanwhile.
-func (shares Shares) exchangeAll(ctx context.Context, neededFor time.Duration) (limit.Refusal, error) {
+func (shares Shares) exchangeAll(ctx context.Context, neededFor, longestWait time.Duration) (limit.Refusal, error) {
 	var trip time.Duration
 	for _, s := range shares {
 		trip = max(trip, s.Key().RoundTrip())
@@ -91,7 +92,7 @@ func (shares Shares) exchangeAll(ctx context.Context, neededFor time.Duration) (
 	renewed, by := slices.Clone(shares), shares[0].Key().env.Local()+2*trip+neededFor
 	for i := range renewed {
 		if s := &renewed[i]; s.expiresBy(by) {
-			exchanging.Go(func() { refusals[i], errs[i] = s.exchange(ctx, max(neededFor, trip-s.Key().RoundTrip())) })
+			exchanging.Go(func() { refusals[i], errs[i] = s.exchange(ctx, max(neededFor, trip-s.Key().RoundTrip()), longestWait) })
 		}
 	}
 	exchanging.Wait()
