@@ -157,6 +157,20 @@ func TestTokensTakenAheadHideNoChargeFromUrgentCalls(t *testing.T) {
 	})
 }
 
+func TestNoTokenIsTakenAheadOfAnUrgentTaskThatCameAfterTheLastOne(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		l := limiterAway(t, redistest.Simulated(t), ms, 0, specOf(sliding(1, time.Second)))
+		urgent := Batch{Tasks: []TaskNeeds{{Needs: oneCall, Place: l.Now().UnixMicro()}}, Party: "alerts", Urgent: true}
+		if first, second := l.AdmitBatch(t.Context(), urgent)[0], l.AdmitBatch(t.Context(), urgent)[0]; first.Admission == nil || second.Admission != nil {
+			t.Fatalf("want one urgent task admitted and one refused, got %+v and %+v", first, second)
+		}
+		time.Sleep(900 * ms)
+		if admitTasks(t, l, 1, 50*ms)[0].Admission != nil {
+			t.Error("an ordinary task took the token that the urgent one waits for")
+		}
+	})
+}
+
 // lateReply holds back the reply to one take, and does something meanwhile.
 type lateReply struct {
 	distance

@@ -222,7 +222,8 @@ func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, 
 	// A change that came during the call may be newer than its reply.
 	if changesBefore == k.changes {
 		k.refused = rememberedRefusal{}
-		if result.ComeBack != 0 {
+		// The ledger keeps the next room only for an urgent call that it has refused itself.
+		if result.ComeBack != 0 && (served < len(o.Costs) || !o.Party.IsUrgent()) {
 			k.rememberLocked(next, o.Party)
 		}
 	}
