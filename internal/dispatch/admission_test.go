@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/sluice/sluice/internal/keys"
@@ -27,8 +28,12 @@ type recordingLimiter struct {
 }
 
 func newRecordingLimiter(t *testing.T) *recordingLimiter {
-	rules := &limit.Rules{Base: &limit.Bounds{Spec: ledger.Spec{Slots: 100}}}
-	l, err := admit.New(redistest.Client(t), admit.Config{
+	return recordingLimiterOn(t, redistest.Client(t), ledger.Spec{Slots: 100})
+}
+
+func recordingLimiterOn(t *testing.T, rdb *redis.Client, spec ledger.Spec) *recordingLimiter {
+	rules := &limit.Rules{Base: &limit.Bounds{Spec: spec}}
+	l, err := admit.New(rdb, admit.Config{
 		Space: keys.DefaultPrefix, Logger: slog.New(slog.DiscardHandler), MeterProvider: noop.NewMeterProvider(),
 		Limits: map[string]limit.Declaration{"api": {Rules: rules, WithLive: func(map[limit.Scope]string) (*limit.Rules, map[limit.Scope]error) {
 			return &limit.Rules{Base: rules.Base}, nil
@@ -111,4 +116,24 @@ func TestAdmissionsThatComeBackAfterStopAreCancelled(t *testing.T) {
 	if len(store.pending) != 3 {
 		t.Errorf("%d of the 3 tasks are still pending", len(store.pending))
 	}
+}
+
+func TestNoTaskTakesASlotWithTokensThatExpiredOnASlowWay(t *testing.T) {
+	redistest.InBubble(t, func(t *testing.T) {
+		spec := ledger.Spec{Windows: []ledger.Window{ledger.NewWindow(ledger.Window{Kind: ledger.Sliding, Count: 10, Size: 10, Period: time.Second})}}
+		limiter := recordingLimiterOn(t, redistest.Delayed(t, redistest.Simulated(t), time.Millisecond), spec)
+		limiter.afterAdmitting = func() { time.Sleep(500 * time.Millisecond) }
+		d := start(t, 8, limiter, newStore("q").enqueue(t, "a", 3))
+		var started []string
+		for range 6 {
+			if message := d.Next(); message != "" {
+				id := decode(t, message).ID
+				if started = append(started, id); d.Find("q", id).task.verdict.Admission.HasExpired() {
+					t.Errorf("%s would have to exchange its tokens in its slot", id)
+				}
+				d.Ending("q", id)
+			}
+		}
+		wantIDs(t, "started", started, ids("a", 3))
+	})
 }

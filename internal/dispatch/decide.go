@@ -34,6 +34,8 @@ type group struct {
 	beforeMore []*candidate
 	// leftSome means that some tasks became surplus, since they may have no slot just yet.
 	leftSome bool
+	// lostSeats means that the limiter was so slow that the tasks' seats went to others.
+	lostSeats bool
 	// weight is that of all the lanes at the gate, or 0 if their tenants have no weights.
 	weight float64
 

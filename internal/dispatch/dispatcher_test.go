@@ -150,6 +150,29 @@ func TestATaskKeepsItsPlaceThoughItsRoundLostItsSlot(t *testing.T) {
 	})
 }
 
+func TestTasksThatWaitForASlowLimiterLeaveTheirSeatsToOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter, store := newLimiter(), newStore("q").enqueue(t, "far-a", 1).enqueue(t, "far-b", 1)
+		server := serve(t, start(t, 6, limiter, store), 20*time.Millisecond)
+		time.Sleep(time.Second) // neither is a suspect now, so together they may take every seat
+		limiter.farDelay.Store(int64(2 * time.Second))
+		store.enqueue(t, "far-a", 5)
+		time.Sleep(200 * time.Millisecond)
+		store.enqueue(t, "far-b", 1)
+		time.Sleep(400 * time.Millisecond)
+
+		store.enqueue(t, "near", 8)
+		time.Sleep(400 * time.Millisecond)
+		started, _ := server.seen()
+		wantIDs(t, "started beside the slow keys", started[2:], ids("near", 8))
+
+		time.Sleep(10 * time.Second)
+		if started, peak := server.seen(); len(started) != 16 || peak > 6 {
+			t.Errorf("%d of 16 tasks started, up to %d at once", len(started), peak)
+		}
+	})
+}
+
 func TestAGateWhoseLimiterHangsDelaysNoOther(t *testing.T) {
 	for name, add := range map[string]func(*fakeStore, *testing.T, string, int) *fakeStore{"parked": (*fakeStore).parked, "pending": (*fakeStore).enqueue} {
 		t.Run(name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -312,6 +313,7 @@ type fakeLimiter struct {
 	hangingKey  string
 	beforeAdmit func(context.Context) error
 	step        atomic.Int64 // how far the shared clock is ahead
+	farDelay    atomic.Int64 // how much longer the keys that begin with "far" take
 
 	mu     sync.Mutex
 	full   map[string]bool // for an hour
@@ -329,6 +331,9 @@ func newLimiter(fullKeys ...string) *fakeLimiter {
 
 func (l *fakeLimiter) AdmitBatch(ctx context.Context, b admit.Batch) []admit.Verdict {
 	_ = travel(context.WithoutCancel(ctx), l.beforeAdmit) // the hook only delays
+	if strings.HasPrefix(b.Tasks[0].Needs[0].Key, "far") {
+		sleep(ctx, time.Duration(l.farDelay.Load()))
+	}
 	verdicts, hangs := make([]admit.Verdict, len(b.Tasks)), false
 	l.mu.Lock()
 	l.asked[b.Tasks[0].Needs[0].Key]++

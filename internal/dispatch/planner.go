@@ -432,4 +432,6 @@ func (r *round) chargeForUse() {
 	r.charge(float64(min(max(r.used, r.started), r.request.Slots)) - r.discount)
 }
 
-func (p *planner) patience(q *queueState) time.Duration { return basePatience + 6*q.view.roundTrip }
+func (p *planner) patience(q *queueState) time.Duration { return patienceAt(q.view.roundTrip) }
+
+func patienceAt(trip time.Duration) time.Duration { return basePatience + 6*trip }

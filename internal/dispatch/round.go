@@ -245,11 +245,11 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		batch.Party = partyOf(r.queue.name, g.gate.String())
 		batch.Urgent, batch.MoreWait = true, g.hasMore
 	}
-	verdicts := d.cfg.Limiter.AdmitBatch(d.stopping, batch)
+	verdicts := d.ask(g, batch, trip)
 	// Gates are claimed a little early. If this one was too early, wait for its room.
 	if first := verdicts[0].Refusal; !g.gate.IsZero() && first.Reason == limit.ReasonRate && first.RetryAfter <= trip+3*togetherWithin &&
 		!slices.ContainsFunc(verdicts, func(v admit.Verdict) bool { return v.Admission != nil }) && sleep(d.stopping, first.RetryAfter) {
-		verdicts = d.cfg.Limiter.AdmitBatch(d.stopping, batch)
+		verdicts = d.ask(g, batch, trip)
 	}
 	var outageRetry time.Duration
 	for i, c := range asked {
@@ -265,8 +265,37 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 		}
 	}
 	g.tasks = slices.DeleteFunc(g.tasks, func(c *candidate) bool { return c.fate == ends })
+	if g.lostSeats {
+		d.seatTasks(r, []*group{g})
+	}
 	d.probeIfDue(r, g, batch, trip+3*togetherWithin)
 	return g
+}
+
+// ask gets the limiter's verdicts. Tasks hold no seat and no slot while they wait for a Redis that is slow.
+func (d *Dispatcher) ask(g *group, batch admit.Batch, trip time.Duration) []admit.Verdict {
+	askedAt, unseated := time.Now(), make(chan struct{})
+	lapse := time.AfterFunc(patienceAt(trip), func() {
+		d.update(func(p *planner, _ time.Time) { p.shares.unseat(g.tasks, nil) })
+		close(unseated)
+	})
+	verdicts := d.cfg.Limiter.AdmitBatch(d.stopping, batch)
+	if lapse.Stop() {
+		return verdicts
+	}
+	<-unseated
+	g.lostSeats = true
+	if !slices.ContainsFunc(verdicts, func(v admit.Verdict) bool { return v.Admission.HasExpired() }) {
+		return verdicts
+	}
+	// An exchange would take as long again, in a slot.
+	for _, v := range verdicts {
+		if v.Admission != nil {
+			v.Admission.Cancel()
+		}
+	}
+	batch.StartDelay += time.Since(askedAt)
+	return d.cfg.Limiter.AdmitBatch(d.stopping, batch)
 }
 
 // noteOutage gives the wait before a key that could not be asked is tried again.

@@ -171,7 +171,7 @@ func (s *shares) refusal(f flow, free int, parked bool, now time.Time) slotRefus
 		// Its calls could all hang from now on. But to park a quick pending backlog would cost more than one slot does.
 		if parked && len(own.seats) >= s.slots-1 && now.Sub(s.companyAt) < companyLasts {
 			// Moving a lane takes a few round trips, and the quickest tasks have ended by then.
-			return slotRefusal{gate: inTurn, mayPass: own.usualRun < shortestPoll+8*f.queue.view.roundTrip}
+			return slotRefusal{gate: f.gate, mayPass: own.usualRun < shortestPoll+8*f.queue.view.roundTrip}
 		}
 	case isLast && len(own.seats) > 0:
 		return slotRefusal{gate: inTurn, mayPass: own.hasJustBegun(now)}

@@ -129,6 +129,16 @@ func (a *Admission) OpensIn() time.Duration {
 	return 0
 }
 
+// HasExpired tells whether Start would have to exchange tokens. a may be nil.
+func (a *Admission) HasExpired() bool {
+	if a == nil {
+		return false
+	}
+	a.lock()
+	defer a.unlock()
+	return a.ownShares().HaveExpired()
+}
+
 // errOver is the answer to starting an admission that has ended or was cancelled.
 var errOver = errors.New("the admission is over")
 

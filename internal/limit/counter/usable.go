@@ -18,6 +18,11 @@ func (shares Shares) Opens() (at time.Duration) {
 	return at
 }
 
+// HaveExpired tells whether any share's tokens can no longer be spent.
+func (shares Shares) HaveExpired() bool {
+	return slices.ContainsFunc(shares, func(s Share) bool { return s.expiresBy(s.Key().env.Local()) })
+}
+
 // MakeUsable returns at a moment when every share is open, is alive and has its turn.
 // Expired tokens are exchanged for ones that open within longestWait.
 func (shares Shares) MakeUsable(ctx context.Context, longestWait time.Duration) (limit.Refusal, error) {
