@@ -143,6 +143,17 @@ func TestStatusGoesByTheRateThatAllKeysShare(t *testing.T) {
 		if !strings.Contains(said, "wait for the learnt rate of limit api.\n") || !strings.Contains(said, "declared rate for all keys") {
 			t.Errorf("got\n%s", said)
 		}
+		mu.Lock()
+		defer mu.Unlock()
+		var late int
+		for second, count := range calls {
+			if time.Now().Unix()-second <= 10 {
+				late += count
+			}
+		}
+		if late > 12*allowed {
+			t.Errorf("%d calls in the last ten seconds, of which the API allowed %d", late, 10*allowed)
+		}
 	})
 }
 

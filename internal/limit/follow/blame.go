@@ -116,7 +116,9 @@ func (c Call) blameRefusal(ctx context.Context, s *counter.Share, isNamed bool, 
 		// The wait that the API named may be this key's alone, so the others only slow down.
 		p.Wait, p.Position, p.Cost, p.SharedIsSlowed, p.Refusals = 0, position, cost, false, min(p.Refusals, 1)
 		_, _ = f.pause(ctx, shared, p) // if this fails, the next refusal tries again
-	case own.IsNews && declared.Breaker && !p.SharedIsSlowed:
+	case p.SharedIsSlowed: // or it would take the call for accepted
+		_ = f.ledgers.Discount(ctx, shared.AtNow(), cost) // if this fails, the rate only falls later
+	case own.IsNews && declared.Breaker:
 		f.reportHealth(ctx, shared.Limit.Whole, ledger.Report{
 			Health: ledger.Refused, Stamp: p.Stamp, Words: p.Words, Wait: p.Wait, KeyDigest: digestOf(k.Name), KeysToOpen: keysToWiden,
 		})

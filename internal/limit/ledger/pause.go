@@ -10,12 +10,13 @@ import (
 )
 
 var (
-	pauseScript  = script("window", "ledger", "adapt", "adapt_refusal", "excuse", "pause")
-	routeScript  = step("route")
-	resumeScript = step("resume")
-	hintScript   = step("hint")
-	listScript   = script("list")
-	noteScript   = script("note")
+	pauseScript    = script("window", "ledger", "adapt", "adapt_refusal", "excuse", "pause")
+	discountScript = script("window", "ledger", "excuse", "discount")
+	routeScript    = step("route")
+	resumeScript   = step("resume")
+	hintScript     = step("hint")
+	listScript     = script("list")
+	noteScript     = script("note")
 
 	firstRefusalScript = script("first_refusal")
 )
@@ -55,6 +56,11 @@ func (s *Store) Pause(ctx context.Context, at At, p Pushback) (Pause, error) {
 		{"message", p.Words.Message},
 	}))
 	return Pause{reply.verdict(), reply.number("pausedUntil"), reply.number("isNews") == 1, reply.number("isUnexplained") == 1}, err
+}
+
+// Discount tells a ledger that keys share of a call which was refused for a reason of its key's own.
+func (s *Store) Discount(ctx context.Context, at At, cost int64) error {
+	return s.pipe.Run(ctx, at.call(discountScript, nil, args{{"cost", cost}})).Err()
 }
 
 // HoldRoute notes that the API has no room for a time for some of a key's requests.

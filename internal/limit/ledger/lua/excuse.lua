@@ -21,9 +21,14 @@ local function isTasksOwn(refusals, namesWait)
   return refusals > 1 or not namesWait and adapt and adapt.excused == 1
 end
 
--- excuse is for such a refusal. isProof means that it is the first to confirm the task's first one.
-local function excuse(cost, isProof)
+-- discount is for a refused call that says nothing of the rate. It counts neither as accepted nor as too many.
+local function discount(cost)
   adapt.cycleRefused, adapt.roundRepeats = adapt.cycleRefused + cost, adapt.roundRepeats + cost
+end
+
+-- excuse is for a refusal that is its task's own. isProof means that it is the first to confirm the task's first one.
+local function excuse(cost, isProof)
+  discount(cost)
   adapt.doubts = max(adapt.doubts - (isProof and WORTH_OF_AN_EXCUSE or 0), 0)
   if isProof and adapt.doubts == 0 then
     event, adapt = isLearnt() and FORGOTTEN or 0, newRecord()
