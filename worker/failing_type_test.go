@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -80,6 +81,27 @@ func TestALongBacklogOfAFailingTypeIsSoonOutOfTheWay(t *testing.T) {
 		time.Sleep(7 * time.Second)
 		if called.Load() != healthy {
 			t.Errorf("%d of the %d tasks behind it ran in 7 s", called.Load(), healthy)
+		}
+	})
+}
+
+func TestAFailingTypeDoesNotHaveItsKeyHeldAgain(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const healthy = 20
+		f := newSimulatedFleet(t, perSecond(50))
+		f.asynq.Concurrency, f.rules["export"] = 40, f.rules["call"] // so many calls fail at once that the key's count would be full
+		f.enqueue(300, "export", "a", asynq.MaxRetry(0))
+		f.enqueue(healthy, "call", "a")
+		f.handle = func(ctx context.Context, task *asynq.Task) error {
+			time.Sleep(20 * time.Millisecond)
+			return answer(ctx, task.Type() == "call")
+		}
+		said := f.saidAfter(10 * time.Second)
+		if held := strings.Count(said, "failing for one key"); held != 1 {
+			t.Errorf("the key was held %d times, want only before another type had passed:\n%s", held, said)
+		}
+		if q := f.queue(); q.ProcessedTotal-q.FailedTotal != healthy {
+			t.Errorf("want all %d calls done, but the queue is %+v", healthy, q)
 		}
 	})
 }

@@ -29,8 +29,10 @@ func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report)
 	wide.KeyDigest, wide.KeysToOpen = digestOf(k.Name), seen.typeKeys
 	// A denial is about the credentials, whatever the type.
 	pointsAtType := seen.otherTypePassed && r.TaskDigest == 0
-	// Nothing else is to blame for what is known to fail, or for what a probe of another type has just shown up.
-	if state := k.Trouble.State.Load(); f.isFailingType(lim.Name, taskType) || pointsAtType && state != nil && state.Breaker == ledger.Recovering {
+	state := k.Trouble.State.Load()
+	keyIsCleared := seen.onlyKeyPassed || state != nil && state.Breaker == ledger.Recovering
+	// Nothing else is to blame for what is known to fail, or for what another type's success on the same key has shown up.
+	if f.isFailingType(lim.Name, taskType) || pointsAtType && keyIsCleared {
 		return f.reportHealth(ctx, lim.Scope(taskType), wide).TaskAtFault
 	}
 

@@ -89,7 +89,9 @@ type failureSeen struct {
 	passedAt, typePassedAt int64
 	// otherTypePassed means that other work has passed since this type began to fail.
 	otherTypePassed bool
-	typeKeys        int
+	// onlyKeyPassed means that the type has been seen with this key alone, which also had the latest success.
+	onlyKeyPassed bool
+	typeKeys      int
 }
 
 func (e *evidence) noteFailure(taskType, key string, stamp int64) failureSeen {
@@ -109,7 +111,8 @@ func (e *evidence) noteFailure(taskType, key string, stamp int64) failureSeen {
 	}
 	t.noteKey(key)
 	otherTypePassed := e.passed.TypeDigest != digest && failedBefore(t.failingSince, e.passed.Stamp)
-	return failureSeen{e.passed.Stamp, t.passedAt, otherTypePassed, len(t.keys)}
+	onlyKeyPassed := len(t.keys) == 1 && e.passed.KeyDigest == digestOf(key)
+	return failureSeen{e.passed.Stamp, t.passedAt, otherTypePassed, onlyKeyPassed, len(t.keys)}
 }
 
 // noteRefusal is for a refusal that its key's own calls do not explain. It tells whether the trouble is with what the keys share.
