@@ -45,7 +45,15 @@ tasks: {call: {url: "${API}", limits: [{name: daily}, {name: api, pushback: true
 		t.Errorf("the batch is %+v", batch)
 	}
 	s.start("status").exits(0, "down for", "probe", "HTTP 502", "the service is unavailable", "held: the API is down")
-	s.start("status --task batch:b:199").exits(0, "an outage at limit api", "HTTP 502", "Expected start  unknown")
+	var said string
+	for line := 199; line > 189 && !strings.Contains(said, "waiting\n"); line-- { // any one task may have gone as a probe by now
+		said = s.start(fmt.Sprint("status --task batch:b:", line)).exits(0)
+	}
+	for _, want := range []string{"an outage at limit api", "HTTP 502", "Expected start  unknown"} {
+		if !strings.Contains(said, want) {
+			t.Errorf("%q is not in\n%s", want, said)
+		}
+	}
 	s.start("batches show b").exits(0, "the API is down since", "HTTP 502")
 }
 
