@@ -37,7 +37,7 @@ func (s *Server) reload(next reload.Config) error {
 	// The limits come first, so that no rule names one that the limiter lacks.
 	cfg.Limiter = s.cfg.Limiter
 	s.runner.limiter.Redeclare(admit.Of(declared).Registry)
-	s.dispatcher.Replace(cfg.policy(next.Handler, cfg.hasRules, next.Settings))
+	s.dispatcher.Replace(cfg.setup(next.Handler, cfg.hasRules, next.Settings))
 	jobs, err := newTimedJobs(s.rdb, cfg.forScheduler(s.queueNames))
 	if err != nil {
 		return err

@@ -12,10 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/rules"
 )
 
-// policy is for a handler that can run the types for which knows tells true.
-func (c Config) policy(handler asynq.Handler, knows func(taskType string) bool, settings map[string]rules.Settings) dispatch.Policy {
+// setup is for a handler that can run the types for which knows tells true.
+func (c Config) setup(handler asynq.Handler, knows func(taskType string) bool, settings map[string]rules.Settings) dispatch.Setup {
 	findPattern := patternsOf(handler)
-	return dispatch.Policy{
+	return dispatch.Setup{
 		Handler: handler, Rules: rules.Summarize(c.Tasks),
 		Type: func(taskType string) rules.Type {
 			return rules.Type{Known: knows(taskType), Settings: settings[taskType]}

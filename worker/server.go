@@ -159,12 +159,12 @@ func (s *Server) Start(handler asynq.Handler) error {
 		stopObserving()
 		return err
 	}
-	policy := s.cfg.policy(handler, s.unknown.worthTrying, nil)
+	setup := s.cfg.setup(handler, s.unknown.worthTrying, nil)
 	if program, reloads := handler.(*reload.Handler); reloads {
-		policy = s.cfg.policy(handler, s.cfg.hasRules, program.Settings)
+		setup = s.cfg.setup(handler, s.cfg.hasRules, program.Settings)
 		program.Reload, program.AwaitRunning = s.reload, s.dispatcher.AwaitRunning
 	}
-	s.dispatcher.Start(policy)
+	s.dispatcher.Start(setup)
 	s.jobs.start()
 	ctx, stopBackground := context.WithCancel(context.Background())
 	s.running = ctx

@@ -27,7 +27,7 @@ const (
 type candidate struct {
 	lanes.Task
 	from     queue.Lane // the lane that it was claimed in, or zero if it is pending
-	policy   *Policy
+	setup    *Setup
 	needs    []limit.Need
 	taskType string
 	// laneOfNeeds is kept by ownLane, since it is dear to name and often asked for.

@@ -115,8 +115,8 @@ type Config struct {
 	Ended func([]EndedTask)
 }
 
-// Policy is what a worker does with tasks. A task runs under the policy that admitted it, whichever is in force by then.
-type Policy struct {
+// Setup is what a worker does with tasks. A task runs under the setup that admitted it, whichever is in force by then.
+type Setup struct {
 	// Type gives the settings of a type of task. It must not block.
 	Type    func(taskType string) rules.Type
 	Needs   func(*asynq.Task) ([]limit.Need, error)
@@ -126,8 +126,8 @@ type Policy struct {
 
 // Dispatcher serves one asynq server. It is safe for concurrent use.
 type Dispatcher struct {
-	cfg    Config
-	policy atomic.Pointer[Policy]
+	cfg   Config
+	setup atomic.Pointer[Setup]
 	// party is shared by the workers that serve the same queues. It takes turns with others at a limit.
 	party    string
 	name     string
@@ -199,8 +199,8 @@ func partyOf(names ...string) string {
 }
 
 // Start begins the rounds.
-func (d *Dispatcher) Start(policy Policy) {
-	d.policy.Store(&policy)
+func (d *Dispatcher) Start(setup Setup) {
+	d.setup.Store(&setup)
 	d.stopWatching = d.cfg.Limiter.Watch(d.noteChange)
 	d.goroutines.Go(func() {
 		// Tasks get their places by the shared clock. If it cannot be read, those with no limits must still run.
@@ -216,9 +216,9 @@ func (d *Dispatcher) Start(policy Policy) {
 	})
 }
 
-// Replace applies another policy to the tasks that are claimed from now on.
-func (d *Dispatcher) Replace(policy Policy) {
-	d.policy.Store(&policy)
+// Replace applies another setup to the tasks that are claimed from now on.
+func (d *Dispatcher) Replace(setup Setup) {
+	d.setup.Store(&setup)
 	d.update(func(*planner, time.Time) { d.startFindingUrgent() })
 }
 

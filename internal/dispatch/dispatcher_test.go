@@ -54,7 +54,7 @@ func TestEventsThatComeTogetherShareOnePlan(t *testing.T) {
 		Limiter: newLimiter(), Queues: map[string]Queue{"q": {Store: store, Priority: 1}}, Slots: 1,
 		Deferred: func(context.Context, string, string, string) {},
 	})
-	d.policy.Store(&Policy{Needs: needsOf, Type: knownType})
+	d.setup.Store(&Setup{Needs: needsOf, Type: knownType})
 	defer d.Close()
 
 	d.mu.Lock()

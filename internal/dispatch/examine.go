@@ -37,7 +37,7 @@ func (d *Dispatcher) examine(task lanes.Task) *candidate {
 }
 
 func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
-	c = &candidate{Task: task, policy: d.policy.Load(), fate: runs}
+	c = &candidate{Task: task, setup: d.setup.Load(), fate: runs}
 	c.isEarly = c.Hold.NotBefore > d.now() && c.waitsAlone()
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -45,7 +45,7 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 		}
 	}()
 	message, err := queue.DecodeMessage([]byte(task.Message))
-	settings := c.policy.Type(message.Type)
+	settings := c.setup.Type(message.Type)
 	switch c.taskType, c.err = message.Type, err; {
 	case err != nil, task.Call == lanes.CallAnswered:
 	case !settings.Known:
@@ -53,7 +53,7 @@ func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
 	case settings.Once && task.Call == lanes.CallBegun:
 		c.err = errCutShort
 	default:
-		c.needs, c.err = c.policy.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
+		c.needs, c.err = c.setup.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
 		c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
 		c.allowance = d.estimates.allowanceFor(c)
 		c.once, c.keepsResult = settings.Once && c.err == nil, message.Retention > 0

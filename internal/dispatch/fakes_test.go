@@ -395,7 +395,7 @@ func start(t *testing.T, slots int, limiter Limiter, stores ...*fakeStore) *Disp
 		Limiter: limiter, Queues: queues, Strict: true, Slots: slots, Logger: slog.New(slog.DiscardHandler),
 		Deferred: func(context.Context, string, string, string) {},
 	})
-	d.Start(Policy{Needs: needsOf, Type: knownType})
+	d.Start(Setup{Needs: needsOf, Type: knownType})
 	t.Cleanup(func() {
 		d.Stop()
 		d.Abandon()

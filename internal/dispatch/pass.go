@@ -118,7 +118,7 @@ func (p *planner) nextAt(gate queue.Gate, now time.Time) (first *queueState) {
 
 // peek tells false if Redis fails, or if the tasks need more than a slot. A round sees to those.
 func (d *Dispatcher) peek(q *queueState, gate queue.Gate) (tasks []*candidate, passable bool) {
-	request := lanes.ClaimRequest{Now: d.now(), Slots: nextUpSize, Peek: gate, WithNewest: d.policy.Load().Rules.Tiered}
+	request := lanes.ClaimRequest{Now: d.now(), Slots: nextUpSize, Peek: gate, WithNewest: d.setup.Load().Rules.Tiered}
 	claim, err := d.cfg.Queues[q.name].Store.Claim(d.stopping, request)
 	if err != nil || len(claim.Gates) == 0 {
 		return nil, err == nil
@@ -136,7 +136,7 @@ func (d *Dispatcher) passSlot(gate queue.Gate, now time.Time) bool {
 	}
 	var tasks []*candidate
 	for _, c := range q.nextUp[gate].tasks {
-		if c.policy != d.policy.Load() || !p.shares.refusal(c.flowIn(q), p.shares.free(), true, now).gate.IsZero() {
+		if c.setup != d.setup.Load() || !p.shares.refusal(c.flowIn(q), p.shares.free(), true, now).gate.IsZero() {
 			break
 		}
 		tasks = append(tasks, new(*c))

@@ -60,13 +60,13 @@ func (p *Pickup) noteWriting() { p.closeWriting.Do(func() { close(p.writing) }) 
 // Needs gives the task's needs.
 func (p *Pickup) Needs() []limit.Need { return p.task.needs }
 
-// Handler gives the handler of the policy that admitted the task.
+// Handler gives the handler of the setup that admitted the task.
 // If an earlier run has done the work, it gives one that does nothing.
 func (p *Pickup) Handler() asynq.Handler {
 	if p.task.Call == lanes.CallAnswered {
 		return asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil })
 	}
-	return p.task.policy.Handler
+	return p.task.setup.Handler
 }
 
 // History gives what the task's earlier pushbacks say of it.

@@ -31,7 +31,7 @@ func (d *Dispatcher) run(r *round) {
 	defer d.update(func(p *planner, now time.Time) { p.ended(r, now) })
 	store := d.store(r)
 	request, trip := r.request, store.RoundTrip()
-	request.Now, request.WithNewest = d.now(), d.policy.Load().Rules.Tiered
+	request.Now, request.WithNewest = d.now(), d.setup.Load().Rules.Tiered
 	r.sharedStart, r.localStart = request.Now, time.Now()
 	// If the claim looked less far ahead than the planner did it would find nothing, and another queue would take this one's turn.
 	request.Horizon = request.Now + (max(trip, r.earlyBy) + 2*togetherWithin).Microseconds()
@@ -152,7 +152,7 @@ func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate, v lanes.View
 	for i, result := range d.commit(r, dec, 0, time.Now()) {
 		gone[dec.tasks[i]] = result.Outcome != lanes.Clear
 	}
-	if d.policy.Load().Rules.Tiered {
+	if d.setup.Load().Rules.Tiered {
 		d.wakeForNewTiers(slices.DeleteFunc(dec.tasks, func(c *candidate) bool { return !gone[c] }))
 	}
 	return slices.DeleteFunc(tasks, func(c *candidate) bool { return gone[c] })

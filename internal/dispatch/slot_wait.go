@@ -106,7 +106,7 @@ func (s *shares) unseat(tasks []*candidate, running []*Pickup) {
 // slotGatesAmong picks the slot gates whose tasks this worker can run. Their order is random, since a claim serves the first.
 func (d *Dispatcher) slotGatesAmong(gates []queue.Gate) (slotGates []queue.Gate) {
 	for _, gate := range gates {
-		if gate.Kind == queue.ForSlot && d.policy.Load().Type(gate.Name).Known {
+		if gate.Kind == queue.ForSlot && d.setup.Load().Type(gate.Name).Known {
 			slotGates = append(slotGates, gate)
 		}
 	}

@@ -38,7 +38,7 @@ func (c *candidate) wasUnknown() bool {
 // knownAmong picks the type gates whose tasks this worker can run.
 func (d *Dispatcher) knownAmong(gates []queue.Gate) []queue.Gate {
 	return slices.DeleteFunc(slices.Clone(gates), func(gate queue.Gate) bool {
-		return gate.Kind != queue.ForType || !d.policy.Load().Type(gate.Name).Known
+		return gate.Kind != queue.ForType || !d.setup.Load().Type(gate.Name).Known
 	})
 }
 

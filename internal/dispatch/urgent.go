@@ -17,9 +17,9 @@ const (
 	findIntervalPerQueue = 2 * time.Millisecond
 )
 
-// startFindingUrgent does nothing until a policy has urgent types. It needs d.mu.
+// startFindingUrgent does nothing until a setup has urgent types. It needs d.mu.
 func (d *Dispatcher) startFindingUrgent() {
-	if d.findingUrgent || !d.planning || d.stopping.Err() != nil || len(d.policy.Load().Rules.UrgentTypes) == 0 {
+	if d.findingUrgent || !d.planning || d.stopping.Err() != nil || len(d.setup.Load().Rules.UrgentTypes) == 0 {
 		return
 	}
 	d.findingUrgent = true
@@ -49,7 +49,7 @@ func (d *Dispatcher) keepFindingUrgent(q *queueState) {
 }
 
 func (d *Dispatcher) parkUrgent(q *queueState) (more bool, err error) {
-	store, now, rules := d.cfg.Queues[q.name].Store, d.now(), d.policy.Load().Rules
+	store, now, rules := d.cfg.Queues[q.name].Store, d.now(), d.setup.Load().Rules
 	if len(rules.UrgentTypes) == 0 {
 		return false, nil
 	}
