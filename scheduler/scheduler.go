@@ -24,8 +24,9 @@ import (
 
 // Config is for a [Scheduler] or a [Client]. Only Limiter is required.
 type Config struct {
-	Limiter *throttle.Limiter
-	Tasks   Rules
+	Limiter  *throttle.Limiter
+	Tasks    Rules
+	Policies Policies
 	// Queues are those whose parked tasks a Scheduler looks after. The default is "default".
 	Queues []string
 	// Schedules are by name.
@@ -48,6 +49,9 @@ func (c Config) checked() (Config, error) {
 		c.Queues = []string{"default"}
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if _, err := c.Policies.checked(); err != nil {
+		return c, err
+	}
 	return c, c.Tasks.Validate(c.Limiter)
 }
 

@@ -22,6 +22,10 @@ type (
 	Rule = scheduler.Rule
 	// Rules gives the limits of each type of task.
 	Rules = scheduler.Rules
+	// Policy says what becomes of a type's tasks while they wait.
+	Policy = scheduler.Policy
+	// Policies gives the policy of each type of task.
+	Policies = scheduler.Policies
 )
 
 // ErrTemporary is for a [Rule]'s function to wrap when it fails for a passing reason, such as a database that
@@ -31,8 +35,9 @@ var ErrTemporary = rules.ErrTemporary
 // Config is Sluice's part of a worker's settings. Only Limiter is required.
 type Config struct {
 	// Limiter may use another Redis than the queues. Close it after the server has shut down.
-	Limiter *throttle.Limiter
-	Tasks   Rules
+	Limiter  *throttle.Limiter
+	Tasks    Rules
+	Policies Policies
 	// Schedules are by name. Every replica may have them: each tick is enqueued once.
 	Schedules map[string]scheduler.Schedule
 	// PushbackTimeout is how long after an API first refused a task that a
@@ -66,7 +71,7 @@ func (c Config) checked() (Config, error) {
 
 func (c Config) forScheduler(queues []string) scheduler.Config {
 	return scheduler.Config{
-		Limiter: c.Limiter, Tasks: c.Tasks, Queues: queues, Schedules: c.Schedules, Logger: c.Logger,
+		Limiter: c.Limiter, Tasks: c.Tasks, Policies: c.Policies, Queues: queues, Schedules: c.Schedules, Logger: c.Logger,
 		TracerProvider: c.TracerProvider, MeterProvider: c.MeterProvider, Propagator: c.Propagator,
 	}
 }

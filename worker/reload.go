@@ -29,7 +29,7 @@ func (s *Server) reload(next reload.Config) error {
 	defer declared.Close()
 	// Everything is checked against the new limits before any of it is in force.
 	cfg := s.cfg
-	cfg.Limiter, cfg.Tasks, cfg.Schedules = declared, next.Tasks, next.Schedules
+	cfg.Limiter, cfg.Tasks, cfg.Policies, cfg.Schedules = declared, next.Tasks, next.Policies, next.Schedules
 	if _, err := newTimedJobs(s.rdb, cfg.forScheduler(s.queueNames)); err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ type Handler struct {
 type Config struct {
 	Limits    map[string]throttle.Limit
 	Tasks     scheduler.Rules
+	Policies  scheduler.Policies
 	Schedules map[string]scheduler.Schedule
 	Handler   asynq.Handler
 	Settings  map[string]rules.Settings
