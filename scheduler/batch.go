@@ -51,6 +51,12 @@ type Batch struct {
 	// Progress, if set, is told how many tasks are in Redis. Calls do not overlap,
 	// but may come from another goroutine while Tasks blocks.
 	Progress func(enqueued int64)
+	// Notify, if set, is enqueued exactly once, in the batch's queue, when the batch first ends. Give it
+	// no payload: it gets a [Summary]. Failed tasks that are retried after that end do not enqueue it again.
+	// If the batch is enqueued again, the first Notify that it was given stands.
+	Notify *asynq.Task
+
+	schedule string // the name of the schedule whose run it is
 }
 
 // BatchTaskID returns the asynq ID of a batch's task. The index counts from 0.

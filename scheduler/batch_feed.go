@@ -56,6 +56,7 @@ type feeder struct {
 	queue   *queue.Queue // nil until the first task names it
 	span    telemetry.Span
 	headers map[string]string
+	notice  *queue.Notice // until the batch has it
 	stored  batch.Position
 	read    int64
 	chunk   []batch.Task // the last tasks read, which Redis does not have
@@ -121,7 +122,7 @@ func (f *feeder) add(ctx context.Context, task *asynq.Task, readErr error) error
 	if f.read < f.stored.Total {
 		f.read++
 		f.digests[0] = after
-		return f.checkDigest()
+		return f.checkDigest(ctx)
 	}
 	if f.stored.Sealed {
 		return f.mismatch("it has more than the %d tasks of the first", f.stored.Total)
@@ -196,9 +197,15 @@ func (f *feeder) openIn(ctx context.Context, queueName, taskType string) error {
 	} else if err != nil && !errors.Is(err, ErrBatchNotFound) {
 		return err
 	}
+	if f.notice, err = f.client.notice(f.batch.Notify, queueName, Summary{ID: f.batch.ID, Schedule: f.batch.schedule}); err != nil {
+		return inputError{err}
+	}
 	f.queue = f.client.queue(queueName)
 	ctx, f.span = f.client.telemetry.Send(ctx, queueName, taskType)
 	f.headers = f.client.telemetry.Headers(ctx)
+	if f.notice != nil {
+		f.notice.Task.AddHeaders(f.headers)
+	}
 	if err := f.queue.Register(ctx); err != nil {
 		return err
 	}
@@ -277,16 +284,23 @@ func (f *feeder) send(ctx context.Context, last bool) error {
 	}
 	stored := int(min(f.stored.Total, f.read) - from)
 	f.chunk, f.digests = slices.Delete(f.chunk, 0, stored), slices.Delete(f.digests, 0, stored)
-	return f.checkDigest()
+	return f.checkDigest(ctx)
 }
 
 // checkDigest compares the input with the stored tasks, once it has been read as far as they go.
-func (f *feeder) checkDigest() error {
+func (f *feeder) checkDigest(ctx context.Context) error {
 	if f.read < f.stored.Total {
 		return nil
 	}
 	if f.digests[0].String() != f.stored.Digest {
 		return f.mismatch("it differs in the %d tasks already enqueued", f.stored.Total)
+	}
+	// Only now is the batch known to be this caller's. A new one has no tasks yet.
+	if f.notice != nil {
+		if err := batch.Notify(ctx, f.queue, f.batch.ID, f.notice); err != nil {
+			return err
+		}
+		f.notice = nil
 	}
 	if f.batch.Progress != nil {
 		f.batch.Progress(f.stored.Total)

@@ -61,6 +61,9 @@ type Schedule struct {
 	Batch func(ctx context.Context, tick time.Time) iter.Seq2[*asynq.Task, error]
 	// Options apply to the task, or to each task of the batch. TaskID is refused.
 	Options []asynq.Option
+	// Notify, if set, is enqueued exactly once for each run, when its task or batch first ends, as [Batch.Notify]
+	// is. A run whose input fails ends too. A tick that is missed or dropped has no run.
+	Notify *asynq.Task
 
 	Missed  Missed
 	Overlap Overlap
@@ -150,6 +153,9 @@ func (c *Client) checkedSchedules() ([]*checkedSchedule, error) {
 	for _, name := range slices.Sorted(maps.Keys(c.cfg.Schedules)) {
 		s := &checkedSchedule{Schedule: c.cfg.Schedules[name], name: name}
 		queueName, err := c.checkSchedule(s)
+		if err == nil {
+			_, err = c.notice(s.Notify, queueName, Summary{ID: s.runID(time.Now()), Schedule: name})
+		}
 		if err != nil {
 			return nil, fmt.Errorf("scheduler: schedule %.128q: %w", name, err)
 		}

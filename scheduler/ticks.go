@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/schedule"
 )
 
@@ -182,12 +183,24 @@ func (k *ticker) enqueue(ctx context.Context, claim schedule.Claim) (_ schedule.
 		if claim.Task, claim.Route, err = k.client.prepare(k.task(claim.Tick), options); err != nil {
 			return "", err
 		}
+		if claim.Notice, err = k.notice(ctx, claim.Run); err != nil {
+			return "", err
+		}
 		claim.Task.AddHeaders(k.client.telemetry.Headers(ctx))
 	}
 	if err := k.queue.Register(ctx); err != nil {
 		return "", err
 	}
 	return k.record.ClaimTick(ctx, claim, k.now())
+}
+
+// notice gives nil if the schedule has no Notify.
+func (k *ticker) notice(ctx context.Context, run string) (*queue.Notice, error) {
+	notice, err := k.client.notice(k.Notify, k.queue.Name, Summary{ID: run, Schedule: k.name})
+	if notice != nil {
+		notice.Task.AddHeaders(k.client.telemetry.Headers(ctx))
+	}
+	return notice, err
 }
 
 // keepTrying calls try until it succeeds or ctx ends, and logs only the first failure.

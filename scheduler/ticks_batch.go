@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
 	"github.com/sluice/sluice/internal/queue/schedule"
 )
@@ -119,7 +120,7 @@ func (k *ticker) feedOnce(ctx context.Context, tick time.Time) (err error) {
 	if err != nil {
 		return err
 	}
-	_, stored, err := k.client.feed(ctx, Batch{ID: id, Tasks: k.Batch(ctx, tick), Options: k.Options}, skip)
+	_, stored, err := k.client.feed(ctx, Batch{ID: id, Tasks: k.Batch(ctx, tick), Options: k.Options, Notify: k.Notify, schedule: k.name}, skip)
 	if stored.Skipped > 0 {
 		k.log.InfoContext(ctx, "skipped the tasks that earlier runs have not finished", "batch", id, "skipped", stored.Skipped, "of", stored.Total)
 	}
@@ -135,11 +136,25 @@ func (k *ticker) giveUp(ctx context.Context, id string, cause error) error {
 	return nil
 }
 
+func (k *ticker) sealFailed(ctx context.Context, q *queue.Queue, id string, cause error) error {
+	// A Notify that is refused may itself be the cause, and must not keep the batch open.
+	if notice, _ := k.client.notice(k.Notify, q.Name, Summary{ID: id, Schedule: k.name}); notice != nil {
+		if err := batch.Notify(ctx, q, id, notice); err != nil {
+			return err
+		}
+	}
+	return batch.Seal(ctx, q, id, cause)
+}
+
 // closeFailed lets a batch end with the tasks that it has, and notes why it has no more.
 func (k *ticker) closeFailed(ctx context.Context, id string, cause error) error {
 	q, err := k.client.findBatch(ctx, id)
+	if errors.Is(err, ErrBatchNotFound) && k.Notify != nil { // an empty batch carries the notice
+		q = k.queue
+		_, err = batch.Append(ctx, q, batch.Chunk{Batch: id, Keep: defaultKeep, Before: digest{}.String()}, k.now())
+	}
 	if err == nil {
-		err = batch.Seal(ctx, q, id)
+		err = k.sealFailed(ctx, q, id, cause)
 	}
 	if err != nil && !errors.Is(err, ErrBatchNotFound) {
 		return err

@@ -27,8 +27,9 @@ const (
 )
 
 var (
-	closeScript = queue.NewScript(luaFiles, "close")
-	sweepScript = queue.NewScript(luaFiles, "sweep")
+	closeScript  = queue.NewScript(luaFiles, "close")
+	notifyScript = queue.NewScript(luaFiles, "notify")
+	sweepScript  = queue.NewScript(luaFiles, "sweep")
 )
 
 // ErrNotFound reports a batch that never was, or whose record has expired.
@@ -69,9 +70,14 @@ func ParseTaskID(id string) (batch, index string, inBatch bool) {
 	return "", "", false
 }
 
-// Seal lets a batch end with the tasks that it has.
-func Seal(ctx context.Context, q *queue.Queue, id string) error {
-	return notFoundIfNil(q.Run(ctx, closeScript, queue.Named("batch", id, "how", "sealed")).Err())
+// Seal lets a batch whose input has failed end with the tasks that it has.
+func Seal(ctx context.Context, q *queue.Queue, id string, cause error) error {
+	return notFoundIfNil(q.Run(ctx, closeScript, queue.Named("batch", id, "how", "sealed", "inputError", queue.ShortReason(cause.Error()))).Err())
+}
+
+// Notify gives a batch the task to enqueue when it first ends, or now if it has ended. The first that it is given stands.
+func Notify(ctx context.Context, q *queue.Queue, id string, notice *queue.Notice) error {
+	return notFoundIfNil(q.Run(ctx, notifyScript, queue.Named("batch", id).With(notice.Fields()...)).Err())
 }
 
 // Cancel first stops the batch's tasks from starting, then deletes those that wait.

@@ -38,14 +38,29 @@ local function batchOf(id)
   end
 end
 
+-- summariseBatch is for sendNotice.
+local function summariseBatch(b)
+  local total, done, failed, dropped, skipped, unknown, cancelled, inputError =
+    unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'skipped', 'unknown', 'cancelled', 'input_error'))
+  local summary = {id = b.id, state = 'done', total = total, done = done, failed = failed, skipped = skipped, unknown = unknown}
+  summary.cancelled = dropped - (skipped or 0)
+  if inputError or failed ~= '0' then
+    summary.state, summary.error = 'failed', inputError or redis.call('HGET', b.errors, first(b.failed) or '')
+  elseif cancelled or summary.cancelled > 0 then
+    summary.state = 'cancelled'
+  end
+  return summary
+end
+
 -- endBatchIfDone ends a batch that is sealed or cancelled once every task has an
--- outcome. Its keys then start to expire.
+-- outcome. Its notice is sent, and its keys start to expire.
 local function endBatchIfDone(b)
   local total, done, failed, dropped, sealed, cancelled, keep, created =
     unpack(redis.call('HMGET', b.record, 'total', 'done', 'failed', 'dropped', 'sealed', 'cancelled', 'keep', 'created'))
   if not (sealed or cancelled) or done + failed + dropped < tonumber(total) or redis.call('HSETNX', b.record, 'ended', '1') == 0 then
     return
   end
+  sendNotice(b.record, summariseBatch(b))
   local ended = base .. 'batches:ended'
   redis.call('DEL', b.lanes)
   for _, key in ipairs({b.record, b.counted, b.unsent, b.failed, b.errors, b.messages}) do

@@ -12,11 +12,26 @@ local function noteRun(record, id, state, reason)
   redis.call('HSET', record, 'noted_run', id, 'noted_state', state, 'noted_error', reason)
 end
 
+-- A schedule's run of one task has its notice in these keys, until it ends:
+--   <base>notice:<run>     hash: see notice.lua
+--   <base>notices:<name>   set: the schedule's runs that have one
+
+-- notifyOfRun sends the notice of a task that is 'done', 'failed' or 'cancelled', if it has one.
+local function notifyOfRun(id, state, reason)
+  local name = string.match(id, '^(.*)@')
+  if name and redis.call('SREM', base .. 'notices:' .. name, id) == 1 then
+    sendNotice(base .. 'notice:' .. id, {id = id, state = state, error = reason, total = 1, [state] = 1, unknown = isUnknown(reason) and 1})
+    redis.call('DEL', base .. 'notice:' .. id)
+  end
+end
+
 -- noteEnd tells a task's batch or schedule, if it has one, that it is 'done' or has 'failed'. It may be repeated.
 local function noteEnd(id, outcome, reason)
   local b, index = batchOf(id)
   if b then
     recordOutcome(b, index, outcome, reason)
+  else
+    notifyOfRun(id, outcome, reason)
   end
   local schedule = scheduleOf(id)
   if schedule then

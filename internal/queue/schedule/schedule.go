@@ -99,6 +99,8 @@ type Claim struct {
 	// Task is nil for a batch. The tick is then unfinished until MarkFinished.
 	Task  *queue.Encoded
 	Route queue.Route
+	// Notice, if there is one, is sent when Task ends.
+	Notice *queue.Notice
 }
 
 // ClaimTick succeeds for one replica, and for no tick before the latest claimed.
@@ -106,7 +108,7 @@ func (s Schedule) ClaimTick(ctx context.Context, c Claim, now time.Time) (TickOu
 	args := queue.PutArgs(now, "schedule", s.name, "tick", c.Tick.UnixMilli(), "attempt", rand.Text(), "run", c.Run,
 		"skipOverlap", c.SkipOverlap, "byHand", c.ByHand)
 	if c.Task != nil {
-		args = args.WithTask(c.Task, c.Route, now)
+		args = args.With(c.Notice.Fields()...).WithTask(c.Task, c.Route, now)
 	}
 	outcome, err := s.queue.Run(ctx, claimScript, args).Text()
 	return TickOutcome(outcome), err

@@ -16,6 +16,7 @@
 -- args.skipOverlap  to skip the tick while the previous task goes on, or an earlier batch is not fully enqueued
 -- args.byHand       for a run beside the ticks, which leaves the latest claim as it is
 -- args.tasks        one task, as for putTask in put.lua; none for a batch
+-- and those of keepNotice in notice.lua, if the task has a notice
 --
 -- Reply: "enqueued", "skipped", or "taken" if another replica was first
 local record, owed, tick = base .. 'schedule:' .. args.schedule, base .. 'owed:' .. args.schedule, args.tick
@@ -35,6 +36,17 @@ local function overlaps()
   return state and state ~= 'archived' and state ~= 'completed'
 end
 
+-- No script sees the end of a task that is deleted or archived from outside, so each tick looks for some.
+local notices = base .. 'notices:' .. args.schedule
+for _, run in ipairs(redis.call('SRANDMEMBER', notices, '20')) do
+  local state = redis.call('HGET', tasks .. run, 'state')
+  if state == 'completed' then
+    notifyOfRun(run, 'done')
+  elseif not state or state == 'archived' then
+    notifyOfRun(run, 'failed', (state or 'deleted') .. ' outside Sluice')
+  end
+end
+
 outcome = 'enqueued'
 if args.skipOverlap and previous and overlaps() then
   outcome = 'skipped'
@@ -42,6 +54,9 @@ elseif args.tasks then
   local state = putTask(args.tasks[1])
   if state == 'duplicate' or state == 'conflict' then
     outcome = 'skipped'
+  elseif args.noticeID then
+    keepNotice(base .. 'notice:' .. args.run)
+    redis.call('SADD', notices, args.run)
   end
 else
   redis.call('ZADD', owed, '0', tick)

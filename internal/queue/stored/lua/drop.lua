@@ -14,10 +14,11 @@ local function search(id)
   local position = redis.call('LPOS', pending, id, 'RANK', '-1')
   if position then
     local from = math.max(position - NEIGHBOURS, 0)
+    local length = redis.call('LLEN', pending)
     for i, neighbour in ipairs(redis.call('LRANGE', pending, from, position)) do
-      positions[neighbour] = from + i - 1
+      positions[neighbour] = from + i - 1 - length -- from the old end, since a drop may send a notice
     end
-    isNearNewEnd = position < redis.call('LLEN', pending) / 2
+    isNearNewEnd = position < length / 2
   end
 end
 
@@ -48,6 +49,7 @@ local function drop(id, state)
     end
     redis.call('HDEL', task.batch.messages, task.index)
   end
+  notifyOfRun(id, state == 'failed' and 'failed' or 'cancelled')
   -- A run whose task is gone would otherwise read as done.
   local schedule = scheduleOf(id)
   if schedule and (state ~= 'failed' or redis.call('HGET', schedule, 'noted_run') ~= id) then
