@@ -17,7 +17,7 @@ func (l Limit) declare() (limit.Declaration, error) {
 		return limit.Declaration{}, err
 	}
 	return limit.Declaration{
-		Rules: declared, Unit: l.Unit, MaxPause: cmp.Or(l.MaxPause, time.Hour),
+		Source: l, Rules: declared, Unit: l.Unit, MaxPause: cmp.Or(l.MaxPause, time.Hour),
 		Adapt: l.Adapt == nil || *l.Adapt, Breaker: l.Breaker == nil || *l.Breaker, Replies: rulesOf(l.Replies),
 		WithLive: func(values map[limit.Scope]string) (*limit.Rules, map[limit.Scope]error) {
 			return l.withLive(declared, values)

@@ -45,7 +45,11 @@ func (d *decision) end(c *candidate) {
 		d.move(c, lanes.Move{Action: lanes.Leave})
 		return
 	}
-	d.move(c, lanes.Move{Action: lanes.End, Reason: c.err.Error()})
+	m := lanes.Move{Action: lanes.End, Reason: c.err.Error()}
+	if len(c.needs) > 0 || c.from.IsZero() {
+		m.Lane = c.lane()
+	}
+	d.move(c, m)
 }
 
 // reportEnded works in the background, since the user's code that hears of the tasks may be slow.

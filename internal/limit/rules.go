@@ -13,7 +13,9 @@ import (
 
 // Declaration is one limit as a program declares it.
 type Declaration struct {
-	Rules *Rules // with no live change
+	// Source is the throttle.Limit that it was made from, a type that this package cannot name.
+	Source any
+	Rules  *Rules // with no live change
 	// WithLive layers operators' values over Rules. A value that does not fit is left out, and its error given.
 	WithLive func(values map[Scope]string) (*Rules, map[Scope]error)
 	// Unit says which of an API's reply headers describe the limit.

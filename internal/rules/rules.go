@@ -26,6 +26,9 @@ type Rule = struct {
 // ErrTemporary is described in package worker.
 var ErrTemporary = errors.New("temporary failure")
 
+// ErrElsewhere is what a command's rule gives in place of a Go function that only the workers can run.
+var ErrElsewhere = fmt.Errorf("only a worker can apply this rule: %w", ErrTemporary)
+
 // Of gives the rules of a type: its own, else those of the longest name ending in * that fits.
 func Of[R any](byType map[string][]R, taskType string) []R {
 	rules, _ := Find(byType, taskType)
@@ -52,9 +55,12 @@ func Needs[R ~Rule](rules []R, task *asynq.Task, limiter *admit.Limiter) (needs 
 	for _, r := range rules {
 		var need limit.Need
 		if rule := Rule(r); limiter != nil && limiter.Observes(rule.Limit) {
-			need = observedNeed(rule, task, limiter)
-		} else if need, err = needOf(rule, task); err != nil {
-			return nil, fmt.Errorf("limit %q: %w", rule.Limit, err)
+			need, err = observedNeed(rule, task, limiter)
+		} else {
+			need, err = needOf(rule, task)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("limit %q: %w", Rule(r).Limit, err)
 		}
 		i := slices.IndexFunc(needs, func(n limit.Need) bool { return n.Limit == need.Limit && n.Key == need.Key })
 		if i < 0 {
@@ -70,19 +76,17 @@ func Needs[R ~Rule](rules []R, task *asynq.Task, limiter *admit.Limiter) (needs 
 	return needs, nil
 }
 
-func observedNeed(r Rule, task *asynq.Task, limiter *admit.Limiter) (need limit.Need) {
-	var err error
+func observedNeed(r Rule, task *asynq.Task, limiter *admit.Limiter) (need limit.Need, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrElsewhere) {
 			limiter.WarnOfRule(r.Limit, task.Type(), err)
-			need = limit.Need{Limit: r.Limit, Key: limit.UnknownKey, Cost: 1, Pushback: r.Pushback, Urgent: r.Urgent}
+			need, err = limit.Need{Limit: r.Limit, Key: limit.UnknownKey, Cost: 1, Pushback: r.Pushback, Urgent: r.Urgent}, nil
 		}
 	}()
-	need, err = needOf(r, task)
-	return need
+	return needOf(r, task)
 }
 
 func needOf(r Rule, task *asynq.Task) (need limit.Need, err error) {

@@ -5,6 +5,7 @@
 package admit
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/env"
 	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/limit/ledger"
+	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/telemetry"
 )
 
@@ -80,6 +82,12 @@ func (l *Limiter) Space() keys.Space { return l.env.Space }
 
 // Redis gives the client that the limiter was made with.
 func (l *Limiter) Redis() redis.UniversalClient { return l.env.Redis }
+
+// Pipe gives the way to that Redis which does not wait for a node that is down.
+func (l *Limiter) Pipe() *pipe.Pipe { return l.env.Pipe }
+
+// Go runs a job in the background. Its context ends when the limiter closes, and Close waits for it.
+func (l *Limiter) Go(job func(context.Context)) { l.env.Go(func() { job(l.env.Context()) }) }
 
 // Stats is read when metrics are collected.
 func (l *Limiter) Stats() telemetry.LimiterSnapshot {

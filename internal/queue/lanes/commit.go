@@ -142,7 +142,7 @@ func (m *Move) addTo(args queue.Args) queue.Args {
 	case Park, ParkBehind:
 		return m.Parking.addTo(args, m.Task)
 	case End:
-		return args.With("message", m.Task.Message, "failure", queue.Failure(m.Reason, time.Now()),
+		return args.With("lane", m.Lane, "message", m.Task.Message, "failure", queue.Failure(m.Reason, time.Now()),
 			"reason", queue.ShortReason(m.Reason), "callBegun", m.Task.Call != NoCall)
 	case Leave:
 		if !m.Lane.IsZero() {

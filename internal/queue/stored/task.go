@@ -61,6 +61,8 @@ type Task struct {
 	Message queue.Message
 	// Lane is zero unless the task is parked.
 	Lane queue.Lane
+	// LastLane is the lane that the task had when a worker last started or ended it, or zero.
+	LastLane queue.Lane
 	// NextRetry is zero unless the task is retrying.
 	NextRetry time.Time
 }
@@ -79,7 +81,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 	type reads struct{ hash, batchCopy, batchError *redis.SliceCmd }
 	pipe, all := rdb.Pipeline(), make([]reads, len(refs))
 	for i, ref := range refs {
-		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg")
+		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg", "sluice_lane")
 		if id, index, inBatch := ref.batch(); inBatch {
 			all[i].batchCopy = pipe.HMGet(ctx, ref.Queue.Key("batch-messages:"+id), index)
 			all[i].batchError = pipe.HMGet(ctx, ref.Queue.Key("batch-errors:"+id), index)
@@ -91,7 +93,9 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 	tasks := make([]Task, 0, len(refs))
 	for i, r := range all {
 		if message := field(r.hash, 2); message != "" {
-			tasks = append(tasks, newTask(refs[i], field(r.hash, 0), field(r.hash, 1), message))
+			t := newTask(refs[i], field(r.hash, 0), field(r.hash, 1), message)
+			t.LastLane = queue.ParseLane(field(r.hash, 3))
+			tasks = append(tasks, t)
 		} else if message := field(r.batchCopy, 0); message != "" {
 			// asynq's archive has dropped the task. The batch made its copy before the last failure was written.
 			t := newTask(refs[i], "archived", "", message)

@@ -15,10 +15,12 @@
 --   'start'   once, if its call must not be made twice; see ../call.go. From a lane: the gate that offered
 --             it, its tokens there and its lane's weight. From the pending list: a parking as for 'behind'
 --   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
---             and callBegun, if the reason allows for that. args then also has what archiveTask reads
+--             its lane, if that is known; and callBegun, if the reason allows for that. args then also has what archiveTask reads
 -- args.gates          each has a gate, its dueAt, and the fields of a width
 -- args.lanes          each has a lane, the gates from and to, the dueAt of the latter, forSlot if that is only a guess,
 --                     and forRoom unless the lane is paused or held
+--
+-- A task that starts or ends keeps its lane in "sluice_lane", which tells its keys to a command that cannot run the rules.
 --
 -- Reply: view; and results, with the fields of Result in ../commit.go for each move. An empty one is 'left'
 local attempt = attemptMark(args.attempt)
@@ -134,7 +136,11 @@ local function startTask(move, state, mark, message, call, hold)
   end
   started[#started + 1] = id
   lease(id)
-  redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt)
+  if from or move.lane then
+    redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt, 'sluice_lane', from or move.lane)
+  else
+    redis.call('HSET', tasks .. id, 'state', 'active', 'sluice', attempt)
+  end
   if move.once then
     redis.call('HSET', tasks .. id, 'sluice_call', attempt)
   end
@@ -160,6 +166,9 @@ local function endTask(move, state, mark, message, call)
   end
   noteEnd(id, 'failed', move.reason)
   redis.call('HSET', tasks .. id, 'sluice', attempt)
+  if move.lane or move.from then
+    redis.call('HSET', tasks .. id, 'sluice_lane', move.lane or move.from)
+  end
   archiveTask(id, message .. move.failure)
   return ENDED
 end
