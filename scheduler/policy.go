@@ -1,14 +1,9 @@
 package scheduler
 
 import (
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/hibiken/asynq"
-
-	"github.com/sluice/sluice/internal/rules"
 )
 
 // Policy says what becomes of a type's tasks while they wait. The zero value lets them wait for
@@ -24,20 +19,21 @@ type Policy struct {
 	// Ordered names a task's sequence. A queue's tasks with the same policy and name run one at a
 	// time and in order: the next starts only when the last is done or has failed for good.
 	Ordered func(*asynq.Task) (string, error)
+	// Hours are when the tasks may start.
+	Hours Hours
+}
+
+// Hours are a window of each day, by the clock on the wall. The zero value is always open.
+type Hours struct {
+	// From and To are such as "08:00" and "24:00". If To is the earlier, the window ends on the next day.
+	From, To string
+	// Days are those on which the window opens, such as "mon-fri" or "sat,sun". The default is all.
+	Days string
+	// Timezone is such as "Europe/Berlin". The default is UTC.
+	Timezone string
+	// TimezoneOf gives a task's own zone. If that is empty, the task has Timezone.
+	TimezoneOf func(*asynq.Task) (string, error)
 }
 
 // Policies gives the policy of each type of task. Its names match types as those of [Rules] do.
 type Policies map[string]Policy
-
-// checked gives the policies as the dispatcher takes them.
-func (p Policies) checked() (rules.Policies, error) {
-	checked := rules.Policies{}
-	for _, name := range slices.Sorted(maps.Keys(p)) {
-		policy := p[name]
-		if policy.Expire < 0 {
-			return nil, fmt.Errorf("the policy of %q: Expire is %s, and must not be negative", name, policy.Expire)
-		}
-		checked[name] = rules.Policy{Name: name, Expire: policy.Expire, Merge: policy.Merge, Ordered: policy.Ordered}
-	}
-	return checked, nil
-}

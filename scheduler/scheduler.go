@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -49,7 +50,7 @@ func (c Config) checked() (Config, error) {
 		c.Queues = []string{"default"}
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	if _, err := c.Policies.checked(); err != nil {
+	if _, err := rules.CheckPolicies(c.Policies); err != nil {
 		return c, err
 	}
 	return c, c.Tasks.Validate(c.Limiter)

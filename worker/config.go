@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -26,7 +27,13 @@ type (
 	Policy = scheduler.Policy
 	// Policies gives the policy of each type of task.
 	Policies = scheduler.Policies
+	// Hours are when a type's tasks may start.
+	Hours = scheduler.Hours
 )
+
+// ErrExpired is wrapped by the error of a task that has not started within its policy's Expire, or by
+// its [asynq.Deadline]. The task is archived, and the server's ErrorHandler is told.
+var ErrExpired = outcome.ErrExpired
 
 // ErrTemporary is for a [Rule]'s function to wrap when it fails for a passing reason, such as a database that
 // is away. The task is then held and tried again, at no cost in retries, for as long as a pushback could hold it.

@@ -36,6 +36,9 @@ func Middleware(cfg Config) (asynq.MiddlewareFunc, error) {
 	if len(cfg.Schedules) > 0 {
 		return nil, errors.New("worker: Middleware runs no schedules: use NewServer, or scheduler.New")
 	}
+	if len(cfg.Policies) > 0 {
+		return nil, errors.New("worker: Middleware sees a task too late for Policies: use NewServer")
+	}
 	m := &middleware{cfg: cfg}
 	if m.runner, err = newRunner(cfg); err != nil {
 		return nil, err
@@ -110,6 +113,9 @@ func (m *middleware) countFailure(ctx context.Context, task *asynq.Task, err err
 
 // try admits and runs the task. If the task has to wait, it gives why, and an error that says so.
 func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handler) (why dispatch.Deferral, err error) {
+	snooze := func(_ context.Context, wait time.Duration) {
+		why = dispatch.Deferral{Refusal: limit.Refusal{Reason: dispatch.ReasonSnooze, RetryAfter: wait}, Alone: true}
+	}
 	needs, err := m.cfg.needsOf(task, guessPattern)
 	switch {
 	case errors.Is(err, ErrTemporary) && !m.refusedTooLong(ctx, shortWait):
@@ -117,7 +123,7 @@ func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handl
 	case err != nil:
 		return why, neverAdmitted(err)
 	case len(needs) == 0:
-		_, err := m.runner.run(ctx, run{task: task, handler: next})
+		_, err := m.runner.run(ctx, run{task: task, handler: next, snooze: snooze})
 		return why, err
 	}
 	admission, refusal, err := m.runner.limiter.AdmitTask(ctx, needs, time.Now().Add(patience(ctx)))
@@ -129,7 +135,7 @@ func (m *middleware) try(ctx context.Context, task *asynq.Task, next asynq.Handl
 	case err != nil:
 		return dispatch.Deferral{Refusal: limit.Refusal{Limit: cmp.Or(refusal.Limit, needs[0].Limit), Reason: limit.ReasonUnavailable}}, err
 	}
-	_, err = m.runner.run(ctx, run{task: task, handler: next, admission: admission, deferTask: func(ctx context.Context, d dispatch.Deferral) bool {
+	_, err = m.runner.run(ctx, run{task: task, handler: next, admission: admission, snooze: snooze, deferTask: func(ctx context.Context, d dispatch.Deferral) bool {
 		if d.PushedBack && m.refusedTooLong(ctx, d.Refusal.RetryAfter) {
 			return false
 		}

@@ -32,7 +32,7 @@ func (s *Server) process(ctx context.Context, task *asynq.Task) error {
 	since := time.Now()
 	r := run{task: task, handler: pickup.Handler(), admission: admission, history: pickup.History()}
 	r.waited, r.waitedFor = pickup.Waited()
-	r.giveWay = pickup.GiveWay
+	r.giveWay, r.snooze = pickup.GiveWay, pickup.Snooze
 	r.deferTask = func(ctx context.Context, why dispatch.Deferral) bool {
 		why.Since = since
 		return pickup.Defer(ctx, why, s.cfg.PushbackTimeout)

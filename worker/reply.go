@@ -24,7 +24,7 @@ func followReplies(ctx context.Context, handler asynq.Handler, task *asynq.Task)
 	if err == nil && looksDone {
 		err = replyErrorOf(latest)
 	}
-	if err == nil || errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask) {
+	if err == nil || errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask) || errors.As(err, new(*snoozeError)) {
 		return err
 	}
 	if trouble := admit.FromContext(ctx).Task(); trouble != nil {

@@ -51,6 +51,7 @@ type run struct {
 	deferTask func(context.Context, dispatch.Deferral) bool
 	// giveWay parks the task if the error says that it gave up its slot at a checkpoint. Middleware has none.
 	giveWay func(context.Context, error) bool
+	snooze  func(context.Context, time.Duration)
 }
 
 // run gives the handler's error, and whether the task was deferred for it.
@@ -73,6 +74,10 @@ func (rn *runner) run(ctx context.Context, r run) (deferred bool, err error) {
 	// Failures are counted where timeouts and panics are seen too.
 	if err == nil && ctx.Err() == nil {
 		rn.countOutcome(ctx, r.task, nil)
+	}
+	if snoozed, found := errors.AsType[*snoozeError](err); found {
+		r.snooze(ctx, snoozed.wait)
+		return true, err
 	}
 	if err != nil && r.giveWay != nil && r.giveWay(ctx, err) {
 		return true, err
@@ -102,8 +107,12 @@ func (r run) callHandler(ctx context.Context) error {
 	r.history.Failed = retried > 0
 	r.admission.Task().SetHistory(r.history)
 	ctx = admit.NewContext(ctx, r.admission)
-	err := followReplies(ctx, r.handler, r.task)
-	noteHealth(ctx, r.admission, err)
+	err := followReplies(noticingRequests(ctx, r.admission), r.handler, r.task)
+	if errors.As(err, new(*snoozeError)) {
+		r.admission.Cancel()
+	} else {
+		noteHealth(ctx, r.admission, err)
+	}
 	return err
 }
 

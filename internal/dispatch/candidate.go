@@ -93,10 +93,10 @@ func (c *candidate) ownLane() queue.Lane {
 // lane gives the lane that the task belongs in. It is not the one that it is in, if its payload or the rules have changed.
 func (c *candidate) lane() queue.Lane {
 	switch lane := c.ownLane(); {
+	case c.isEarly && (lane == c.Lane.Plain() || c.isSnoozed()):
+		return c.Lane
 	case lane.IsZero():
 		return queue.NoLimitLane(c.taskType)
-	case c.isEarly && lane == c.Lane.Plain():
-		return c.Lane
 	case c.typeIsHeld:
 		return lane.Failing(c.taskType)
 	case lane == c.Lane.Plain() && c.Lane.FailingType() == "" && !c.waitsAlone():

@@ -49,7 +49,7 @@ type Pickup struct {
 }
 
 func (d *Dispatcher) newPickup(q *queueState, attempt string, gate queue.Gate, c *candidate) *Pickup {
-	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit { // it is no limit's
+	if gate.Kind != queue.ForLimit {
 		gate = queue.Gate{}
 	}
 	return &Pickup{dispatcher: d, queue: q, attempt: attempt, task: c, waitedAt: gate, gone: make(chan struct{}), writing: make(chan struct{})}

@@ -434,7 +434,7 @@ func (d *Dispatcher) countDeferral(queueName string, gate queue.Gate, reason lim
 		reason = reasonLine
 	}
 	name, _ := gate.Split()
-	if gate.Kind == queue.ForSlot || gate.Kind == queue.ForNoLimit {
+	if slices.Contains([]queue.GateKind{queue.ForSlot, queue.ForNoLimit, queue.ForHours}, gate.Kind) {
 		name = ""
 	}
 	d.cfg.Deferred(context.Background(), queueName, name, string(reason))

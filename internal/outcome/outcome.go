@@ -1,4 +1,4 @@
-// Package outcome names the end of a task whose call may or may not have been carried out.
+// Package outcome names the ends of a task that asynq does not know.
 package outcome
 
 import (
@@ -19,3 +19,12 @@ var ErrTaken = errors.New("the API may have carried out the call")
 func MayBeCarriedOut(stored string) bool {
 	return IsUnknown(stored) || strings.Contains(stored, ErrTaken.Error())
 }
+
+// ErrExpired ends a task that has not started in time. Wrap it first, as ErrUnknown.
+var ErrExpired = errors.New("expired before it could start")
+
+// IsExpired tells whether a stored error was ErrExpired.
+func IsExpired(stored string) bool { return strings.HasPrefix(stored, ErrExpired.Error()) }
+
+// ErrMerged is why a task ends whose place a newer one has taken. That is no failure, so it is never stored.
+var ErrMerged = errors.New("merged into a newer task")

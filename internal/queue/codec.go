@@ -22,6 +22,9 @@ import (
 //	%21type=#t<type>     ForType
 //	%21none=<type>       ForNoLimit
 //	%21type=#s<type>:<lane>  ForSlot
+//	%21snooze=<type>     ForSnooze
+//	%21hours=<opens>+<type>  ForHours
+//	%21sequence=<policy> ForSequence
 //	gate#cost            a side gate
 //	gate#f<type>         the side gate of a type that fails
 //	gate#! gate#cost!    urgent side gates
@@ -33,11 +36,14 @@ import (
 //	&=%21type+<type>     from OfType
 //	&=failing+<type>     from Failing
 
-// These stand in place of a limit where Redis counts the tasks that wait. The key is the tasks' type.
+// These stand in place of a limit where Redis counts the tasks that wait. GateOf reads the key.
 const (
 	RuleFailed  = "!rule"
 	UnknownType = "!type"
 	NoLimit     = "!none"
+	Snoozed     = "!snooze"
+	OutOfHours  = "!hours"
+	InSequence  = "!sequence"
 )
 
 const (
@@ -59,6 +65,14 @@ func GateOf(limit, key string) Gate {
 		return Gate{Kind: ForUnknownType, Name: key}
 	case NoLimit:
 		return Gate{Kind: ForNoLimit, Name: key}
+	case Snoozed:
+		return Gate{Kind: ForSnooze, Name: key}
+	case OutOfHours:
+		seconds, taskType, _ := strings.Cut(key, " ")
+		opens, _ := strconv.ParseInt(seconds, 10, 64) // only Split writes it
+		return Gate{Kind: ForHours, Name: taskType, Opens: opens}
+	case InSequence:
+		return Gate{Kind: ForSequence, Name: key}
 	case "":
 		if id, found := strings.CutPrefix(key, taskSign); found {
 			return Gate{Kind: ForTask, Name: id}
@@ -83,6 +97,12 @@ func (g Gate) Split() (limit, key string) {
 		return UnknownType, g.Name
 	case ForNoLimit:
 		return NoLimit, g.Name
+	case ForSnooze:
+		return Snoozed, g.Name
+	case ForHours:
+		return OutOfHours, strconv.FormatInt(g.Opens, 10) + " " + g.Name
+	case ForSequence:
+		return InSequence, g.Name
 	default:
 		return g.Limit, g.Key
 	}

@@ -21,6 +21,12 @@ const (
 	ForNoLimit
 	// ForSlot is where lanes wait for a worker that can spare them a slot.
 	ForSlot
+	// ForSnooze counts the snoozed tasks of a type. Each waits at a gate of its own.
+	ForSnooze
+	// ForHours is where a type's tasks wait whose hours open at the same time.
+	ForHours
+	// ForSequence counts the tasks of a policy that wait behind another of their sequence. Its lane stands at no gate.
+	ForSequence
 )
 
 // A Gate is where lanes wait, and take turns to pass. The zero value is no gate.
@@ -28,8 +34,10 @@ type Gate struct {
 	Kind GateKind
 	// Limit and Key are empty unless the kind is ForLimit.
 	Limit, Key string
-	// Name is the batch, task ID or task type of the other kinds.
+	// Name is the batch, task ID, task type or policy of the other kinds.
 	Name string
+	// Opens is when the hours of a ForHours gate open, in Unix seconds.
+	Opens int64
 
 	side side
 	// lane is set if a ForSlot gate is for one lane's tasks of the type.

@@ -1,5 +1,7 @@
 package queue
 
+import "time"
+
 // A Lane holds a queue's parked tasks that must pass the same gates, in order of place.
 // The zero value is no lane.
 type Lane struct {
@@ -28,6 +30,17 @@ func NoLimitLane(taskType string) Lane { return LaneOf(Gate{Kind: ForNoLimit, Na
 // RuleLane gives the lane, and the gate, where a task waits alone while its rule fails.
 func RuleLane(taskType, taskID string) (Lane, Gate) {
 	return LaneOf(Gate{Kind: ForRule, Name: taskType}).Alone(taskID)
+}
+
+// SnoozeLane gives the lane, and the gate, where a task that has snoozed waits alone.
+func SnoozeLane(taskType, taskID string) (Lane, Gate) {
+	return LaneOf(Gate{Kind: ForSnooze, Name: taskType}).Alone(taskID)
+}
+
+// HoursLane gives the lane, and the gate, where a type's tasks wait for their hours to open.
+func HoursLane(taskType string, opens time.Time) (Lane, Gate) {
+	gate := Gate{Kind: ForHours, Name: taskType, Opens: opens.Unix()}
+	return LaneOf(gate), gate
 }
 
 // IsZero tells whether l is no lane.

@@ -1,9 +1,33 @@
 package rules
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/hours"
+)
+
+// A Field reads one value from a task.
+type Field = func(*asynq.Task) (string, error)
+
+// These have the fields of scheduler.Policy and scheduler.Hours.
+type (
+	declaredPolicy[H any] = struct {
+		Expire  time.Duration
+		Merge   Field
+		Ordered Field
+		Hours   H
+	}
+	declaredHours = struct {
+		From, To   string
+		Days       string
+		Timezone   string
+		TimezoneOf Field
+	}
 )
 
 // Policy is a scheduler.Policy that has been checked.
@@ -11,8 +35,93 @@ type Policy struct {
 	// Name is the type or pattern that it is listed under.
 	Name           string
 	Expire         time.Duration
-	Merge, Ordered func(*asynq.Task) (string, error)
+	Merge, Ordered Field
+	// Hours is nil if tasks may start at any time.
+	Hours *Hours
 }
 
 // Policies are by name.
-type Policies map[string]Policy
+type Policies map[string]*Policy
+
+// Hours are when a type's tasks may start.
+type Hours struct {
+	week   hours.Week
+	zone   *time.Location
+	zoneOf Field
+}
+
+// CheckPolicies gives an error that names the policy and the field, if a value is bad.
+func CheckPolicies[P ~declaredPolicy[H], H ~declaredHours](declared map[string]P) (Policies, error) {
+	checked := Policies{}
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		p := declaredPolicy[H](declared[name])
+		if p.Expire < 0 {
+			return nil, fmt.Errorf("the policy of %q: Expire is %s, and must not be negative", name, p.Expire)
+		}
+		open, err := checkHours(declaredHours(p.Hours))
+		if err != nil {
+			return nil, fmt.Errorf("the policy of %q: Hours: %w", name, err)
+		}
+		checked[name] = &Policy{Name: name, Expire: p.Expire, Merge: p.Merge, Ordered: p.Ordered, Hours: open}
+	}
+	return checked, nil
+}
+
+func checkHours(h declaredHours) (checked *Hours, err error) {
+	if h.From+h.To+h.Days+h.Timezone == "" && h.TimezoneOf == nil {
+		return checked, nil
+	}
+	checked = &Hours{zoneOf: h.TimezoneOf}
+	if checked.week, err = hours.Parse(h.From, h.To, h.Days); err != nil {
+		return nil, err
+	}
+	checked.zone, err = hours.Zone(h.Timezone)
+	return checked, err
+}
+
+// Next gives the task's window that holds now, or else its next one.
+func (h *Hours) Next(task *asynq.Task, now time.Time) (opens, closes time.Time, err error) {
+	zone := h.zone
+	if h.zoneOf != nil {
+		name, err := h.zoneOf(task)
+		if err == nil && name != "" {
+			zone, err = hours.Zone(name)
+		}
+		if err != nil {
+			return opens, closes, fmt.Errorf("hours: timezone: %w", err)
+		}
+	}
+	opens, closes = h.week.Next(now, zone)
+	return opens, closes, nil
+}
+
+// ActsEarly tells whether a worker has to see a task when it comes, and not only when its turn does. p may be nil.
+func (p *Policy) ActsEarly() bool {
+	return p != nil && (p.Expire > 0 || p.Merge != nil || p.Ordered != nil)
+}
+
+// Values gives what the task is ordered and merged by. Each is empty if the policy does not say.
+func (p *Policy) Values(task *asynq.Task) (ordered, merge string, err error) {
+	if p.Ordered != nil {
+		if ordered, err = p.Ordered(task); err != nil {
+			return "", "", fmt.Errorf("ordered: %w", err)
+		}
+	}
+	if p.Merge != nil {
+		if merge, err = p.Merge(task); err != nil {
+			return "", "", fmt.Errorf("merge: %w", err)
+		}
+	}
+	return ordered, merge, nil
+}
+
+// Check gives the error for which a worker would end the task, if there is one. p may be nil.
+func (p *Policy) Check(task *asynq.Task) (err error) {
+	if p == nil {
+		return nil
+	}
+	if _, _, err = p.Values(task); err == nil && p.Hours != nil {
+		_, _, err = p.Hours.Next(task, time.Now())
+	}
+	return err
+}

@@ -18,6 +18,9 @@ const (
 	Failed  Outcome = "failed"
 	Unknown Outcome = "unknown"
 	Revoked Outcome = "revoked"
+	// A task that is expired or merged has made no attempt.
+	Expired Outcome = "expired"
+	Merged  Outcome = "merged"
 )
 
 // Producers choose the types, and may put an ID in each. Those past mostTypes share one label.
@@ -51,7 +54,7 @@ func (o *outcomes) seriesOf(ctx context.Context, of typeInQueue) series[Outcome]
 		of.taskType = otherType
 	}
 	if o.series[of] == nil {
-		o.series[of] = newSeries(ctx, o.counter, attrOutcome, []Outcome{Done, Retry, Failed, Revoked}, text(attrQueue, of.queue), text(attrTaskType, of.taskType))
+		o.series[of] = newSeries(ctx, o.counter, attrOutcome, []Outcome{Done, Retry, Failed, Unknown, Revoked, Expired, Merged}, text(attrQueue, of.queue), text(attrTaskType, of.taskType))
 	}
 	return o.series[of]
 }
