@@ -170,6 +170,15 @@ func (r Rate) String() string {
 	return fmt.Sprintf("%d/%s", r.Count, r.Per)
 }
 
+// String gives the rate and its use, such as "100/1m (30 used, 70 remaining)". For the rate alone, use the field Rate.
+func (u RateUsage) String() string {
+	var reserved string
+	if u.Reserved > 0 {
+		reserved = fmt.Sprintf(", %d reserved", u.Reserved)
+	}
+	return fmt.Sprintf("%s (%d used, %d remaining%s)", u.Rate, u.Used, u.Remaining, reserved)
+}
+
 func (r Rate) followsCalendar() bool {
 	return r.Window == Fixed && r.Per%ledger.Day == 0
 }

@@ -23,7 +23,7 @@ var errNoCheckpoints = errors.New("worker: checkpoints need the context of a tas
 // once at most, after a second, and only if it has called [LastCheckpoint] and has other data now.
 //
 // It fails if data is longer than [MaxCheckpointBytes], if this run no longer has
-// the task, and under [Middleware]. While Redis is away it waits, until ctx ends.
+// the task, and under [Middleware]. It saves even if ctx has ended. While Redis is away it waits, until ctx ends.
 func Checkpoint(ctx context.Context, data []byte) error {
 	pickup := dispatch.FromContext(ctx)
 	if pickup == nil {

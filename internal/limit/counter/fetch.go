@@ -116,10 +116,7 @@ func (k *Key) complete(r *ledger.Request, o Order, at ledger.At) (changes uint32
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	r.Seen = ledger.Version{}
-	if at.Now < k.seen.KeepUntil {
-		r.Seen = k.seen.Version
-	}
+	r.Seen = k.seenVersionLocked(at.Now)
 	return k.changes
 }
 
@@ -216,9 +213,7 @@ func (k *Key) learn(result ledger.Result, b *limit.Bounds, o Order, served int, 
 	if result.Outcome == ledger.NoSlot {
 		k.slotWantedUntil, k.slotsAreShared = k.usedAt+slotWantedFor, result.SlotsAreShared
 	}
-	if seen := result.Snapshot.Version; seen.UpdatedAt >= k.seen.Version.UpdatedAt || seen.CreatedAt != k.seen.Version.CreatedAt {
-		k.seen, k.seenUnder = result.Snapshot, b
-	}
+	k.noteSeenLocked(result.Snapshot, b)
 	// A change that came during the call may be newer than its reply.
 	if changesBefore == k.changes {
 		k.refused = rememberedRefusal{}

@@ -150,7 +150,8 @@ func (k *Key) returnNow(unspent ledger.Tokens, holder string) {
 		ctx, cancel = k.withPatience(ctx)
 	}
 	defer cancel()
-	_ = k.Limit.counter.ledgers.Return(ctx, k.AtNow(), unspent, holder)
+	unspent.Count = -unspent.Count
+	_ = k.correct(ctx, ledger.Correction{Tokens: unspent, Holder: holder})
 	k.noteRoom()
 }
 

@@ -2,12 +2,53 @@ package counter
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
+
+// seenVersionLocked gives what Redis must still have at a time, or the zero value. It needs k.mu.
+func (k *Key) seenVersionLocked(now int64) ledger.Version {
+	if now < k.seen.KeepUntil {
+		return k.seen.Version
+	}
+	return ledger.Version{}
+}
+
+// noteSeenLocked keeps a ledger's counts for restore, unless later ones are known. It needs k.mu.
+func (k *Key) noteSeenLocked(s ledger.Snapshot, b *limit.Bounds) {
+	if s.Version.UpdatedAt >= k.seen.Version.UpdatedAt || s.Version.CreatedAt != k.seen.Version.CreatedAt {
+		k.seen, k.seenUnder = s, b
+	}
+}
+
+// correct changes a count in Redis, and in what restore would put back. It first mends a ledger that is lost.
+func (k *Key) correct(ctx context.Context, c ledger.Correction) error {
+	b, now, ledgers := k.Bounds(), k.env.Local(), k.Limit.counter.ledgers
+	at := k.at(b, now, now)
+	if c.Tokens.Count != 0 {
+		k.mu.Lock()
+		c.Seen = k.seenVersionLocked(at.Now)
+		k.mu.Unlock()
+	}
+	snapshot, err := ledgers.Correct(ctx, at, c)
+	if errors.Is(err, ledger.ErrLost) {
+		if err = k.restore(ctx); err == nil {
+			c.Seen = ledger.Version{}
+			snapshot, err = ledgers.Correct(ctx, at, c)
+		}
+	}
+	if snapshot.Version != (ledger.Version{}) {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.noteSeenLocked(snapshot, b)
+	}
+	return err
+}
 
 // restore puts back what this process last saw of a ledger that Redis has lost.
 func (k *Key) restore(ctx context.Context) error {

@@ -169,7 +169,8 @@ func (s *Share) Settle(ctx context.Context, cost int64) error {
 	if cost > s.Cost {
 		k.DropPrefetched() // the charge may use up the room that those tokens had
 	}
-	err := k.Limit.counter.ledgers.Settle(ctx, k.AtNow(), s.grant.tokens(cost-s.Cost))
+	// The call has been made, so its cost stands whether or not its caller still waits.
+	err := k.correct(context.WithoutCancel(ctx), ledger.Correction{Tokens: s.grant.tokens(cost - s.Cost), IsSettlement: true})
 	// A call that failed may still have arrived. Count on the lower of the two, so that no later refund is too large.
 	if err == nil || cost < s.Cost {
 		s.Cost = cost

@@ -27,6 +27,7 @@ func (c Call) Report(ctx context.Context, resp *http.Response, options ReplyOpti
 		c.ReportNoReply(ctx, nil, nil, nil)
 		return Outcome{Action: hint.Retry}
 	}
+	ctx = context.WithoutCancel(ctx) // the reply stands, whether or not its caller still waits
 	now, longestWait, rules := time.Now(), longestRetryAfter, slices.Clip(options.Rules)
 	if k := c.pausedKey(); k != nil {
 		now, longestWait = c.Follower.env.Now(), k.Limit.Declared().MaxPause

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/pipe"
@@ -24,21 +25,34 @@ func (s *Store) NewHolder(p Party) string {
 	return s.NewID()
 }
 
-// Return gives back tokens that were never spent, and frees holder's slot if there is one.
-func (s *Store) Return(ctx context.Context, at At, unspent Tokens, holder string) error {
-	return s.settle(ctx, at, unspent, args{{"tokens", -unspent.Count}, {"grantStamp", unspent.Stamp}, {"holder", holder}})
+// ErrLost means that Redis has less than the caller saw before. Nothing was done; Restore, then ask again.
+var ErrLost = errors.New("the ledger has lost counts")
+
+// A Correction changes what a grant counts for.
+type Correction struct {
+	// Tokens are charged, or given back if their count is negative.
+	Tokens Tokens
+	// IsSettlement means that the call was made at another cost. Otherwise the tokens were never spent.
+	IsSettlement bool
+	// Holder names a slot to free, if there is one.
+	Holder string
+	Seen   Version // as in a [Request]
 }
 
-// Settle charges a grant's difference from the real cost, or refunds it if negative.
-func (s *Store) Settle(ctx context.Context, at At, difference Tokens) error {
-	return s.settle(ctx, at, difference, args{{"tokens", difference.Count}, {"grantStamp", difference.Stamp}, {"isSettlement", true}})
-}
-
-func (s *Store) settle(ctx context.Context, at At, tokens Tokens, own args) error {
-	at.Urgent = tokens.Urgent
-	call := at.call(settleScript, at.endsOf(tokens.Stamp), own)
+// Correct gives the ledger as it then is, or the zero value if no count has changed.
+func (s *Store) Correct(ctx context.Context, at At, c Correction) (Snapshot, error) {
+	at.Urgent = c.Tokens.Urgent
+	call := at.call(settleScript, at.endsOf(c.Tokens.Stamp), args{
+		{"tokens", c.Tokens.Count}, {"grantStamp", c.Tokens.Stamp}, {"isSettlement", c.IsSettlement}, {"holder", c.Holder}, {"seen", c.Seen.text()},
+	})
 	call.Keys = at.allKeys(s.NewID())
-	return s.pipe.Run(ctx, call).Err()
+	reply, err := s.run(ctx, call)
+	if reply.number("lost") == 1 {
+		return Snapshot{}, ErrLost
+	}
+	snapshot, _ := readHead(reply.text("head"))
+	snapshot.Used = reply.numbers("used")
+	return snapshot, err
 }
 
 // Restore raises each window to what it held at at.Stamp, and tells whether any needed it.

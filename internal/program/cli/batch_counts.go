@@ -104,7 +104,8 @@ func (s *session) restoreCounts(ctx context.Context, spent []journal.Spend) erro
 	for _, spend := range spent {
 		bounds := limiter.InForce(limit.Need{Limit: spend.Limit, Key: spend.Key, Tier: spend.Tier})
 		at := ledger.At{Key: space.Ledger(spend.Limit, spend.Key), Spec: &bounds.Spec, Now: spend.At, Stamp: spend.At}
-		if err := buckets.Settle(ctx, at, ledger.Tokens{Count: spend.Tokens, Urgent: spend.Urgent}); err != nil {
+		charge := ledger.Correction{Tokens: ledger.Tokens{Count: spend.Tokens, Urgent: spend.Urgent}, IsSettlement: true}
+		if _, err := buckets.Correct(ctx, at, charge); err != nil {
 			return err
 		}
 	}
