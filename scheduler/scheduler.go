@@ -96,7 +96,7 @@ func (s *Scheduler) Start() {
 		s.jobs.Go(func() { keepClock(s.ctx, s.cfg.Limiter, s.cfg.Logger) })
 		s.jobs.Go(func() { admit.Of(s.cfg.Limiter).KeepLive(s.ctx) })
 		s.jobs.Go(func() { dispatch.KeepRechecking(s.ctx, admit.Of(s.cfg.Limiter), s.lanes) })
-		s.jobs.Go(func() { s.ticks.run(s.ctx) })
+		s.ticks.start(s.ctx, &s.jobs)
 	})
 }
 

@@ -9,6 +9,8 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/schedule"
 )
@@ -18,8 +20,6 @@ const (
 	maxLateness = time.Minute
 	// claimPatience is how long a replica that is running may need to claim a tick.
 	claimPatience = 2 * time.Second
-	// longestSleep bounds how far a timer can drift from the shared clock.
-	longestSleep = 10 * time.Second
 
 	firstRetry, longestRetry = 100 * time.Millisecond, 2 * time.Second
 )
@@ -38,29 +38,37 @@ func newTicks(rdb redis.UniversalClient, cfg Config) (*ticks, error) {
 	return &ticks{client}, err
 }
 
-// run returns when ctx has ended and all its goroutines have.
-func (t *ticks) run(ctx context.Context) {
-	var wg sync.WaitGroup
+// start runs the schedules until ctx ends. Their alarms are in place when it returns.
+func (t *ticks) start(ctx context.Context, jobs *sync.WaitGroup) {
+	limiter := admit.Of(t.client.cfg.Limiter)
+	run := func(alarm *clock.Alarm, job func(context.Context)) {
+		jobs.Go(func() {
+			defer alarm.Remove()
+			job(ctx)
+		})
+	}
 	for _, s := range t.client.schedules {
 		k := t.client.newTicker(s)
-		wg.Go(func() { k.claimTicks(ctx) })
 		if s.Batch != nil {
-			wg.Go(func() { k.feedBatches(ctx) })
+			k.feedAlarm = limiter.Alarms().Add(limiter.Now)
+			run(k.feedAlarm, k.feedBatches)
 		}
+		k.tickAlarm = limiter.Alarms().Add(limiter.Now)
+		run(k.tickAlarm, k.claimTicks)
 	}
-	wg.Wait()
 }
 
 // A ticker runs one schedule.
 type ticker struct {
 	*checkedSchedule
-	client  *Client
-	log     *slog.Logger
-	claimed chan struct{} // wakes feedBatches
+	client *Client
+	log    *slog.Logger
+	// claimTicks and feedBatches sleep on these. Each is nil unless that job runs.
+	tickAlarm, feedAlarm *clock.Alarm
 }
 
 func (c *Client) newTicker(s *checkedSchedule) *ticker {
-	return &ticker{checkedSchedule: s, client: c, log: c.cfg.Logger.With("schedule", s.name), claimed: make(chan struct{}, 1)}
+	return &ticker{checkedSchedule: s, client: c, log: c.cfg.Logger.With("schedule", s.name)}
 }
 
 func (k *ticker) now() time.Time { return k.client.cfg.Limiter.Now() }
@@ -72,7 +80,7 @@ func (k *ticker) claimTicks(ctx context.Context) {
 		seen, err = k.open(ctx, started)
 		return err
 	})
-	for k.sleepUntil(ctx, k.spec.Next(seen)) {
+	for k.tickAlarm.Sleep(ctx, k.spec.Next(seen)) {
 		k.keepTrying(ctx, func() (err error) {
 			seen, err = k.claimNext(ctx, seen)
 			return err
@@ -159,9 +167,8 @@ func (k *ticker) claim(ctx context.Context, tick time.Time) error {
 	if err != nil {
 		return err
 	}
-	select {
-	case k.claimed <- struct{}{}:
-	default:
+	if k.feedAlarm != nil {
+		k.feedAlarm.Wake()
 	}
 	if outcome == schedule.TickSkipped {
 		k.log.InfoContext(ctx, "skipping a tick: the previous run goes on", "tick", tick)
@@ -217,18 +224,6 @@ func (k *ticker) keepTrying(ctx context.Context, try func() error) {
 			return
 		}
 	}
-}
-
-// sleepUntil tells whether the shared clock reached the time before ctx ended.
-func (k *ticker) sleepUntil(ctx context.Context, at time.Time) bool {
-	for ctx.Err() == nil {
-		left := at.Sub(k.now())
-		if left <= 0 {
-			return true
-		}
-		sleep(ctx, min(left, longestSleep))
-	}
-	return false
 }
 
 // sleep tells whether d passed before ctx ended.

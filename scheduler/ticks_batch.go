@@ -35,15 +35,10 @@ func (k *ticker) feedBatches(ctx context.Context) {
 			k.feedLeased(ctx, tick.In(k.spec.Zone()))
 			continue
 		}
-		var leaseEnds <-chan time.Time
 		if !retry.IsZero() {
-			leaseEnds = time.After(min(retry.Sub(k.now())+time.Millisecond, feedLease))
+			retry = k.now().Add(min(retry.Sub(k.now())+time.Millisecond, feedLease))
 		}
-		select {
-		case <-ctx.Done():
-		case <-k.claimed:
-		case <-leaseEnds:
-		}
+		k.feedAlarm.Sleep(ctx, retry)
 	}
 }
 
@@ -100,8 +95,10 @@ func (k *ticker) feed(ctx context.Context, tick time.Time) error {
 		if err := schedule.Note(ctx, k.queue, id, schedule.Report{State: schedule.RunRetrying, Error: err.Error()}); err != nil {
 			return err
 		}
-		if !sleep(ctx, wait) {
-			return ctx.Err()
+		for again := k.now().Add(wait); k.now().Before(again); { // a new tick does not hurry it
+			if !k.feedAlarm.Sleep(ctx, again) {
+				return ctx.Err()
+			}
 		}
 	}
 }

@@ -29,12 +29,11 @@ func (e *Env) readClock() {
 }
 
 // Advance passes d on the limiter's clock without waiting for it. It stops at each moment when
-// a task is due, be it for a limit, a retry or a ProcessIn, and lets the workers run it.
+// a task is due, be it for a limit, a retry, a ProcessIn or a schedule's tick, and lets the workers run it.
 // Callers of [throttle.Limiter.Wait] ask again at each stop and at the end, and are not waited for.
 //
 // The clock also runs by itself, at the usual pace. [time.Now], timers and the deadlines of
 // contexts do not move. If a handler is still running after a second or two, time passes around it.
-// It does not stop for a schedule, whose ticks on the way count as missed.
 func (e *Env) Advance(d time.Duration) {
 	e.t.Helper()
 	if d < 0 {
@@ -50,12 +49,20 @@ func (e *Env) Advance(d time.Duration) {
 		if idle && !next.IsZero() {
 			step = min(left, max(next.Sub(e.Limiter.Now()), shortestStep))
 		}
+		if tick, _ := e.checkSchedules(); !tick.IsZero() {
+			step = min(step, max(tick.Sub(e.Limiter.Now()), 0))
+		}
 		e.jump(step)
 		next, idle = e.awaitIdle()
 		if shortestStep = max(2*shortestStep, time.Millisecond); e.history.started() > started {
 			shortestStep = 0
 		}
 	}
+}
+
+// checkSchedules wakes the schedules that are due. It gives when the next one is, and tells whether any is at work.
+func (e *Env) checkSchedules() (next time.Time, busy bool) {
+	return admit.Of(e.Limiter).Alarms().Check(e.Limiter.Now())
 }
 
 func (e *Env) jump(d time.Duration) {

@@ -42,8 +42,9 @@ func (e *Env) awaitIdle() (next time.Time, idle bool) {
 	began, progressed, started := time.Now(), time.Now(), e.history.started()
 	for wasIdle := false; time.Since(progressed) < longestStall && time.Since(began) < e.patience; time.Sleep(pollInterval) {
 		var deciding bool
+		_, ticking := e.checkSchedules() // first, so that the tasks of a tick that has ended are seen
 		next, deciding = e.nextWork()
-		idle = next.IsZero() || next.After(e.Limiter.Now())
+		idle = !ticking && (next.IsZero() || next.After(e.Limiter.Now()))
 		if admit.Of(e.Limiter).HoldsTokens() { // they are about to go back
 			e.expectRoom()
 		}

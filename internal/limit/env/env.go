@@ -35,6 +35,7 @@ type Env struct {
 	Pipe    *pipe.Pipe
 	Space   keys.Space
 	Clock   Clock
+	Alarms  clock.Alarms
 	Log     *slog.Logger
 	Metrics *telemetry.Limiter
 	// KeyLabels means that keys are no secret, so metrics and the log may name them.
