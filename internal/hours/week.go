@@ -19,29 +19,37 @@ type Week struct {
 	closed [7]bool       // by time.Weekday, the days on which it does not open
 }
 
+// A FieldError says which argument of Parse is wrong. Parse gives no other error.
+type FieldError struct {
+	Field string // "from", "to" or "days"
+	Err   error
+}
+
+func (e *FieldError) Error() string { return e.Field + ": " + e.Err.Error() }
+
 // Parse reads times such as "08:00" and "24:00", and days such as "mon-fri" or "sat,sun". An empty
 // from is the day's start, an empty to is its end, and empty days are all. If to is before from,
 // the window runs across midnight, and belongs to the day on which it opens.
 func Parse(from, to, days string) (Week, error) {
 	opens, err := timeOfDay(from, 0)
 	if err != nil {
-		return Week{}, fmt.Errorf("from: %w", err)
+		return Week{}, &FieldError{"from", err}
 	}
 	closes, err := timeOfDay(to, day)
 	if err != nil {
-		return Week{}, fmt.Errorf("to: %w", err)
+		return Week{}, &FieldError{"to", err}
 	}
 	switch {
 	case opens == day:
-		return Week{}, errors.New(`from: a day starts at "00:00", not at "24:00"`)
+		return Week{}, &FieldError{"from", errors.New(`a day starts at "00:00", not at "24:00"`)}
 	case opens == closes:
-		return Week{}, errors.New("from and to are the same time: leave both out for the whole day")
+		return Week{}, &FieldError{"to", errors.New("is the same time as from; leave both out for the whole day")}
 	case closes < opens:
 		closes += day
 	}
 	closed, err := closedDays(days)
 	if err != nil {
-		return Week{}, fmt.Errorf("days: %w", err)
+		return Week{}, &FieldError{"days", err}
 	}
 	return Week{from: opens, shut: day - (closes - opens), closed: closed}, nil
 }

@@ -34,7 +34,9 @@ type backlog struct {
 	ownWait  func([]limit.Need) time.Duration
 	overhead int64
 	lanes    map[queue.Lane]*backlogLane
-	roomy    chan struct{} // told when refillBytes are free
+	// sequences has the lane of each sequence's first line. The others follow it there, or they could pass it.
+	sequences map[string]*backlogLane
+	roomy     chan struct{} // told when refillBytes are free
 
 	mu          sync.Mutex
 	waiting     laneHeap
@@ -58,7 +60,7 @@ type storedLine struct {
 func newBacklog(slots int, read func(int64) (routedLine, error), ownWait func([]limit.Need) time.Duration) *backlog {
 	return &backlog{
 		read: read, ownWait: ownWait, overhead: int64(min(taskBytes, storeBytes/(2*slots))),
-		lanes: map[queue.Lane]*backlogLane{}, roomy: make(chan struct{}, 1),
+		lanes: map[queue.Lane]*backlogLane{}, sequences: map[string]*backlogLane{}, roomy: make(chan struct{}, 1),
 		stored: map[int64]storedLine{}, demand: map[queue.Gate]*keyLoad{},
 	}
 }
@@ -77,12 +79,17 @@ func (b *backlog) add(index int64) error {
 		}
 	}
 	b.changeDemand(route, 1)
-	if lane := b.lanes[route.Lane]; lane != nil {
+	lane := cmp.Or(b.sequences[line.sequence], b.lanes[route.Lane])
+	if lane != nil {
 		lane.indexes = append(lane.indexes, index)
-		return nil
+	} else {
+		lane = &backlogLane{indexes: []int64{index}}
+		b.lanes[route.Lane] = lane
+		heap.Push(&b.waiting, lane)
 	}
-	b.lanes[route.Lane] = &backlogLane{indexes: []int64{index}}
-	heap.Push(&b.waiting, b.lanes[route.Lane])
+	if line.sequence != "" {
+		b.sequences[line.sequence] = lane
+	}
 	return nil
 }
 

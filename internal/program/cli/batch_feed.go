@@ -46,10 +46,11 @@ func (r *batchRun) useBatch(id string) {
 
 // A routedLine is a line on its way into the batch.
 type routedLine struct {
-	index   int64
-	payload []byte
-	needs   []limit.Need
-	route   queue.Route
+	index    int64
+	payload  []byte
+	needs    []limit.Need
+	route    queue.Route
+	sequence string // what its type is ordered by, or ""
 }
 
 // route reads the line at an index of the batch, and finds where it will wait.
@@ -57,6 +58,9 @@ func (r *batchRun) route(index int64) (l routedLine, err error) {
 	l = routedLine{index: index, route: queue.Route{Lane: batch.Lane(r.batch.ID)}}
 	if l.payload, err = r.payload(r.tasks[index]); err != nil {
 		return l, err
+	}
+	if path := r.in.task.Policy.Ordered; path != "" {
+		l.sequence = httptask.Find(l.payload, path).String()
 	}
 	if l.needs, err = r.needsOf(l.payload); len(l.needs) > 0 {
 		l.route = rules.Route(l.needs, admit.Of(r.limiter))

@@ -216,6 +216,8 @@ func (s *localStore) failed(index int64, err error) {
 	state := journal.Failed
 	if _, calling := s.calling.Load(index); calling || errors.Is(err, outcome.ErrUnknown) {
 		state = journal.Unknown
+	} else if errors.Is(err, outcome.ErrExpired) {
+		state = journal.Expired
 	}
 	s.failedBytes.Add(int64(s.run.lines[s.run.tasks[index]].size) + taskBytes)
 	s.end(index, journal.Outcome{State: state, Error: err.Error()})

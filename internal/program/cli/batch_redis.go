@@ -338,6 +338,8 @@ func (s *redisStore) outcomeOf(end batch.End) journal.Outcome {
 		return journal.Outcome{State: journal.Cancelled}
 	case end.Kind == batch.Failed && (outcome.IsUnknown(end.Text) || batch.EndedOutside(end.Text) && !s.run.in.task.IsRepeatable()):
 		return journal.Outcome{State: journal.Unknown, Error: end.Text}
+	case end.Kind == batch.Failed && outcome.IsExpired(end.Text):
+		return journal.Outcome{State: journal.Expired, Error: end.Text}
 	case end.Kind == batch.Failed:
 		return journal.Outcome{State: journal.Failed, Error: end.Text}
 	case !s.run.output.wantsReplies():

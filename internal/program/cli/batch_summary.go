@@ -23,7 +23,7 @@ const (
 )
 
 // A tally counts lines by their state.
-type tally [journal.Cancelled + 1]int64
+type tally [journal.Expired + 1]int64
 
 // describe words the counts of some states, and leaves out those that are zero.
 func (t tally) describe(states ...journal.State) string {
@@ -83,7 +83,7 @@ func (r *batchRun) summarise(took time.Duration) error {
 	if r.output.stream == out {
 		out = os.Stderr
 	}
-	text := fmt.Sprintf("%d done, %d failed, %s", counts[journal.Done], counts[journal.Failed], counts.describe(journal.Unknown, journal.Cancelled, journal.Unfinished))
+	text := fmt.Sprintf("%d done, %d failed, %s", counts[journal.Done], counts[journal.Failed], counts.describe(journal.Unknown, journal.Expired, journal.Cancelled, journal.Unfinished))
 	fmt.Fprintf(out, "%s in %v\n", strings.TrimSuffix(text, ", "), took.Round(100*time.Millisecond))
 	if r.wanted < len(r.lines) {
 		fmt.Fprintf(out, "These were the first %d of %d lines.\n", r.wanted, len(r.lines))

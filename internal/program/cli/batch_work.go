@@ -94,7 +94,7 @@ func (r *batchRun) noteFailure(ctx context.Context, task *asynq.Task, err error)
 		return
 	}
 	// Redis tells of a failure a moment later, and many more calls could start by then.
-	if !r.lines[r.tasks[index]].isRetry {
+	if !r.lines[r.tasks[index]].isRetry && !errors.Is(err, worker.ErrExpired) {
 		r.checkFailures(r.failedHere.Add(1))
 	}
 	r.store.failed(index, err)
@@ -147,8 +147,8 @@ func (r *batchRun) showProgress(info scheduler.BatchInfo, finish forecast.Estima
 	counts := r.tally
 	r.mu.Unlock()
 	state := "finished"
-	if counts[journal.Failed]+counts[journal.Unknown] > 0 {
-		state += " (" + counts.describe(journal.Failed, journal.Unknown) + ")"
+	if unanswered := counts.describe(journal.Failed, journal.Unknown, journal.Expired); unanswered != "" {
+		state += " (" + unanswered + ")"
 	}
 	r.shown.noteAPI(info.API)
 	r.shown.show(int64(r.wanted)-counts[journal.Unfinished], state, timeLeft(finish, r.limiter.Now()))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,7 @@ func (c *Check) Run(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Tasks)) {
 		task := cfg.Tasks[name]
 		printLine("task %s: %s, queue %s, %s", name, task.Method, task.Queue, describeTaskLimits(task.Limits))
+		printPolicy(task.Policy)
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Schedules)) {
 		if err := printSchedule(ctx, limiter, name, cfg.Schedules[name]); err != nil {
@@ -127,6 +129,25 @@ func describeTaskLimits(limits []httptask.Limit) string {
 		return "urgent, " + text
 	}
 	return text
+}
+
+func printPolicy(p httptask.Policy) {
+	if p.Expire > 0 {
+		printLine("  expires if it has not started after %v", p.Expire)
+	}
+	if p.Merge != "" {
+		printLine("  only the newest that waits runs for each %s", p.Merge)
+	}
+	if p.Ordered != "" {
+		printLine("  one at a time and in order for each %s", p.Ordered)
+	}
+	if h := p.Hours; p.HasHours() {
+		zone := cmp.Or(h.Timezone, "UTC")
+		if p.ZonePath != "" {
+			zone = "the time zone that the field " + p.ZonePath + " names"
+		}
+		printLine("  starts from %s to %s, %s, in %s", cmp.Or(h.From, "00:00"), cmp.Or(h.To, "24:00"), cmp.Or(h.Days, "every day"), zone)
+	}
 }
 
 func printSchedule(ctx context.Context, limiter *throttle.Limiter, name string, s config.Schedule) error {

@@ -73,8 +73,10 @@ func (s *session) reload(cfg *config.Config) error {
 	// The old schedules may still be reading the session's own config.
 	next := &session{cfg: cfg, log: s.log, queue: s.queue, limits: s.limits, limiter: s.limiter}
 	options, calls := s.options, s.calls.WithTasks(next.httpTasks())
-	options.Tasks, options.Schedules = next.rules(), next.schedules()
-	if err := s.handler.Reload(reload.Config{Limits: cfg.Limits, Tasks: options.Tasks, Schedules: options.Schedules, Handler: calls, Settings: calls.Settings()}); err != nil {
+	options.Tasks, options.Policies, options.Schedules = next.rules(), cfg.Policies(), next.schedules()
+	if err := s.handler.Reload(reload.Config{
+		Limits: cfg.Limits, Tasks: options.Tasks, Policies: options.Policies, Schedules: options.Schedules, Handler: calls, Settings: calls.Settings(),
+	}); err != nil {
 		return err
 	}
 	s.closing.Go(s.calls.AwaitTokens) // its calls in progress go on

@@ -99,6 +99,7 @@ func (c *Config) readTask(v value) *Task {
 			MaxReply:   f["max_reply"].number(defaultMaxReply),
 			Limits:     limits,
 			Replies:    readReplies(f["replies"], limits),
+			Policy:     readPolicy(f),
 			Secrets:    redact.Secrets{},
 		},
 		Type:      v.name,

@@ -4,7 +4,7 @@ import "slices"
 
 // Paths lists every payload path that the task reads, sorted and once each.
 func (t *Task) Paths() []string {
-	paths := []string{t.Body}
+	paths := []string{t.Body, t.Policy.Merge, t.Policy.Ordered, t.Policy.ZonePath}
 	for _, part := range t.URL.parts {
 		paths = append(paths, part.path)
 	}

@@ -32,6 +32,7 @@ type Task struct {
 	// Repeatable is the config's word that the call may be sent twice. See IsRepeatable.
 	Repeatable bool
 	Limits     []Limit
+	Policy     Policy
 	Replies    []throttle.Reply // tried ahead of the built-in rules
 	Secrets    redact.Secrets   // kept out of errors, along with the headers' values
 
@@ -85,6 +86,9 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 			return nil, err
 		}
 		needs = append(needs, need)
+	}
+	if err := t.Policy.check(payload); err != nil {
+		return nil, err
 	}
 	if _, err := t.URL.fill(payload); err != nil {
 		return nil, fmt.Errorf("url: %w", err)

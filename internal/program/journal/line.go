@@ -42,9 +42,10 @@ const (
 	Failed
 	Unknown
 	Cancelled
+	Expired
 )
 
-var stateNames = [...]string{"unfinished", "done", "failed", "unknown", "cancelled"}
+var stateNames = [...]string{"unfinished", "done", "failed", "unknown", "cancelled", "expired"}
 
 func (s State) String() string { return stateNames[s] }
 

@@ -23,17 +23,18 @@ func Write(w io.Writer) error {
 }
 
 var (
-	boolean  = ref("boolean")
-	duration = ref("duration")
-	address  = matching(`:[^:]+$`)
-	httpURL  = matching(`^\s*[hH][tT][tT][pP][sS]?://`)
-	redisURL = matching(`^\s*[A-Za-z]+:/`)
-	rateText = matching(`^\s*[0-9.][0-9.,_]*\s*(/|\s[pP][eE][rR]\s)`)
-	reserve  = number(0, 0, `%\s*$|^\s*[+-]?[0.]+([eE].*)?\s*$`)
-	slots    = whole(1, math.MaxInt32)
-	window   = choice("sliding", "fixed", "bucket").about("sliding (the default): at most that many in any span. fixed: in each aligned period. bucket: a steady rate.")
-	burst    = whole(1, math.MaxInt64).about("The size of a bucket. The default, 1, spaces calls evenly.")
-	dayZone  = text().about("Where a fixed day or month begins, such as America/Los_Angeles. UTC by default.")
+	boolean   = ref("boolean")
+	duration  = ref("duration")
+	address   = matching(`:[^:]+$`)
+	httpURL   = matching(`^\s*[hH][tT][tT][pP][sS]?://`)
+	redisURL  = matching(`^\s*[A-Za-z]+:/`)
+	rateText  = matching(`^\s*[0-9.][0-9.,_]*\s*(/|\s[pP][eE][rR]\s)`)
+	reserve   = number(0, 0, `%\s*$|^\s*[+-]?[0.]+([eE].*)?\s*$`)
+	slots     = whole(1, math.MaxInt32)
+	window    = choice("sliding", "fixed", "bucket").about("sliding (the default): at most that many in any span. fixed: in each aligned period. bucket: a steady rate.")
+	burst     = whole(1, math.MaxInt64).about("The size of a bucket. The default, 1, spaces calls evenly.")
+	timeOfDay = matching(`^\s*[0-9]{1,2}:[0-9]{2}\s*$`)
+	dayZone   = text().about("Where a fixed day or month begins, such as America/Los_Angeles. UTC by default.")
 )
 
 // File is the top of the config.
@@ -67,7 +68,7 @@ func Document() Node {
 
 		"log": Log, "redis": Redis, "sentinel": Sentinel, "tls": TLS,
 		"limit": Limit, "rate": Rate, "override": Override,
-		"task": Task, "taskLimit": TaskLimit, "estimate": Estimate, "oauth2": OAuth2, "reply": Reply,
+		"task": Task, "taskLimit": TaskLimit, "estimate": Estimate, "oauth2": OAuth2, "reply": Reply, "hours": Hours,
 		"schedule": Schedule,
 	}
 	return n
@@ -158,7 +159,19 @@ var Task = mapping(keys{
 	"queue":      text().about("Where this program enqueues the task. default by default."),
 	"retries":    whole(0, math.MaxInt32).about("25 by default, and 5 in a batch. Waiting for a limit uses none."),
 	"retention":  duration.about("How long a finished task stays, with the reply as its result."),
+	"expire":     duration.about("A task that has not started this long after it was due ends as expired."),
+	"merge":      text().about("A path into the payload. Of the waiting tasks with one value, only the newest runs."),
+	"ordered":    text().about("A path into the payload. Tasks with one value run one at a time and in order, through retries."),
+	"hours":      ref("hours").about("When the tasks may start. At other times they wait."),
 }, "url")
+
+// Hours is the mapping under hours.
+var Hours = mapping(keys{
+	"from":     timeOfDay.about("When the window opens, such as 08:00. 00:00 by default."),
+	"to":       timeOfDay.about("When it closes. If that is before from, it is on the next day. 24:00 by default."),
+	"days":     text().about("The days on which it opens, such as mon-fri or sat,sun. All by default."),
+	"timezone": text().about("A zone such as Europe/Berlin, or {{path}} for one from the payload. UTC by default."),
+}).with(anyOf(has("from"), has("to"), has("days")))
 
 // TaskLimit is the long form of one of a task's limits.
 var TaskLimit = mapping(keys{

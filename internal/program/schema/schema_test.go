@@ -123,6 +123,7 @@ func TestMistakesAreRejected(t *testing.T) {
 		task("limits: {key: tenant}"), task("limits: {name: a, cost: -1}"), task("limits: {name: a, cost: 1.5}"), task("limits: {name: a, cost: {plus: 1}}"),
 		task("replies: [fail]"), task("replies: {status: 404}"), task("replies: {then: fail}"), task("replies: {status: 4xx, then: fail}"),
 		task("replies: {status: 404, then: skip}"), task("oauth2: {token_url: 'http://h', client_id: me}"),
+		task("expire: 10"), task("merge: [a, b]"), task("hours: {}"), task("hours: {timezone: UTC}"), task("hours: {from: 8}"),
 		schedule("task: t"), schedule("cron: '@daily'"), schedule("cron: '@daily', task: t, missed: all"),
 		schedule("cron: '@daily', task: t, payload: {}, file: f"),
 	} {
@@ -152,6 +153,7 @@ var places = map[string][]string{
 	"estimate":  {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {name: a, cost: {<<: {tokens: a}, %s}}}}"},
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
 	"reply":     {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a, replies: {<<: {field: a, then: wait}, %s}}}", "tasks: {t: {url: 'http://h', replies: {<<: {then: wait}, %s}}}"},
+	"hours":     {"tasks: {t: {url: 'http://h', hours: {<<: {days: sat}, %s}}}"},
 	"schedule":  {"tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a}, %s}}", "tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a, file: f}, %s}}"},
 }
 
@@ -193,6 +195,7 @@ var spellings = []string{
 	"Sliding", "BUCKET", "Input-Tokens", "Observe", "JSON", "Warn", "Done", "Latest", "Allow", "0123456789abcdef",
 	"{a: 1}", "{a: {weight: 2}}", "{a: {concurrency: 1}}", "{a: {url: 'http://h'}}", "{tokens: a}", "{master: m, addrs: 'h:1'}",
 	"{token_url: 'http://h', client_id: 1, refresh_token: b}", "{status: 404, then: done}",
+	"8:30", "'24:00'", "Mon-Fri", "'{{zone}}'", "{from: '08:00'}",
 }
 
 func TestSchemaAcceptsWhatTheLoaderAccepts(t *testing.T) {
