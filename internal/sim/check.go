@@ -80,7 +80,11 @@ func found(at time.Duration, format string, args ...any) finding {
 // Verify fails the test for each promise that the history breaks, unless a listed exception covers it.
 func Verify(t *testing.T, h *History) {
 	t.Helper()
-	verify(t, h, checks)
+	if slices.ContainsFunc(h.Scenario.Types, func(t TaskType) bool { return t.Policy != Policy{} }) {
+		verify(t, h, policyChecks)
+	} else {
+		verify(t, h, checks)
+	}
 }
 
 func verify(t *testing.T, h *History, checks []check) {

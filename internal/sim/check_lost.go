@@ -7,9 +7,9 @@ import (
 	"github.com/hibiken/asynq"
 )
 
-// tasks gives the jobs that were enqueued, and that Redis has had no reason to lose.
+// tasks gives the jobs that were enqueued, and that Redis has had no reason to lose or merge.
 func (e *evidence) tasks() []*Job {
-	return slices.DeleteFunc(slices.Clone(e.Jobs), func(j *Job) bool { return j.Direct || j.Arrived == Never || e.lostWithRedis(j) })
+	return slices.DeleteFunc(slices.Clone(e.Jobs), func(j *Job) bool { return j.Direct || j.Arrived == Never || e.lostWithRedis(j) || j.merged() })
 }
 
 // checkTasksKept finds each task in Redis after the run, as it was enqueued.
@@ -51,11 +51,16 @@ func checkWaitingIsFree(e *evidence) (findings []finding) {
 				failures++
 			}
 		}
+		for _, snooze := range job.Snoozes {
+			if e.diedWithWorker(&Call{Worker: snooze.Worker, Start: snooze.At, End: snooze.At}) {
+				failures++
+			}
+		}
 		at, task := min(job.Started(), e.s.Length), job.Stored
 		switch {
 		case len(job.Errors) > failures:
 			findings = append(findings, found(at, "%s failed %d times, and the ErrorHandler was told: %v", job.ID, failures, errors.Join(job.Errors...)))
-		case task == nil, task.LastErr == errKilled.Error():
+		case task == nil, task.LastErr == errKilled.Error(), job.expired() && task.Retried <= failures:
 		case task.Retried > failures, failures == 0 && task.LastErr != "", task.State == asynq.TaskStateArchived && failures <= job.Type.MaxRetry:
 			findings = append(findings, found(at, "%s failed %d times, and is %s after %d retries with the error %q", job.ID, failures, task.State, task.Retried, task.LastErr))
 		}

@@ -36,7 +36,7 @@ func (f *Fleet) reload(c Change) {
 	f.mu.Unlock()
 	for _, p := range workers {
 		if p != nil {
-			f.must(p.program.Reload(reload.Config{Limits: f.declaredLimits(), Tasks: f.rules(p.noteSighting), Handler: p}))
+			f.must(p.program.Reload(reload.Config{Limits: f.declaredLimits(), Tasks: f.rules(p.noteSighting), Policies: f.policies(), Handler: p}))
 		}
 	}
 }

@@ -72,7 +72,7 @@ func runOnce(t *testing.T, s Scenario, visits []Visit) (h *History) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(firstDay))
+		time.Sleep(time.Until(startOf(&s)))
 		store, err := embedded.Start()
 		if err != nil {
 			t.Fatal(err)
@@ -102,7 +102,7 @@ func (f *Fleet) play(visits []Visit) {
 	// The first to read the shared clock sets it. From beside the store, it is the history's clock too.
 	_, err := admit.Of(f.Limiter).ReadClock(f.running)
 	f.must(err)
-	f.client, err = scheduler.NewClient(f.Redis, scheduler.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {})})
+	f.client, err = scheduler.NewClient(f.Redis, scheduler.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {}), Policies: f.policies()})
 	f.must(err)
 
 	for number := range f.workers {
@@ -135,7 +135,7 @@ func (f *Fleet) Now() time.Duration { return f.history.now() }
 
 // Inspector gives an inspector with the workers' rules, on the operator's limiter.
 func (f *Fleet) Inspector() *worker.Inspector {
-	inspector, err := worker.NewInspector(f.Redis, worker.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {})})
+	inspector, err := worker.NewInspector(f.Redis, worker.Config{Limiter: f.Limiter, Tasks: f.rules(func(*Job) {}), Policies: f.policies()})
 	f.must(err)
 	return inspector
 }

@@ -45,8 +45,10 @@ type Job struct {
 	Calls   []*Call
 	// Sightings are the times at which workers applied their rules to it.
 	Sightings []Sighting
-	// Errors are those that asynq's ErrorHandler was given.
-	Errors []error
+	// Errors are those that asynq's ErrorHandler was given. ToldExpired is when it was told of an expiry instead, or zero.
+	Errors      []error
+	ToldExpired time.Duration
+	Snoozes     []Snooze
 	// Stored is the task as Redis held it after the run, if it did.
 	Stored *asynq.TaskInfo
 }

@@ -12,8 +12,8 @@ import (
 // String gives the scenario with a line for each of its parts.
 func (s Scenario) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %d workers of %d slots, Redis %s away, queues %v, pro tenants %+v\n",
-		s.Length, s.Workers, s.Slots, s.RoundTrip, s.Queues, s.ProTenants)
+	fmt.Fprintf(&b, "%s: %d workers of %d slots, Redis %s away, queues %v, pro tenants %+v, hours turn at %s\n",
+		s.Length, s.Workers, s.Slots, s.RoundTrip, s.Queues, s.ProTenants, s.Turn)
 	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
 		limit := s.Limits[name]
 		fmt.Fprintf(&b, "limit %s:", name)

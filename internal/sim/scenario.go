@@ -12,6 +12,8 @@ import (
 // A Scenario is a fleet, its work and all that happens to it. Its times count from the start of the run.
 type Scenario struct {
 	Length time.Duration
+	// Turn is the moment at which the hours of even tenants open, and those of odd ones close. It is in whole seconds.
+	Turn time.Duration
 	// Workers all serve every queue, with Slots each.
 	Workers, Slots int
 	// RoundTrip is the time to Redis and back. Zero is as near as loopback.
@@ -51,6 +53,7 @@ type TaskType struct {
 	// Takes is how long the API works on a call that it accepts.
 	Takes    time.Duration
 	MaxRetry int
+	Policy   Policy
 }
 
 func (t TaskType) queue() string { return cmp.Or(t.Queue, "default") }

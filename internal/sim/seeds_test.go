@@ -49,6 +49,7 @@ func TestPromisesHoldForNewSeeds(t *testing.T) {
 	for seed, end := *firstSeed, time.Now().Add(*soak); time.Now().Before(end); seed += atOnce {
 		t.Run("seeds", func(t *testing.T) { trySeeds(t, Generate, seed, atOnce) })
 		t.Run("isolation", func(t *testing.T) { trySeeds(t, GenerateIsolation, seed, atOnce) })
+		t.Run("policies", func(t *testing.T) { trySeeds(t, GeneratePolicies, seed, atOnce) })
 	}
 }
 

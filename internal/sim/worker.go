@@ -39,7 +39,7 @@ func (f *Fleet) startWorker(number int) {
 		Concurrency: f.scenario.Slots, Queues: f.scenario.Queues,
 		BaseContext: p.countPickup, ErrorHandler: p,
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return retryDelay },
-	}, worker.Config{Limiter: limiter, Tasks: f.rules(p.noteSighting), Logger: logger})
+	}, worker.Config{Limiter: limiter, Tasks: f.rules(p.noteSighting), Policies: f.policies(), Logger: logger})
 	f.must(err)
 	f.must(server.Start(p.program))
 	p.stop = func() {
@@ -116,6 +116,9 @@ func (p *workerProcess) ProcessTask(ctx context.Context, task *asynq.Task) error
 	if p.link.isDead() {
 		return errKilled
 	}
+	if job := p.fleet.jobOf(task); p.snoozes(job) {
+		return worker.Snooze(job.Type.Policy.Snooze)
+	}
 	retried, _ := asynq.GetRetryCount(ctx)
 	call := &Call{Job: p.fleet.jobOf(task), Worker: p.number, Retried: retried, Header: task.Headers()[jobHeader]}
 	return p.fleet.makeCall(ctx, call, p.link, taskReporter{})
@@ -123,7 +126,13 @@ func (p *workerProcess) ProcessTask(ctx context.Context, task *asynq.Task) error
 
 func (p *workerProcess) HandleError(_ context.Context, task *asynq.Task, err error) {
 	if job := p.fleet.jobOf(task); !p.link.isDead() {
-		p.fleet.history.record(func(time.Duration) { job.Errors = append(job.Errors, err) })
+		p.fleet.history.record(func(now time.Duration) {
+			if errors.Is(err, worker.ErrExpired) {
+				job.ToldExpired = now
+			} else {
+				job.Errors = append(job.Errors, err)
+			}
+		})
 	}
 }
 
