@@ -36,6 +36,26 @@ func (t *Task) AssertFailed() error {
 	}).failure
 }
 
+// AssertExpired asserts that the task has ended because it did not start in time.
+func (t *Task) AssertExpired() {
+	t.env.t.Helper()
+	t.await("expired", func(o outcome) bool { return o.State == "archived" && errors.Is(o.failure, worker.ErrExpired) })
+}
+
+// AssertMerged asserts that the task has ended without succeeding or failing, as it does when a newer one takes its place.
+func (t *Task) AssertMerged() {
+	t.env.t.Helper()
+	t.await("merged", func(o outcome) bool { return (o.State == "" || o.State == "completed") && !o.done() })
+}
+
+// AssertHeld asserts that the task is not in line at its limits now, once the workers have started all that they can.
+// The reason is "hours", "snooze" or "ordered".
+func (t *Task) AssertHeld(reason string) {
+	t.env.t.Helper()
+	t.env.awaitIdle()
+	t.await(fmt.Sprintf("held for %q", reason), func(o outcome) bool { return names(o.HeldFor, reason) })
+}
+
 // AssertWaiting asserts that a limit holds the task now, once the workers have started all that they can.
 func (t *Task) AssertWaiting(limit string) {
 	t.env.t.Helper()
@@ -135,6 +155,11 @@ func (o outcome) String() string {
 		text.WriteString("is done")
 	case o.State == "":
 		text.WriteString("is in no queue")
+	case o.HeldFor != "":
+		fmt.Fprintf(&text, "is held for %q", o.HeldFor)
+		if !o.HeldUntil.IsZero() {
+			fmt.Fprintf(&text, " until %s", o.HeldUntil.UTC().Format(time.RFC3339))
+		}
 	case o.State == "waiting":
 		fmt.Fprintf(&text, "waits for %q, key %q", o.Limit, o.Key)
 		if !o.ExpectedStart.IsZero() {

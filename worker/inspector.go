@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue/survey"
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/activity"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
@@ -32,6 +33,7 @@ type Inspector struct {
 	client    *scheduler.Client
 	activity  activity.Reader
 	forecasts *forecast.Reader
+	policies  rules.Policies
 }
 
 // NewInspector takes the Redis client and Config that the workers have. It makes no Redis call.
@@ -44,9 +46,13 @@ func NewInspector(rdb redis.UniversalClient, cfg Config) (*Inspector, error) {
 	if err != nil {
 		return nil, err
 	}
+	policies, err := rules.CheckPolicies(cfg.Policies)
+	if err != nil {
+		return nil, err
+	}
 	return &Inspector{
 		rdb: rdb, cfg: cfg, client: client, activity: activity.NewReader(rdb, admit.Of(cfg.Limiter).Space()),
-		forecasts: forecast.NewReader(rdb, admit.Of(cfg.Limiter), cfg.Tasks),
+		forecasts: forecast.NewReader(rdb, admit.Of(cfg.Limiter), cfg.Tasks, policies), policies: policies,
 	}, nil
 }
 
@@ -166,6 +172,9 @@ func (s *snapshot) status(ctx context.Context, query StatusQuery) (Status, error
 		}
 	}
 	if err := s.addHeldTypes(ctx, &status, waiting); err != nil {
+		return Status{}, err
+	}
+	if err := s.addPolicyWaits(ctx, &status, waiting); err != nil {
 		return Status{}, err
 	}
 	if err := s.addFailures(ctx, &status); err != nil {

@@ -27,7 +27,8 @@ func (s *snapshot) addFailures(ctx context.Context, status *Status) error {
 		return err
 	}
 	for i, count := range counts {
-		status.Queues[i].Retrying, status.Queues[i].Failed = count.Retrying, count.Failed
+		q := &status.Queues[i]
+		q.Retrying, q.Failed, q.Expired = count.Retrying, count.Failed, count.Expired
 	}
 	status.Failures = byCause(sample)
 	return nil
@@ -45,6 +46,8 @@ func byCause(sample []stored.Task) []Failure {
 			failure.Failed = 1
 		case stored.Unknown:
 			failure.Failed, failure.Unknown = 1, 1
+		case stored.Expired:
+			failure.Expired = 1
 		default: // it has moved on since it was picked
 			continue
 		}
@@ -56,7 +59,7 @@ func byCause(sample []stored.Task) []Failure {
 		failures = mergeFailures(failures, causes.Outermost)
 	}
 	slices.SortFunc(failures, func(a, b Failure) int {
-		return cmp.Or(cmp.Compare(b.Retrying+b.Failed, a.Retrying+a.Failed), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Cause, b.Cause))
+		return cmp.Or(cmp.Compare(b.Retrying+b.Failed+b.Expired, a.Retrying+a.Failed+a.Expired), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Cause, b.Cause))
 	})
 	return failures[:min(len(failures), maxCauses)]
 }
@@ -76,6 +79,7 @@ func mergeFailures(failures []Failure, generalise func(cause string) string) []F
 		all.Cause = g.cause
 		all.Retrying += failure.Retrying
 		all.Failed += failure.Failed
+		all.Expired += failure.Expired
 		all.Unknown += failure.Unknown
 		if failure.Latest.After(all.Latest) {
 			all.Latest, all.ExampleID = failure.Latest, failure.ExampleID
@@ -90,7 +94,7 @@ func (s *snapshot) taskKeptByBatch(ctx context.Context, id string) (TaskStatus, 
 		if err != nil {
 			return TaskStatus{}, err
 		}
-		if t.State == string(stored.Failed) || t.State == string(stored.Unknown) {
+		if stored.State(t.State).IsArchived() {
 			return TaskStatus{
 				Now: s.now, ID: id, Type: t.Type, Queue: t.Queue, QueuePaused: s.queuePaused(t.Queue),
 				State: asynq.TaskStateArchived.String(), LastError: t.LastError, Retried: t.Retried, MaxRetry: t.MaxRetry,

@@ -43,6 +43,7 @@ func (s *snapshot) addTimes(ctx context.Context, status *Status) error {
 		e := f.Batch(forecast.Batch{Queue: batch.Queue, ID: batch.ID}, batch.Waiting)
 		batch.ExpectedFinish, batch.AtLeast, batch.ForecastNote = e.At, e.AtLeast, e.Note
 	}
+	addWakings(status, f)
 	status.WaitingForLimits, status.WaitingForSlots = f.Waiting()
 	if h, found := f.Holder(); found {
 		status.Holder = &Holder{

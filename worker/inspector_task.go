@@ -32,10 +32,12 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 		if !task.QueuePaused && (info.State == asynq.TaskStateScheduled || info.State == asynq.TaskStateRetry) {
 			task.ExpectedStart = info.NextProcessAt
 		}
+		s.keepToHours(&task, info)
 		return task, nil
 	}
 	task.State, task.WaitingSince = "waiting", position.Since
-	if nameHeldType(&task, position.Lane.Gates()) {
+	if nameHeldType(&task, position.Lane.Gates()) || s.namePolicy(&task, position) {
+		s.keepToHours(&task, info)
 		return task, nil
 	}
 	task.Place, task.Urgent = position.Rank, position.Lane.IsUrgent()
@@ -59,6 +61,7 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 	}
 	e := f.Task(position)
 	task.ExpectedStart, task.AtLeast, task.ForecastNote = e.At, e.AtLeast, e.Note
+	s.keepToHours(&task, info)
 	return task, nil
 }
 

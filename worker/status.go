@@ -53,6 +53,8 @@ type (
 	RuleFailure = report.RuleFailure
 	// UnknownType counts the tasks of one type that wait for a worker that knows it.
 	UnknownType = report.UnknownType
+	// A PolicyWait counts the tasks of one type that wait for their hours, a snooze or their order.
+	PolicyWait = report.PolicyWait
 	// A PlainWorker is an asynq server that shares a queue with a [Server], and is not one.
 	PlainWorker = report.PlainWorker
 	// A TaskLimit is a limit that a task must pass, with its key there.

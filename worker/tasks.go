@@ -18,7 +18,7 @@ import (
 
 // A TaskFilter chooses tasks in every queue. A task must fit each field that is set.
 type TaskFilter struct {
-	// State is "failed" (no retries are left), "unknown" (an HTTP task's call may have been carried out),
+	// State is "failed" (no retries are left), "unknown" (an HTTP task's call may have been carried out), "expired" (it did not start in time),
 	// "retrying" (another attempt is due later) or "waiting" (for a limit or a slot). The default is "failed", or with IDs any state.
 	State string
 	Type  string
@@ -64,8 +64,8 @@ func (in *Inspector) listed(t stored.Task) ListedTask {
 // eachPage visits the tasks that fit the filter. A page is never empty, and is of one queue.
 func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func([]stored.Task) error) error {
 	state := stored.State(filter.State)
-	if !slices.Contains([]stored.State{"", stored.Failed, stored.Unknown, stored.Retrying, stored.Waiting}, state) {
-		return fmt.Errorf("the state is %.40q; it must be failed, unknown, retrying or waiting", state)
+	if !slices.Contains([]stored.State{"", stored.Failed, stored.Unknown, stored.Expired, stored.Retrying, stored.Waiting}, state) {
+		return fmt.Errorf("the state is %.40q; it must be failed, unknown, expired, retrying or waiting", state)
 	}
 	names, err := queue.RegisteredQueues(ctx, in.rdb)
 	if err != nil {

@@ -13,12 +13,12 @@ import (
 	"github.com/sluice/sluice/internal/rules"
 )
 
-// RetryTasks puts failed, unknown or retrying tasks back in line, and returns how many, also with an error. Each
+// RetryTasks puts failed, unknown, expired or retrying tasks back in line, and returns how many, also with an error. Each
 // goes through its limits. A failed task gets all its retries again, and its batch goes on.
 // A retrying task only stops waiting for the time of its next attempt.
 func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, error) {
 	if filter.State == string(stored.Waiting) {
-		return 0, errors.New("waiting tasks are in line already; only failed, unknown and retrying ones can be retried")
+		return 0, errors.New("waiting tasks are in line already; only failed, unknown, expired and retrying ones can be retried")
 	}
 	if _, err := admit.Of(in.cfg.Limiter).ReadClock(ctx); err != nil {
 		return 0, err
@@ -26,17 +26,17 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	limiter := admit.Of(in.cfg.Limiter)
 	routeOf := func(t stored.Task) queue.Route { return rules.Route(in.needsOfStored(t), limiter) }
 	var nextPlace time.Time
-	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Retrying}, func(page []stored.Task) ([]stored.Result, error) {
+	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, func(page []stored.Task) ([]stored.Result, error) {
 		place := slices.MaxFunc([]time.Time{nextPlace, in.cfg.Limiter.Now()}, time.Time.Compare)
 		nextPlace = place.Add(time.Duration(len(page)) * time.Microsecond)
 		return stored.Retry(ctx, page, routeOf, place)
 	})
 }
 
-// DropTasks deletes failed, unknown, retrying or waiting tasks, and returns how many, also with an error.
+// DropTasks deletes failed, unknown, expired, retrying or waiting tasks, and returns how many, also with an error.
 // A batch counts such a task as cancelled, unless it had failed. Running tasks are left alone.
 func (in *Inspector) DropTasks(ctx context.Context, filter TaskFilter) (int64, error) {
-	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Retrying, stored.Waiting}, func(page []stored.Task) ([]stored.Result, error) {
+	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying, stored.Waiting}, func(page []stored.Task) ([]stored.Result, error) {
 		return stored.Drop(ctx, page)
 	})
 }

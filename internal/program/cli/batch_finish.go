@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/redact"
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
 )
@@ -48,7 +49,8 @@ func (w *finishWatch) read(ctx context.Context, info scheduler.BatchInfo) foreca
 }
 
 func (s *session) forecasts() *forecast.Reader {
-	return forecast.NewReader(s.queue, admit.Of(s.limiter), s.options.Tasks)
+	policies, _ := rules.CheckPolicies(s.options.Policies) // the config has checked them
+	return forecast.NewReader(s.queue, admit.Of(s.limiter), s.options.Tasks, policies)
 }
 
 // timeLeft words an estimate for a line of progress. It is empty if there is nothing to tell.

@@ -19,7 +19,7 @@ import (
 // Tasks is the group of commands on tasks that have failed, will be retried or wait.
 type Tasks struct {
 	List  listTasks  `cmd:"" help:"List tasks, with their last errors."`
-	Retry retryTasks `cmd:"" help:"Put failed, unknown or retrying tasks back in line, under their limits."`
+	Retry retryTasks `cmd:"" help:"Put failed, unknown, expired or retrying tasks back in line, under their limits."`
 	Drop  dropTasks  `cmd:"" help:"Delete tasks for good."`
 }
 
@@ -27,7 +27,7 @@ type Tasks struct {
 type TaskFlags struct {
 	ConfigFlag
 	JSONFlag
-	State *string  `enum:"failed,unknown,retrying,waiting" placeholder:"STATE" help:"failed, unknown, retrying or waiting. The default is failed, or with IDs any state."`
+	State *string  `enum:"failed,unknown,expired,retrying,waiting" placeholder:"STATE" help:"failed, unknown, expired, retrying or waiting. The default is failed, or with IDs any state."`
 	Task  *string  `short:"t" placeholder:"TYPE" help:"Only tasks of this type."`
 	Limit *string  `placeholder:"NAME" help:"Only tasks under this limit."`
 	Key   *string  `placeholder:"KEY" help:"Only tasks with this key."`
@@ -84,7 +84,7 @@ func (f TaskFlags) inspect(ctx context.Context, command func(*worker.Inspector, 
 		if metUnknown {
 			fmt.Fprintln(os.Stderr, "Calls that the API may have carried out were left out. For those, give --state unknown.")
 		} else if found == 0 {
-			fmt.Fprintln(os.Stderr, "For tasks that have not failed for good, give --state retrying or --state waiting.")
+			fmt.Fprintln(os.Stderr, "For tasks that have not failed for good, give --state retrying, --state waiting or --state expired.")
 		}
 		return nil
 	})

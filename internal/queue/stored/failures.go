@@ -11,8 +11,8 @@ import (
 // These bound the cost of a sample, whatever the number and size of the tasks.
 const sampleTasks, sampleBytes = 400, 2 << 20
 
-// FailureCounts are one queue's tasks in the states Retrying and Failed.
-type FailureCounts struct{ Retrying, Failed int64 }
+// FailureCounts are one queue's tasks in the states Retrying, Failed or Unknown, and Expired.
+type FailureCounts struct{ Retrying, Failed, Expired int64 }
 
 // SampleFailures counts the failures of each queue, and reads some: the latest
 // that failed, and those that will be retried first. The queues share one Redis client.
@@ -38,14 +38,17 @@ func SampleFailures(ctx context.Context, queues []*queue.Queue) ([]FailureCounts
 
 func countFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queue.Queue) ([]FailureCounts, error) {
 	pipe := rdb.Pipeline()
-	retrying, failed := make([]*redis.IntCmd, len(queues)), make([]*redis.IntCmd, len(queues))
+	retrying, archived, expired := make([]*redis.IntCmd, len(queues)), make([]*redis.IntCmd, len(queues)), make([]*redis.IntCmd, len(queues))
 	for i, q := range queues {
-		retrying[i], failed[i] = pipe.ZCard(ctx, q.AsynqKey("retry")), pipe.ZCard(ctx, q.AsynqKey("archived"))
+		retrying[i], archived[i] = pipe.ZCard(ctx, q.AsynqKey("retry")), pipe.ZCard(ctx, q.AsynqKey("archived"))
+		expired[i] = pipe.ZCard(ctx, q.Key("expired"))
 	}
 	_, err := pipe.Exec(ctx)
 	counts := make([]FailureCounts, len(queues))
 	for i := range counts {
-		counts[i] = FailureCounts{Retrying: retrying[i].Val(), Failed: failed[i].Val()}
+		// asynq's own Inspector takes tasks out of the archive alone.
+		n := min(expired[i].Val(), archived[i].Val())
+		counts[i] = FailureCounts{Retrying: retrying[i].Val(), Failed: archived[i].Val() - n, Expired: n}
 	}
 	return counts, err
 }
@@ -54,7 +57,7 @@ func countFailures(ctx context.Context, rdb redis.UniversalClient, queues []*que
 func pickFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queue.Queue, counts []FailureCounts) ([]Ref, error) {
 	var sets int64
 	for _, count := range counts {
-		sets += min(count.Retrying, 1) + min(count.Failed, 1)
+		sets += min(count.Retrying, 1) + min(count.Failed+count.Expired, 1)
 	}
 	share := max(sampleTasks/max(sets, 1), 1)
 	pipe, owners, lists := rdb.Pipeline(), []*queue.Queue{}, []*redis.StringSliceCmd{}
@@ -62,7 +65,7 @@ func pickFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queu
 		if counts[i].Retrying > 0 {
 			owners, lists = append(owners, q), append(lists, pipe.ZRange(ctx, q.AsynqKey("retry"), 0, share-1))
 		}
-		if counts[i].Failed > 0 {
+		if counts[i].Failed+counts[i].Expired > 0 {
 			owners, lists = append(owners, q), append(lists, pipe.ZRevRange(ctx, q.AsynqKey("archived"), 0, share-1))
 		}
 	}

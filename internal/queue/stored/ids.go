@@ -18,7 +18,7 @@ type ranks map[string]float64
 func listIDs(ctx context.Context, q *queue.Queue, query Query) (ids []string, err error) {
 	found := ranks{}
 	switch query.State {
-	case Failed, Unknown:
+	case Failed, Unknown, Expired:
 		if err = found.addBatchFailures(ctx, q); err == nil {
 			err = found.addSets(ctx, q, q.AsynqKey("archived"))
 		}

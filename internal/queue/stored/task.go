@@ -20,6 +20,7 @@ type State string
 const (
 	Failed    State = "failed"    // it has no retries left
 	Unknown   State = "unknown"   // its call may have been carried out, so only a person sends it again
+	Expired   State = "expired"   // it did not start in time
 	Retrying  State = "retrying"  // it waits for the time of its next attempt
 	Waiting   State = "waiting"   // for a limit or a slot
 	Scheduled State = "scheduled" // for a later time, or for its aggregation group
@@ -27,9 +28,12 @@ const (
 	Done      State = "done"
 )
 
-// inAsynq gives the state that the scripts go by. To asynq an unknown task is a failed one.
+// IsArchived tells whether the task is in asynq's archive.
+func (s State) IsArchived() bool { return s == Failed || s == Unknown || s == Expired }
+
+// inAsynq gives the state that the scripts go by. To asynq every archived task is a failed one.
 func (s State) inAsynq() State {
-	if s == Unknown {
+	if s.IsArchived() {
 		return Failed
 	}
 	return s
@@ -39,6 +43,9 @@ func (s State) inAsynq() State {
 func endedWith(lastError string) State {
 	if outcome.IsUnknown(lastError) {
 		return Unknown
+	}
+	if outcome.IsExpired(lastError) {
+		return Expired
 	}
 	return Failed
 }

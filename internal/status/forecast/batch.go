@@ -42,7 +42,7 @@ func (f *Forecast) Batch(name Batch, waiting int64) Estimate {
 		e.At, e.AtLeast = slices.MaxFunc([]time.Time{e.At, retry}, time.Time.Compare), true
 		e.Note = cmp.Or(e.Note, "some of its tasks wait for a retry")
 	}
-	return e
+	return f.withPolicies(e, parts)
 }
 
 type skipKey struct{}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/survey"
+	"github.com/sluice/sluice/internal/rules"
 )
 
 var never = math.Inf(1)
@@ -50,8 +51,11 @@ type line struct {
 	// copiesAt has the keys that it passes, and how many of its copies pass each.
 	copiesAt map[queue.Gate]float64
 	pending  bool
-	// unruled means that its tasks wait for their rules or for a handler, which status shows apart.
-	unruled bool
+	// apart means that its tasks wait for their rules, a handler or a policy, which status shows apart. heldBy is the policy's gate.
+	apart  bool
+	heldBy queue.Gate
+	// policies are those that its tasks may have.
+	policies []*rules.Policy
 }
 
 // A part is the tasks of a line up to one that starts after so many seconds.
@@ -154,7 +158,7 @@ func (f *Forecast) drain(lines []*line, waiting int64) Estimate {
 	if !e.At.IsZero() && e.Note == "" && slices.ContainsFunc(lines, manyPending) {
 		e.AtLeast, e.Note = true, notePending
 	}
-	return e
+	return f.withPolicies(e, whole(lines))
 }
 
 // Task covers a task in one of the query's lanes.

@@ -49,14 +49,14 @@ type Holder struct {
 	Backlog
 }
 
-// Holder tells false if nothing holds a task back. Like Waiting, it leaves out the tasks that wait for their rules or for a handler.
+// Holder tells false if nothing holds a task back. Like Waiting, it leaves out the tasks that wait for their rules, a handler or a policy.
 func (f *Forecast) Holder() (Holder, bool) {
-	lines := f.linesThat(func(l *line) bool { return !l.unruled })
+	lines := f.linesThat(func(l *line) bool { return !l.apart })
 	e, last := f.latest(whole(lines))
 	if last == nil {
 		return Holder{}, false
 	}
-	c := last.holder()
+	e, c := f.withPolicies(e, whole(lines)), last.holder()
 	var waiting float64
 	for _, l := range lines {
 		switch {
@@ -75,7 +75,7 @@ func (f *Forecast) Waiting() (forLimits, forSlots int64) {
 	var limited, others float64
 	for _, l := range f.lines {
 		switch {
-		case l.unruled:
+		case l.apart:
 		case l.holder().limit != "":
 			limited += l.tasks * l.copies
 		default:

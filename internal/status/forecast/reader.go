@@ -25,12 +25,14 @@ type Reader struct {
 	limiter  *admit.Limiter
 	activity activity.Reader
 	// costed has the limits under which some rule gives a cost.
-	costed map[string]bool
+	costed  map[string]bool
+	policed []policed
 }
 
-// NewReader takes the rules that the workers have. It makes no Redis call.
-func NewReader[R ~rules.Rule](rdb redis.UniversalClient, limiter *admit.Limiter, byType map[string][]R) *Reader {
+// NewReader takes the rules and policies that the workers have. It makes no Redis call.
+func NewReader[R ~rules.Rule](rdb redis.UniversalClient, limiter *admit.Limiter, byType map[string][]R, policies rules.Policies) *Reader {
 	r := &Reader{rdb: rdb, limiter: limiter, activity: activity.NewReader(rdb, limiter.Space()), costed: map[string]bool{}}
+	r.policed = policedTypes(byType, policies)
 	for _, list := range byType {
 		for _, each := range list {
 			if rule := rules.Rule(each); rule.Cost != nil {

@@ -51,8 +51,10 @@ func (r *Reader) linesOf(q *queueState, keys keyStates) (lines []*line) {
 		l, needs := q.newLine(figures.Tasks, figures.Copies), needsOf(figures)
 		l.name, l.urgent, l.from = figures.Lane, figures.Lane.IsUrgent(), max(figures.NotBefore.Sub(keys.now).Seconds(), 0)
 		if note := unruled(figures.Lane); note != "" {
-			l.unruled, l.stop = true, obstacle{note: note}
+			l.apart, l.stop = true, obstacle{note: note}
 		}
+		l.holdByPolicy(figures, keys.now)
+		l.policies = r.policiesAt(needs)
 		run := q.runTime(slices.DeleteFunc(slices.Clone(needs), func(n limit.Need) bool { return covered[queue.GateOf(n.Limit, n.Key)] == 0 }))
 		var demands []demand
 		for _, need := range needs {

@@ -25,6 +25,8 @@ type Status struct {
 	RuleFailures []RuleFailure `json:"rule_failures"`
 	// UnknownTypes holds the task types that wait for a worker that knows them, up to 100, most tasks first.
 	UnknownTypes []UnknownType `json:"unknown_types"`
+	// PolicyWaits holds the tasks that are not yet in line at their limits, up to 100 rows for each reason, most tasks first.
+	PolicyWaits []PolicyWait `json:"policy_waits"`
 	// Failures groups the latest tasks that failed or will be retried, most tasks first.
 	Failures []Failure `json:"failures"`
 	// WaitingForLimits and WaitingForSlots count each pending or parked task once, by what holds it longest. The second
@@ -65,6 +67,25 @@ type UnknownType struct {
 	Waiting int64  `json:"waiting"`
 }
 
+// The reasons of a PolicyWait.
+const (
+	ForHours  = "hours"
+	ForSnooze = "snooze"
+	ForOrder  = "ordered"
+)
+
+// A PolicyWait counts the tasks of one type that wait for the same reason. Hours that open at different times have a row each.
+type PolicyWait struct {
+	// Reason is "hours", "snooze" or "ordered".
+	Reason string `json:"reason"`
+	// Type is the policy's name for "ordered", which may be a pattern.
+	Type    string `json:"type"`
+	Waiting int64  `json:"waiting"`
+	// Until is when the hours open, or the last snooze ends. AtLeast tells that there were too many snoozes to read.
+	Until   time.Time `json:"until,omitzero"`
+	AtLeast bool      `json:"at_least,omitempty"`
+}
+
 // Failure counts the tasks of one type that last failed for the same cause.
 type Failure struct {
 	Cause string `json:"cause"`
@@ -72,6 +93,8 @@ type Failure struct {
 	// Retrying tasks will run again. Failed ones have no retries left.
 	Retrying int64 `json:"retrying"`
 	Failed   int64 `json:"failed"`
+	// Expired tasks did not start in time. They are not among the Failed.
+	Expired int64 `json:"expired,omitempty"`
 	// Unknown is how many of the Failed made a call that may have been carried out.
 	Unknown   int64     `json:"unknown,omitempty"`
 	Latest    time.Time `json:"latest,omitzero"`
@@ -193,7 +216,8 @@ type QueueStatus struct {
 	Paused  bool   `json:"paused"`
 	Pending int64  `json:"pending"`
 	Active  int64  `json:"active"`
-	// Retrying tasks wait for their next attempt. Failed ones are in asynq's archive.
+	// Retrying tasks wait for their next attempt. Failed and Expired ones are in asynq's archive.
 	Retrying int64 `json:"retrying"`
 	Failed   int64 `json:"failed"`
+	Expired  int64 `json:"expired"`
 }

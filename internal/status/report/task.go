@@ -28,6 +28,11 @@ type TaskStatus struct {
 	NeedsSlot bool `json:"needs_slot,omitempty"`
 	// Alone tells that a waiting task has a wait of its own, as when the API refuses it and accepts others.
 	Alone bool `json:"alone,omitempty"`
+	// HeldFor is the Reason of a PolicyWait, if one holds the task. HeldUntil is when its hours open or its snooze ends.
+	HeldFor   string    `json:"held_for,omitempty"`
+	HeldUntil time.Time `json:"held_until,omitzero"`
+	// Expires is when the task ends if it has not started. It is zero until a worker has seen the task.
+	Expires time.Time `json:"expires,omitzero"`
 	// Limit and Key hold a waiting task. Limit is empty if only its turn does.
 	Limit string          `json:"limit,omitempty"`
 	Key   string          `json:"key,omitempty"`
@@ -56,7 +61,7 @@ type ListedTask struct {
 	ID    string `json:"id"`
 	Type  string `json:"type"`
 	Queue string `json:"queue"`
-	// State is "failed", "unknown", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running" or "done".
+	// State is "failed", "unknown", "expired", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running" or "done".
 	State   string      `json:"state"`
 	Limits  []TaskLimit `json:"limits"`
 	Payload []byte      `json:"-"`

@@ -9,18 +9,19 @@ import (
 
 // queues has columns for failures only if there are some, and then gives their causes.
 func (p *page) queues(status report.Status) {
-	var failures int64
+	var failures, expired int64
 	for _, queue := range status.Queues {
-		failures += queue.Retrying + queue.Failed
+		failures, expired = failures+queue.Retrying+queue.Failed, expired+queue.Expired
 	}
-	p.table(len(status.Queues), "QUEUE", "RUNNING", "PENDING", when(failures > 0, "RETRYING"), when(failures > 0, "FAILED"), "")
+	p.table(len(status.Queues), "QUEUE", "RUNNING", "PENDING", when(failures > 0, "RETRYING"), when(failures > 0, "FAILED"), when(expired > 0, "EXPIRED"), "")
 	for _, queue := range status.Queues {
 		p.row(escape(queue.Name), count(queue.Active), count(queue.Pending),
-			when(failures > 0, count(queue.Retrying)), when(failures > 0, count(queue.Failed)), when(queue.Paused, "paused"))
+			when(failures > 0, count(queue.Retrying)), when(failures > 0, count(queue.Failed)),
+			when(expired > 0, count(queue.Expired)), when(queue.Paused, "paused"))
 	}
-	p.table(len(status.Failures), "FAILURES OF", "RETRYING", "FAILED", "LATEST", "CAUSE")
+	p.table(len(status.Failures), "FAILURES OF", "RETRYING", "FAILED", when(expired > 0, "EXPIRED"), "LATEST", "CAUSE")
 	for _, f := range status.Failures {
-		p.row(escape(f.Type), count(f.Retrying), count(f.Failed), p.ago(f.Latest), redact.Printable(f.Cause))
+		p.row(escape(f.Type), count(f.Retrying), count(f.Failed), when(expired > 0, count(f.Expired)), p.ago(f.Latest), redact.Printable(f.Cause))
 	}
 	for _, note := range FailureNotes(status) {
 		p.row(note)
@@ -29,12 +30,13 @@ func (p *page) queues(status report.Status) {
 
 // FailureNotes gives the sentences that follow the causes of failure. Commands in them stand between backticks.
 func FailureNotes(status report.Status) (notes []string) {
-	var total, listed, unknown int64
+	var total, listed, unknown, expired int64
 	for _, queue := range status.Queues {
-		total += queue.Retrying + queue.Failed
+		total += queue.Retrying + queue.Failed + queue.Expired
+		expired += queue.Expired
 	}
 	for _, f := range status.Failures {
-		listed += f.Retrying + f.Failed
+		listed += f.Retrying + f.Failed + f.Expired
 		unknown += f.Unknown
 	}
 	if listed > 0 && listed < total {
@@ -43,6 +45,9 @@ func FailureNotes(status report.Status) (notes []string) {
 	if unknown > 0 {
 		notes = append(notes, fmt.Sprintf("The outcome of %d of these is unknown: the API may have carried out the call. "+
 			"`worker tasks list --state unknown` shows such tasks.", unknown))
+	}
+	if expired > 0 {
+		notes = append(notes, "`worker tasks list --state expired` shows the tasks that did not start in time.")
 	}
 	return notes
 }

@@ -29,6 +29,11 @@ const (
 func HeadlineOf(status report.Status) Headline {
 	headline := waitHeadline(status)
 	headline.Notes = append(headline.Notes, heldParts(status)...)
+	for _, waits := range policyWaits(status) {
+		if waits != headline.Text {
+			headline.Notes = append(headline.Notes, waits+".")
+		}
+	}
 	return headline
 }
 
@@ -109,6 +114,8 @@ func otherWaits(status report.Status) string {
 		return tasksWait(unknown) + " for a worker that knows the type"
 	case failingRule > 0:
 		return tasksWait(failingRule) + " for a rule that fails"
+	case len(policyWaits(status)) > 0:
+		return policyWaits(status)[0]
 	case retrying > 0:
 		return tasksWait(retrying) + " for a retry"
 	default:

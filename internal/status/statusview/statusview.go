@@ -28,6 +28,7 @@ func Print(w io.Writer, status report.Status) error {
 	}
 	p.tiers(status.Limits)
 	p.heldTypes(status)
+	p.policies(status)
 	p.apis(status.APIs)
 	p.pauses(status)
 	p.queues(status)
@@ -126,6 +127,7 @@ func PrintTask(w io.Writer, task report.TaskStatus) error {
 	p.row("Queue", escape(task.Queue)+when(task.QueuePaused, " (paused)"))
 	p.row("State", task.State+when(task.Urgent, ", urgent"))
 	p.heldType(task)
+	p.policy(task)
 	if task.Limit != "" {
 		outage := task.API != nil && !task.API.DownSince.IsZero()
 		holder := throttle.APIState{Limit: task.Limit, Key: task.Key}
@@ -152,6 +154,7 @@ func PrintTask(w io.Writer, task report.TaskStatus) error {
 	if task.Place > 0 || !task.ExpectedStart.IsZero() {
 		p.row("Expected start", p.expected(task.ExpectedStart, task.AtLeast, task.ForecastNote))
 	}
+	p.expiry(task)
 	p.lastFailure(task)
 	return p.writeTo(w)
 }
