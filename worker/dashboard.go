@@ -18,15 +18,17 @@ const maxTieredKeys = 20
 // Dashboard serves a live, read-only page for the whole fleet, at whatever
 // path it is mounted. The page loads nothing from elsewhere and shows no
 // payloads. It does show keys and tasks' errors, and asks for no password: put
-// it behind your own.
+// it behind your own. For a page that can act, see [Inspector.DashboardWithActions].
 func (in *Inspector) Dashboard() http.Handler {
-	return dashboard.Handler(func(ctx context.Context, query dashboard.Query) (dashboard.Reading, error) {
-		reading, err := inspect(ctx, in, func(s *snapshot) (dashboard.Reading, error) { return s.reading(ctx, query) })
-		if err != nil {
-			in.cfg.Logger.DebugContext(ctx, "the dashboard cannot read Redis", "error", err)
-		}
-		return reading, err
-	}, throttle.MaxKeyBytes)
+	return dashboard.Handler(in.readDashboard, throttle.MaxKeyBytes, nil)
+}
+
+func (in *Inspector) readDashboard(ctx context.Context, query dashboard.Query) (dashboard.Reading, error) {
+	reading, err := inspect(ctx, in, func(s *snapshot) (dashboard.Reading, error) { return s.reading(ctx, query) })
+	if err != nil {
+		in.cfg.Logger.DebugContext(ctx, "the dashboard cannot read Redis", "error", err)
+	}
+	return reading, err
 }
 
 func (s *snapshot) reading(ctx context.Context, query dashboard.Query) (dashboard.Reading, error) {

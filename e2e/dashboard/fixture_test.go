@@ -37,7 +37,7 @@ type stage struct {
 func onStage(t *testing.T, status worker.Status) *stage {
 	s := &stage{}
 	s.status.Store(&status)
-	s.ending = dashboard.NewEnding(dashboard.Handler(s.data, throttle.MaxKeyBytes))
+	s.ending = dashboard.NewEnding(dashboard.Handler(s.data, throttle.MaxKeyBytes, nil))
 	s.site = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if code := int(s.refuse.Load()); code != 0 {
 			http.Error(w, "Refused.", code)

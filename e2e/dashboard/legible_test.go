@@ -13,6 +13,9 @@ import (
 //go:embed testdata/legible.js
 var legibleScript string
 
+const smallestControl = `Math.min(...[...document.querySelectorAll("button, input")].filter((node) => node.checkVisibility())
+	.flatMap((node) => [node.offsetWidth, node.offsetHeight]))`
+
 type legibility struct {
 	Pieces int      `json:"pieces"`
 	Least  float64  `json:"least"`
@@ -44,7 +47,6 @@ func TestAllTextIsWholeAndHasContrast(t *testing.T) {
 	}
 	check("live", "light", 1440)
 	check("live", "dark", 360)
-	const smallestControl = `Math.min(...[...document.querySelectorAll("button, input")].flatMap((node) => [node.offsetWidth, node.offsetHeight]))`
 	if size := evaluate[int](page.browser, smallestControl); size < 44 {
 		t.Errorf("on a phone, a control is only %d px wide or high", size)
 	}

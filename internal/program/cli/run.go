@@ -113,8 +113,17 @@ func (s *session) serveDashboard() error {
 // inspect has the dashboard go by these tasks and schedules.
 func (s *session) inspect(options worker.Config) error {
 	inspector, err := worker.NewInspector(s.queue, options)
-	if err == nil {
-		s.dashboard.Store(new(inspector.Dashboard()))
+	if err != nil {
+		return err
 	}
-	return err
+	page := inspector.Dashboard()
+	if token := s.cfg.Token; token != "" {
+		// The name that a user signs in with is not logged: it proves nothing, and may be the token typed in the wrong field.
+		page = inspector.DashboardWithActions(func(r *http.Request) (string, bool) { return "", observe.HasToken(r, token) })
+	}
+	if s.forBatch {
+		page = dashboard.LimitsOnly(page)
+	}
+	s.dashboard.Store(&page)
+	return nil
 }

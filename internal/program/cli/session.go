@@ -50,6 +50,7 @@ type session struct {
 	options   worker.Config
 	closers   []func()
 	dialAPI   httptask.Dialer // nil unless the API is in memory
+	forBatch  bool            // the worker is a batch command's
 
 	// These are set once the session has a worker. A reload replaces the last two.
 	handler   *reload.Handler
@@ -171,6 +172,7 @@ func (s *session) httpTasks() map[string]*httptask.Task {
 // workWith is work for a batch, with the handler wrapped and each failure given to onFailure.
 func (s *session) workWith(queues map[string]int, wrap asynq.MiddlewareFunc, onFailure asynq.ErrorHandlerFunc) (stop func(), err error) {
 	stopOnHangup()
+	s.forBatch = true
 	return s.startWorker(queues, wrap, onFailure)
 }
 

@@ -24,11 +24,16 @@ func guard(private http.Handler, token string, onLoopback bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, HowToOpen, http.StatusForbidden) })
 }
 
-func requireToken(next http.Handler, token string) http.Handler {
+// HasToken tells whether a request carries the token. No request carries an empty one.
+func HasToken(r *http.Request, token string) bool {
 	// Hashes have one length, so the time of a comparison tells nothing of the token's.
-	want := sha256.Sum256([]byte(token))
+	got, want := sha256.Sum256([]byte(tokenOf(r))), sha256.Sum256([]byte(token))
+	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+}
+
+func requireToken(next http.Handler, token string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if got := sha256.Sum256([]byte(tokenOf(r))); subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+		if HasToken(r, token) {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -50,8 +55,8 @@ func tokenOf(r *http.Request) string {
 	return ""
 }
 
-// takesPassword is true only for the read-only dashboard. A browser that has
-// signed in also adds the password to requests that other sites have it make.
+// takesPassword is true only for the dashboard, which checks where an action comes from. A browser
+// that has signed in also adds the password to requests that other sites have it make.
 func takesPassword(r *http.Request) bool { return r.URL.Path == "/" }
 
 // requireLocalHost keeps out a web page that has pointed its own host name at 127.0.0.1.

@@ -95,7 +95,7 @@ func (s *Server) Addr() string { return s.addr.String() }
 // OnLoopback tells whether only this machine can connect.
 func (s *Server) OnLoopback() bool { return s.addr.IP.IsLoopback() }
 
-// Close stops serving at once; every request is a read that can be made again.
+// Close stops serving at once; a request that is cut can be made again.
 func (s *Server) Close() error {
 	err := s.server.Close()
 	<-s.done

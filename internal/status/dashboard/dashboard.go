@@ -1,7 +1,7 @@
-// Package dashboard serves the live page and the data that it polls.
+// Package dashboard serves the live page, the data that it polls and its actions.
 //
-// The page is one document, and its data comes from the same URL with a query,
-// so it works at whatever path it is mounted.
+// The page is one document, and its data comes from the same URL with a query.
+// It posts actions to that URL too, so it works at whatever path it is mounted.
 package dashboard
 
 import (
@@ -53,6 +53,7 @@ type handler struct {
 	page, policy string
 	source       Source
 	maxSearch    int
+	controls     *Controls // nil if the page is read-only
 
 	reads    singleflight.Group
 	cache    *xsync.Map[string, result] // by query, while it is shared
@@ -67,11 +68,11 @@ type result struct {
 
 var errTooManySearches = errors.New("too many searches")
 
-// Handler serves the dashboard. It refuses a search of more than maxSearch bytes.
-func Handler(source Source, maxSearch int) http.Handler {
+// Handler serves the dashboard. It refuses a search of more than maxSearch bytes. With no controls it is read-only.
+func Handler(source Source, maxSearch int, controls *Controls) http.Handler {
 	style := asset("style.css")
 	var modules []string
-	for _, name := range []string{"dom", "format", "chart", "lists", "limits", "summary", "panels", "main"} {
+	for _, name := range []string{"dom", "format", "chart", "lists", "limits", "summary", "panels", "tasks", "controls", "main"} {
 		modules = append(modules, asset(name+".js"))
 	}
 	script := strings.Replace(strings.Join(modules, ""), "/*keySteps*/", strings.Join(keySteps, ", "), 1)
@@ -80,7 +81,7 @@ func Handler(source Source, maxSearch int) http.Handler {
 		policy: fmt.Sprintf("default-src 'none'; style-src %s; script-src %s; connect-src 'self'; img-src data:; "+
 			"base-uri 'none'; form-action 'none'; frame-ancestors 'self'; require-trusted-types-for 'script'",
 			hashSource(style), hashSource(script)),
-		source: source, maxSearch: maxSearch,
+		source: source, maxSearch: maxSearch, controls: controls,
 		cache: xsync.NewMap[string, result](), searches: semaphore.NewWeighted(maxSearches),
 	}
 }
@@ -107,13 +108,25 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
-		header.Set("Allow", "GET, HEAD")
-		http.Error(w, "the dashboard is read-only", http.StatusMethodNotAllowed)
+		h.serveAction(w, r)
 	case r.URL.Query().Has("data"):
 		h.serveData(w, r)
 	default:
 		header.Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = io.WriteString(w, h.page)
+		_, _ = io.WriteString(w, strings.Replace(h.page, "/*offered*/", h.controls.offered(r), 1))
+	}
+}
+
+func (h *handler) serveAction(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case h.controls == nil:
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "the dashboard is read-only", http.StatusMethodNotAllowed)
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", "GET, HEAD, POST")
+		http.Error(w, "an action must be a POST", http.StatusMethodNotAllowed)
+	default:
+		h.controls.ServeHTTP(w, r)
 	}
 }
 

@@ -38,7 +38,7 @@ func TestReplies(t *testing.T) {
 			return dashboard.Reading{}, errors.New("WRONGPASS for user hunter2")
 		}
 		return marked(fmt.Sprint(url.QueryEscape(query.Search), " ", query.Keys)), nil
-	}, 8)
+	}, 8, nil)
 	for _, tt := range []struct {
 		method, target string
 		code           int
@@ -69,7 +69,7 @@ func TestViewersShareAReadingAndSearchesAreBounded(t *testing.T) {
 		handler := dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) {
 			readings++
 			return marked(strconv.Itoa(readings)), nil
-		}, 8)
+		}, 8, nil)
 		for range 20 {
 			request(handler, "GET", "/?data")
 		}
@@ -111,7 +111,7 @@ func TestManyViewersCostRedisNoMoreThanOne(t *testing.T) {
 				readings.Add(1)
 				time.Sleep(tt.readTakes)
 				return dashboard.Reading{}, nil
-			}, 8)
+			}, 8, nil)
 			var polls sync.WaitGroup
 			for range seconds * tt.viewers {
 				polls.Go(func() { request(handler, "GET", "/?data") })
@@ -139,7 +139,7 @@ func TestEndingWaitsOnlyForOpenPagesAndGivesThemAFreshReading(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			state := "working"
-			ending := dashboard.NewEnding(dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) { return marked(state), nil }, 8))
+			ending := dashboard.NewEnding(dashboard.Handler(func(context.Context, dashboard.Query) (dashboard.Reading, error) { return marked(state), nil }, 8, nil))
 			if request(ending, "GET", tt.target).Header().Get("Sluice-Final") != "" {
 				t.Errorf("%s: a reading before the end is final", name)
 			}

@@ -44,3 +44,6 @@ function patchElement(node, next) {
   for (const { name, value } of next.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   patch(node, [...next.childNodes]);
 }
+
+const byId = (id) => document.getElementById(id);
+const setText = (id, text) => patch(byId(id), [new Text(text)]);

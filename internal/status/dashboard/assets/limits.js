@@ -70,7 +70,8 @@ function keyRow(key, limit, apis, now) {
       key.weight > 0 && key.weight !== 1 && badge("quiet", `weight ${key.weight}`),
       key.live && badge("info", "live change"),
       key.pause && badge("bad", [pauseCause(key.pause), ", ", pauseEnd(key.pause, now)]),
-      apiBadge(key.api, apis))),
+      apiBadge(key.api, apis),
+      key.key !== "" && manageButton({ limit: limit.name, key: key.key }))),
     el("td.use", el("div",
       key.rates.map((rate) => meter(rate.used, rate.capacity, rate.window === "bucket" ? `burst ${number(rate.capacity)} at ${rate.rate}` : rate.rate, rate.reserved)),
       key.concurrency > 0 && meter(key.running, key.concurrency, `${number(key.concurrency)} at once`, key.reserved)),
@@ -105,7 +106,9 @@ function keyTable(limit, apis, { search, keys: asked }, now) {
     el("p.foot.keys", el("span", keyCountText(limit, keys.length, more, full, search),
       more && full && !longer && (search ? " Type more of the key to find it." : " Search to find another.")),
     more && full && longer && lengthButton(id, longer, "Show more"),
-    keys.length > KEY_STEPS[0] && lengthButton(id, 0, "Show fewer")),
+    keys.length > KEY_STEPS[0] && lengthButton(id, 0, "Show fewer"),
+    // A key whose tasks have all failed is not active, so only its name leads to it.
+    search && !keys.some(({ key }) => key === search) && manageButton({ limit: limit.name, key: search }, `Manage “${exact(search)}”`)),
   ];
 }
 
@@ -129,7 +132,8 @@ function limitCard(limit, plot, series, status, query, now) {
   const rate = `${number(series.rate.at(-1))}${per(plot.window)}`;
   return fill(el("section.card.limit"), { "data-name": limit.name }, [
     el("header", el("h2", named(limit.name)), stateOf(limit, status, series, now),
-      limit.reserve > 0 && badge("reserve", `${percent(limit.reserve)} reserved for urgent work`)),
+      limit.reserve > 0 && badge("reserve", `${percent(limit.reserve)} reserved for urgent work`),
+      limit.mode && manageButton({ limit: limit.name })),
     observedNotice(limit, now),
     apiNotices(limit, status.apis, now),
     el("div.plots",

@@ -1,6 +1,3 @@
-const byId = (id) => document.getElementById(id);
-const setText = (id, text) => patch(byId(id), [new Text(text)]);
-
 // wait gives the ms from one reading to the next. The server reads Redis less often if that is slow.
 const wait = () => (document.hidden ? 5000 : 1000);
 
@@ -21,12 +18,14 @@ function draw() {
     timeline.note(Math.floor(now), plot, limit.waiting, Boolean(outageOf(limit, status.apis)));
     return limitCard(limit, plot, timeline.series(plot, limit.waiting, span), status, query, now);
   });
+  const focused = !dialog.open && document.activeElement?.dataset.scope;
   patch(byId("view"), [
     summary(status, words, now),
     el("div.limits", warnings(status),
       cards.length ? cards : el("p.card.empty", "No limits are declared.")),
     el("aside", panels(status, words, now)),
   ]);
+  if (focused && document.activeElement.dataset.scope !== focused) focusScope(focused);
   setText("clock", `${timeWithZone.format(new Date(status.now))} · ${words.clock_keeper}`);
 }
 
@@ -49,9 +48,11 @@ function setSearchError(text) {
   byId("search").setAttribute("aria-invalid", Boolean(text));
 }
 
-// dataURL keeps the page's own query, which a proxy may need, and leaves out a user and password, which fetch refuses.
+// pageURL keeps the page's own query, which a proxy may need, and leaves out a user and password, which fetch refuses.
+const pageURL = () => new URL(location.origin + location.pathname + location.search);
+
 function dataURL(query) {
-  const url = new URL(location.origin + location.pathname + location.search);
+  const url = pageURL();
   for (const [name, value] of Object.entries({ data: "", ...query, next: wait() })) url.searchParams.set(name, value);
   return url;
 }
@@ -92,6 +93,7 @@ async function poll() {
     draw();
   }
   setLink(reading.trouble);
+  showLimit();
 }
 
 function pollSoon() {

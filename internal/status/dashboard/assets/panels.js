@@ -15,13 +15,14 @@ function failureItem(failure, now) {
     row(named(failure.type), failure.retrying > 0 && badge("warn", `${number(failure.retrying)} retrying`), failure.failed > 0 && badge("bad", `${number(failure.failed)} failed`)),
     el("p", quoted(failure.cause)),
     el("p.note", failure.latest && [ago(failure.latest, now), " · "], "such as ", el("code", visible(failure.example_id))),
+    failure.failed > 0 && manageButton({ type: failure.type }, "Review this type"),
   ];
 }
 
 function pauseItem(pause, now) {
   return [
     row(el("span.name", named(pause.limit), pause.key && [" / ", named(pause.key)]), badge("bad", pauseEnd(pause, now))),
-    el("p.note", pauseCause(pause)),
+    row(el("p.note", pauseCause(pause)), manageButton({ limit: pause.limit, key: pause.key || undefined })),
   ];
 }
 

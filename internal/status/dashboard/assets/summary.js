@@ -27,7 +27,7 @@ function summary(status, words, now) {
     figure("pending", "Waiting for slots", number(status.waiting_for_slots), queues.some((queue) => queue.paused) && "or in a paused queue"),
     figure("running", "Running", number(active)),
     figure(retrying > 0 ? "retrying.some" : "retrying", "Retrying", number(retrying)),
-    figure(failed > 0 ? "failed.some" : "failed", "Failed", number(failed), latest && ["latest error ", ago(latest, now)]),
+    figure(failed > 0 ? "failed.some" : "failed", "Failed", number(failed), [latest && ["latest error ", ago(latest, now), " "], manageButton({}, "Review")]),
     observed.length > 0 && figure("observed", "Not enforced", plural(observed.length, "limit"), names(observed.map((limit) => limit.name)))));
 }
 
