@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/hibiken/asynq"
+
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/records"
 	"github.com/sluice/sluice/internal/status/forecast"
@@ -23,7 +25,10 @@ type InputFlags struct {
 }
 
 // Enqueue is the enqueue command.
-type Enqueue struct{ InputFlags }
+type Enqueue struct {
+	InputFlags
+	Notify *string `placeholder:"TYPE" help:"Enqueue a task of this type once, with the batch's counts, when the batch ends."`
+}
 
 // Run enqueues the file as one batch.
 func (c *Enqueue) Run(ctx context.Context) error {
@@ -32,20 +37,26 @@ func (c *Enqueue) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		var notify *asynq.Task
+		if c.Notify != nil {
+			if notify, err = s.cfg.Notify(*c.Notify, task, ""); err != nil {
+				return fmt.Errorf("--notify: %w", err)
+			}
+		}
 		in, err := s.openInput(ctx, c.File, c.Format, task)
 		if err != nil {
 			return err
 		}
 		defer in.close()
-		if in.isEmpty() {
+		if notify == nil && in.isEmpty() {
 			return nil
 		}
-		return c.enqueue(ctx, s, in)
+		return c.enqueue(ctx, s, in, notify)
 	})
 }
 
 // enqueue names a batch with no --id after its input, so that the same command finds it again.
-func (c *Enqueue) enqueue(ctx context.Context, s *session, in *input) error {
+func (c *Enqueue) enqueue(ctx context.Context, s *session, in *input, notify *asynq.Task) error {
 	id := c.idOr(in.fingerprint[:16])
 	if c.ID == nil {
 		// An error, so that a job which means to enqueue the same lines each day does not quietly stop.
@@ -58,7 +69,7 @@ func (c *Enqueue) enqueue(ctx context.Context, s *session, in *input) error {
 	var shown progress
 	shown.start(in.total)
 	info, err := s.client.EnqueueBatch(ctx, scheduler.Batch{
-		ID: id, Fingerprint: in.fingerprint, Tasks: in.tasks(ctx), Options: in.task.Options,
+		ID: id, Fingerprint: in.fingerprint, Tasks: in.tasks(ctx), Options: in.task.Options, Notify: notify,
 		Progress: func(enqueued int64) { shown.show(enqueued, "enqueued", "") },
 	})
 	shown.stop()

@@ -14,7 +14,7 @@ import (
 func (s *session) schedules() map[string]scheduler.Schedule {
 	schedules := map[string]scheduler.Schedule{}
 	for name, c := range s.cfg.Schedules {
-		schedule := scheduler.Schedule{Cron: c.Cron, Timezone: c.Timezone, Options: c.Task.Options, Missed: c.Missed, Overlap: c.Overlap}
+		schedule := scheduler.Schedule{Cron: c.Cron, Timezone: c.Timezone, Options: c.Task.Options, Missed: c.Missed, Overlap: c.Overlap, Notify: c.Notify}
 		if c.File == "" {
 			schedule.TaskAt = func(tick time.Time) *asynq.Task { return asynq.NewTask(c.Task.Type, c.PayloadAt(tick)) }
 		} else {

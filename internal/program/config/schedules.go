@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hibiken/asynq"
+
 	"github.com/sluice/sluice/internal/cronspec"
 	"github.com/sluice/sluice/internal/program/records"
 	"github.com/sluice/sluice/internal/program/schema"
@@ -20,6 +22,7 @@ type Schedule struct {
 	Format         records.Format // of File; "" leaves it to the extension
 	Missed         scheduler.Missed
 	Overlap        scheduler.Overlap
+	Notify         *asynq.Task // nil for none
 
 	aroundTick []string // the payload's text before, between and after each {{tick}}
 }
@@ -62,6 +65,7 @@ func (c *Config) readSchedule(v value) Schedule {
 	taskType := f["task"].required().word("")
 	s.Task, err = c.Task(taskType)
 	f["task"].checkReference("tasks", taskType, err)
+	s.Notify = c.readNotify(f["notify"], s.Task, v.name)
 	if s.File != "" && f["payload"].present() {
 		f["file"].fail("a schedule has a payload or a file, not both")
 	}

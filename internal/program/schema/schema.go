@@ -221,4 +221,5 @@ var Schedule = mapping(keys{
 	"format":   choice("jsonl", "json", "csv", "tsv", "xlsx").about("The file's format. By default its extension decides."),
 	"missed":   choice("latest", "skip").about("For ticks that passed with no worker up: run the latest once (the default), or skip them."),
 	"overlap":  choice("skip", "allow").about("For tasks that an earlier run has not finished: skip them (the default), or allow them again."),
+	"notify":   text().about("A type under tasks. One task of it is enqueued when each run ends, with the run's counts as its payload."),
 }, "cron", "task").with(Node{Not: new(has("payload", "file"))})
