@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -35,7 +36,8 @@ func (s *site) wantsToken(p *process) (address string) {
 	}
 	s.wantAction(address, "", `{"action":"resume"}`, http.StatusUnauthorized, "needs the token")
 	s.wantAction(address, listenToken, `{"action":"resume","limit":"absent"}`, http.StatusUnprocessableEntity, "no limit is named")
-	s.await("the action in the log", func() bool { return strings.Contains(p.stderr.String(), "action=resume limit=absent") })
+	logged := regexp.MustCompile(`action\W+resume\W+limit\W+absent`) // as text or as JSON
+	s.await("the action in the log", func() bool { return logged.MatchString(p.stderr.String()) })
 	if strings.Contains(p.stdout.String()+p.stderr.String(), listenToken) {
 		s.Error("the token is in the output")
 	}
