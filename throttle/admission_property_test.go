@@ -200,7 +200,7 @@ func (r *round) admitAndUse(l *Limiter, d dice) {
 	case 0:
 		var public []Need
 		for _, need := range needs {
-			public = append(public, Need(need))
+			public = append(public, Need{Limit: need.Limit, Key: need.Key, Cost: need.Cost, Urgent: need.Urgent})
 		}
 		permit, err := l.Take(ctx, public...)
 		if r.tolerate(err); permit.OK {

@@ -21,6 +21,9 @@ type Permit struct {
 	admission admit.Admission
 }
 
+// Key gives the member of [Need.AnyOf] that the call is to use, or "" if it has no pool.
+func (p *Permit) Key() string { return p.admission.Member() }
+
 // Done says that the call has ended, and frees its concurrency slots. Its
 // tokens stay spent. Without Done, slots are held for an hour, or as
 // [Permit.Start] says.

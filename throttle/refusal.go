@@ -34,6 +34,7 @@ const (
 
 // Refusal says which limit holds a call back.
 type Refusal struct {
+	// Key is any_of[a,b] if no member of that pool has room.
 	Limit, Key string
 	Reason     Reason
 	// RetryAfter is when to ask again. Where nobody can know, it is a second

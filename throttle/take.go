@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -17,12 +18,17 @@ const (
 // Need is what one call asks of one limit.
 type Need struct {
 	Limit string
-	// Key says whose share to take from, such as a tenant's. It may hold any bytes, or none.
+	// Key says whose share to take from, such as a tenant's. It may hold any bytes, or none,
+	// except that any_of[…] is how a [Refusal] names a pool.
 	Key string
+	// AnyOf is a pool, in place of Key: the key is whichever of these members has room, and [Permit.Key] tells which.
+	// Each has its own count and [Limit.Overrides], and one that is paused or down is passed over.
+	// All of a call's needs with a pool must have the same members, and get the same one.
+	AnyOf []string
 	// Cost is the number of tokens. Zero counts as 1.
 	Cost int64
 	// Pushback marks the need that an API's pushback pauses. By default that
-	// is the first need with a key, else the first.
+	// is the first need with a pool, else the first with a key, else the first.
 	Pushback bool
 	// Tier names the key's entry in [Limit.Tiers]. With none, or an unknown one, the limit's own values apply.
 	// A key has one tier at a time, so calls that wait for it follow the latest. What it has spent stays spent.
@@ -32,11 +38,16 @@ type Need struct {
 	Urgent bool
 }
 
-func appendNeeds(to []limit.Need, needs []Need) []limit.Need {
+func appendNeeds(to []limit.Need, needs []Need) ([]limit.Need, error) {
 	for i := range needs {
-		to = append(to, limit.Need(needs[i]))
+		n := &needs[i]
+		key, err := limit.KeyOrPool(n.Key, n.AnyOf)
+		if err != nil {
+			return nil, fmt.Errorf("limit %q: %w", n.Limit, err)
+		}
+		to = append(to, limit.Need{Limit: n.Limit, Key: key, Cost: n.Cost, Pushback: n.Pushback, Tier: n.Tier, Urgent: n.Urgent})
 	}
-	return to
+	return to, nil
 }
 
 // Take admits a call now, or says when to come back; it never waits for room.
@@ -44,7 +55,10 @@ func appendNeeds(to []limit.Need, needs []Need) []limit.Need {
 // Permit.OK is true, and then call [Permit.Done].
 func (l *Limiter) Take(ctx context.Context, needs ...Need) (p Permit, err error) {
 	var onStack [MaxNeeds]limit.Need
-	converted := appendNeeds(onStack[:0], needs)
+	converted, err := appendNeeds(onStack[:0], needs)
+	if err != nil {
+		return p, err
+	}
 	if p.OK = l.core().TakePrefetched(ctx, &p.admission, converted); p.OK {
 		return p, nil
 	}
@@ -61,7 +75,11 @@ func (l *Limiter) Take(ctx context.Context, needs ...Need) (p Permit, err error)
 // a [*LimitedError]. Wait does not wait out an outage: it gives [ErrUnavailable].
 func (l *Limiter) Wait(ctx context.Context, needs ...Need) (Permit, error) {
 	var onStack [MaxNeeds]limit.Need
-	admission, refusal, err := l.core().Wait(ctx, appendNeeds(onStack[:0], needs), time.Time{})
+	converted, err := appendNeeds(onStack[:0], needs)
+	if err != nil {
+		return Permit{}, err
+	}
+	admission, refusal, err := l.core().Wait(ctx, converted, time.Time{})
 	err = errorOf(refusal, err)
 	return Permit{OK: err == nil, admission: admission}, err
 }

@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -28,6 +29,9 @@ const defaultWaitInTask = 2 * time.Second
 // or after a pushback, the task is deferred and later runs again from its start.
 // The request must carry the handler's context. The task also follows what its
 // last reply says about retries, even if an SDK hides that; see [Reply].
+//
+// A request with a pool ([Need.AnyOf]) has its member by the time that it reaches Base,
+// which can ask [Key] and set the host and the credentials. In a task it gets the task's member.
 type Transport struct {
 	// Limiter is required.
 	Limiter *Limiter
@@ -41,9 +45,13 @@ type Transport struct {
 	MaxWait time.Duration
 }
 
+// Key gives the member of its pool that a request was admitted at, from the context that
+// the request has in a [Transport]'s Base. It gives "" for a request with no pool.
+func Key(ctx context.Context) string { return admit.MemberOf(ctx) }
+
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	admission, err := t.admit(req)
+	admission, err := t.admit(req, "")
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // as a RoundTripper must
@@ -57,12 +65,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	sentAt := time.Now()
 	var mu sync.Mutex // a Base may send copies of a request side by side
 	var refused error
-	ctx, release := resend.Guard(req.Context(), func() error {
+	ctx, member := req.Context(), admission.Member()
+	if member != "" {
+		ctx = admit.WithMember(ctx, member)
+	}
+	ctx, release := resend.Guard(ctx, func() error {
 		mu.Lock()
 		defer mu.Unlock()
 		t.Limiter.core().CountCall(req.Context(), &admission, nil, time.Since(sentAt))
 		admission.Done()
-		admission, refused = t.admit(req)
+		admission, refused = t.admit(req, member)
 		sentAt = time.Now()
 		return refused
 	})
@@ -95,7 +107,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-func (t *Transport) admit(req *http.Request) (admit.Admission, error) {
+// admit is given the member if the request has gone to one already.
+func (t *Transport) admit(req *http.Request, member string) (admit.Admission, error) {
 	task := admit.FromContext(req.Context())
 	needs, err := t.needsOf(req, task)
 	if err != nil || len(needs) == 0 {
@@ -109,11 +122,17 @@ func (t *Transport) admit(req *http.Request) (admit.Admission, error) {
 	if maxWait > 0 {
 		giveUp = time.Now().Add(maxWait)
 	}
+	if member != "" {
+		needs = limit.WithMember(needs, member)
+	}
 	for l := t.Limiter.core(); ; {
 		if refusal, err := l.AwaitRoute(req.Context(), needs, req, giveUp); refusal.Refused() {
 			return admit.Admission{}, errorOf(refusal, err)
 		}
 		admission, refusal, err := l.AdmitRequest(req.Context(), needs, giveUp)
+		if member := admission.Member(); member != "" {
+			needs = limit.WithMember(needs, member)
+		}
 		// The admission may be the first that this process hears of a spent route.
 		if !admission.Admitted() || !l.SpentRoute(needs, req).Refused() {
 			return admission, errorOf(refusal, err)
@@ -128,7 +147,10 @@ func (t *Transport) needsOf(req *http.Request, task *admit.Admission) ([]limit.N
 		return nil, errors.New("throttle: the Transport has no Limiter")
 	case t.Needs != nil:
 		needs, err := t.Needs(req)
-		return appendNeeds(nil, needs), err
+		if err != nil {
+			return nil, err
+		}
+		return appendNeeds(nil, needs)
 	case task == nil:
 		return nil, errors.New("throttle: the Transport has no Needs, and the request does not carry a limited task's context")
 	}

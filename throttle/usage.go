@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -77,7 +78,7 @@ func (l *Limiter) InForce(limit, key string) Override {
 }
 
 func (l *Limiter) read(ctx context.Context, need Need) (limit.Reading, error) {
-	return l.core().Read(ctx, limit.Need(need))
+	return l.core().Read(ctx, limit.Need{Limit: need.Limit, Key: need.Key, Cost: need.Cost, Tier: need.Tier, Urgent: need.Urgent})
 }
 
 // Usage reads how much of its limit a key has used.
@@ -106,19 +107,45 @@ func (l *Limiter) Usage(ctx context.Context, limit, key string) (Usage, error) {
 }
 
 // Forecast estimates how long a backlog takes to be admitted under one limit,
-// if nobody else uses the key. need.Cost is the cost of the whole backlog.
+// if nobody else uses the key, or the members of the pool. need.Cost is the cost of the whole backlog.
 func (l *Limiter) Forecast(ctx context.Context, need Need) (time.Duration, error) {
 	if need.Cost < 0 {
 		return 0, fmt.Errorf("%w: limit %q: the cost %d is negative", ErrInvalidNeed, need.Limit, need.Cost)
 	}
-	r, err := l.read(ctx, need)
-	if err != nil || r.Observe {
-		return 0, err
+	key, err := limit.KeyOrPool(need.Key, need.AnyOf)
+	if err != nil {
+		return 0, fmt.Errorf("limit %q: %w", need.Limit, err)
 	}
-	if r.OperatorPause == limit.UntilResumed || r.API.IsDown() || len(r.Bounds.Spec.Windows) == 0 && r.API.LearntRate == 0 {
+	var working []limit.Reading
+	for _, need.Key = range limit.Members(key) {
+		r, err := l.read(ctx, need)
+		if err != nil || r.Observe {
+			return 0, err
+		}
+		if r.OperatorPause != limit.UntilResumed && !r.API.IsDown() && (len(r.Bounds.Spec.Windows) > 0 || r.API.LearntRate > 0) {
+			working = append(working, r)
+		}
+	}
+	if working == nil {
 		return 0, ErrNoForecast
 	}
-	return time.Duration(r.Forecast(max(need.Cost, 1), r.OperatorPause)-r.Now) * time.Microsecond, nil
+	return timeToAdmit(working, max(need.Cost, 1)), nil
+}
+
+// timeToAdmit gives the first time by which some keys have admitted so many tokens between them.
+func timeToAdmit(keys []limit.Reading, tokens int64) time.Duration {
+	wait := func(r limit.Reading, tokens int64) int { return int(r.Forecast(tokens, r.OperatorPause) - r.Now) }
+	micros := wait(keys[0], tokens)
+	if len(keys) > 1 {
+		micros = sort.Search(micros, func(within int) bool {
+			left := int(tokens)
+			for _, r := range keys {
+				left -= sort.Search(left, func(admitted int) bool { return wait(r, int64(admitted)+1) > within })
+			}
+			return left == 0
+		})
+	}
+	return time.Duration(micros) * time.Microsecond
 }
 
 // Pauses lists the operators' pauses in force, and up to 100 that APIs asked for, by limit and key.

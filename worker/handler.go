@@ -15,6 +15,10 @@ import (
 
 var errNoLimits = errors.New("worker: the context is not that of a task with limits")
 
+// Key gives the member of its pool ([scheduler.Rule.AnyOf]) that this run of the task
+// is to use, or "" if it has no pool. Another run may get another member.
+func Key(ctx context.Context) string { return admissionOf(ctx).Member() }
+
 // Pushback says that the API told the task to wait. Return its error from the
 // handler: the task's key of that limit pauses on every worker, and the task
 // goes back to its place at no cost in retries. With no limit it pauses the one

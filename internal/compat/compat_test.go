@@ -71,13 +71,13 @@ func TestCountsLiveChangesAndPausesReadBack(t *testing.T) {
 			{Limit: "hook", Key: "acme", Cause: throttle.ReasonPushback}: recordedTick.Add(30 * time.Minute),
 		})
 
-		for need, want := range map[throttle.Need]time.Duration{
+		for need, want := range map[*throttle.Need]time.Duration{
 			{Limit: "mail", Key: "acme"}: time.Hour,      // until the oldest token leaves the window
 			{Limit: "carrier"}:           13 * time.Hour, // until midnight in Berlin
 			{Limit: "geocode", Cost: 4}:  2 * time.Hour,  // until two more tokens have dripped in
 			{Limit: "hook", Key: "acme"}: 30 * time.Minute,
 		} {
-			permit := must(limiter.Take(ctx, need))
+			permit := must(limiter.Take(ctx, *need))
 			expect(t, "the wait at "+need.Limit, permit.Refusal.RetryAfter.Round(5*time.Minute), want)
 		}
 	})

@@ -38,14 +38,17 @@ func NotAdmittedUnder(limit string) error {
 // IsFinal tells whether an error means that asking again will not help.
 func IsFinal(err error) bool { return errors.Is(err, ErrInvalidNeed) || errors.Is(err, ErrCostTooHigh) }
 
-// Need is what one call asks of one limit. It has the fields of throttle.Need.
+// Need is what one call asks of one limit. Package throttle describes the fields.
 type Need struct {
-	Limit    string
+	Limit string
+	// Key may be the name of a pool.
 	Key      string
 	Cost     int64
 	Pushback bool
 	Tier     string
 	Urgent   bool
+	// IsMember means that the key was picked from a pool.
+	IsMember bool
 }
 
 // AnyUrgent tells whether a call with these needs is urgent.
@@ -137,11 +140,14 @@ func (r *Registry) CheckForm(needs []Need) error {
 			return fmt.Errorf("%w: limit %q: the cost %d is negative", ErrInvalidNeed, need.Limit, need.Cost)
 		}
 	}
-	return nil
+	return CheckOnePool(needs)
 }
 
 // CheckCosts is the rest of Check.
 func (r *Registry) CheckCosts(needs []Need) error {
+	if pool := PoolOf(needs); pool != "" {
+		return r.checkPoolCosts(needs, pool)
+	}
 	urgent := AnyUrgent(needs)
 	for _, need := range needs {
 		// A live change can be undone, so a cost that only it rules out waits for that.
@@ -172,9 +178,9 @@ func Repeated(needs []Need) *Need {
 	return nil
 }
 
-// PausedByDefault picks the need that a pushback pauses: the marked one, else the first with a key, else the first.
+// PausedByDefault picks the need that a pushback pauses: the marked one, else the first with a pool, else the first with a key, else the first.
 func PausedByDefault(needs []Need) int {
-	keyed := -1
+	pooled, keyed := -1, -1
 	for i := range needs {
 		if needs[i].Pushback {
 			return i
@@ -182,6 +188,12 @@ func PausedByDefault(needs []Need) int {
 		if keyed < 0 && needs[i].Key != "" {
 			keyed = i
 		}
+		if pooled < 0 && (needs[i].IsMember || IsPool(needs[i].Key)) {
+			pooled = i
+		}
+	}
+	if pooled >= 0 {
+		return pooled
 	}
 	return max(keyed, 0)
 }

@@ -88,6 +88,9 @@ func (r *Registry) put(ctx context.Context, entry live.Entry, value string) erro
 	if _, err := r.Find(entry.Limit, entry.Key); err != nil {
 		return err
 	}
+	if err := checkNoPool(entry.Limit, entry.Key); err != nil {
+		return err
+	}
 	if err := r.live.store.Put(ctx, entry, value); errors.Is(err, live.ErrFull) {
 		return err
 	} else if err != nil {

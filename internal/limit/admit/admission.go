@@ -43,7 +43,10 @@ type Admission struct {
 	isNamed  bool  // the user has chosen that share
 	limiter  *Limiter
 	task     *task // nil for a direct caller
-	shares   [limit.MaxNeeds]counter.Share
+	// member stands for a pool under the limits in pooled. pool is set if the member was picked for this call.
+	member, pool string
+	pooled       []string
+	shares       [limit.MaxNeeds]counter.Share
 }
 
 func (a *Admission) ownShares() counter.Shares { return a.shares[:a.count] }
@@ -52,6 +55,11 @@ func (a *Admission) ownShares() counter.Shares { return a.shares[:a.count] }
 func (a *Admission) hold(l *Limiter, needs []limit.Need) {
 	a.limiter, a.state, a.count, a.paused = l, held, uint8(len(needs)), uint8(limit.PausedByDefault(needs))
 	a.isNamed = needs[a.paused].Pushback
+	for i := range needs {
+		if needs[i].IsMember {
+			a.member, a.pooled = a.shares[i].Key().Name, append(a.pooled, a.shares[i].Key().Limit.Name)
+		}
+	}
 }
 
 func (a *Admission) lock() {
@@ -112,6 +120,7 @@ func (a *Admission) makeUsable(ctx context.Context, longestWait time.Duration) (
 	refusal, err := a.ownShares().MakeUsable(ctx, longestWait)
 	if refusal.Refused() || err != nil {
 		a.cancel()
+		refusal, _ = a.atPool(refusal)
 	}
 	return refusal, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/counter"
+	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
 // call is one call or task on its way through admit.
@@ -31,6 +32,14 @@ type call struct {
 	// heldType is the type of a task that has to pass that type's ledger.
 	heldType string
 	passed   []*counter.Key // the scopes that let it through
+
+	// hasFailed is [TaskNeeds.HasFailed].
+	hasFailed bool
+	// isOffer means that another member of its pool may take the call, if this one refuses. memberProbe then says whether it may probe this one.
+	isOffer     bool
+	memberProbe ledger.Probe
+	// room is [Verdict.Room], for a call that asked for a pool.
+	room int64
 
 	admission Admission
 	refusal   limit.Refusal
@@ -67,14 +76,13 @@ const (
 	stageCount
 )
 
-// admit is the one way to an admission that needs Redis. Each key serves the calls in
-// their order, with one take for all of them. A call gets all its needs or none.
-func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
+// admitAtKeys is admit for calls that ask for no pool. Each key serves the calls in their order, with one take for all of them.
+func (l *Limiter) admitAtKeys(ctx context.Context, calls []call, t terms) {
 	l.resolve(ctx, calls, t)
 	stages := l.stagesOf(calls, t)
 	for stage := range stageCount {
 		if stages[stage] {
-			laterStages := 0
+			laterStages := t.laterOffers
 			for _, used := range stages[stage+1:] {
 				if used {
 					laterStages++
@@ -103,7 +111,9 @@ func (l *Limiter) admit(ctx context.Context, calls []call, t terms) {
 	for i := range calls {
 		if c := &calls[i]; c.refusal.Refused() && c.err == nil {
 			k := l.Key(c.refusal.KeyName())
-			k.Report(c.refusal)
+			if !c.isOffer {
+				k.Report(c.refusal)
+			}
 			if slices.Contains(refunded, k) { // by a call ahead of this one, which another key refused
 				c.refusal.RetryAfter = time.Microsecond
 			}
@@ -288,6 +298,9 @@ func (l *Limiter) acquire(ctx context.Context, d *demandOn, t terms, laterStages
 	trip := d.key.RoundTrip()
 	o := counter.Order{Costs: d.costs, Party: t.party, NeededFor: time.Duration(laterStages) * trip, Slot: t.lender.slotOn(d.key), Probe: t.probe}
 	o.IsPassedSlot = t.isPassedSlot()
+	if first := d.askers[0]; first.call.isOffer && first.call.needs[first.need].IsMember {
+		o.Probe = first.call.memberProbe
+	}
 	o.Party.Grace, o.Party.Weight = o.Party.Grace+2*trip, l.weightOf(d, t.line)
 	if first := d.askers[0]; first.call.observed[first.need] {
 		d.shares = d.key.CountOnly(ctx, o)

@@ -22,6 +22,8 @@ type TaskNeeds struct {
 	HeldType string
 	// MoreBehind is set on the last of a lane's tasks in the batch, if that lane has more.
 	MoreBehind bool
+	// HasFailed means that an earlier run failed or was refused. Such a task avoids a pool's members that are in trouble.
+	HasFailed bool
 }
 
 // Batch asks for the admission of some tasks, in order.
@@ -64,6 +66,7 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	for i, task := range b.Tasks {
 		calls[i].needs, allowances[i] = l.withAllowance(task, b.Urgent)
 		calls[i].since, calls[i].heldType, calls[i].moreBehind = task.Place, task.HeldType, task.MoreBehind
+		calls[i].hasFailed = task.HasFailed
 	}
 	t := terms{party: ledger.Party{Name: b.Party, LongestAbsence: counter.LongestSaving}, longestWait: counter.LongestAhead, batch: &b}
 	if b.Urgent { // its gate sleeps until there is room, however long that is
@@ -79,7 +82,7 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 	var prospects counter.Prospects
 	tight := l.Cached(t.line.at)
 	if tight != nil {
-		prospects = tight.Prospects()
+		prospects = l.prospectsOf(t.line.at)
 	}
 	for i := range calls {
 		c := &calls[i]
@@ -97,7 +100,10 @@ func (l *Limiter) AdmitBatch(ctx context.Context, b Batch) []Verdict {
 		a.shares[allowances[i].need].Allowance = allowances[i].tokens
 		a.forTask(b.Tasks[i].Needs)
 		verdicts[i].Admission = &a
-		verdicts[i].Room, verdicts[i].RoomInRates = c.room()
+		// With no RoomInRates, no concurrency slot is passed on to a task whose member has yet to be picked.
+		if verdicts[i].Room = c.room; a.pool == "" {
+			verdicts[i].Room, verdicts[i].RoomInRates = c.roomAtKeys()
+		}
 	}
 	return verdicts
 }
@@ -114,7 +120,12 @@ func (l *Limiter) withAllowance(task TaskNeeds, urgent bool) ([]limit.Need, allo
 	if allowance.Cost < 1 || !l.Declares(allowance.Limit) || l.Observes(allowance.Limit) {
 		return task.Needs, allowancePart{}
 	}
-	most := func(need limit.Need) int64 { return min(l.InForce(need).Spec.MaxCost(urgent), limit.MaxCost) }
+	most := func(need limit.Need) (tokens int64) {
+		for _, need.Key = range limit.Members(need.Key) {
+			tokens = max(tokens, l.InForce(need).Spec.MaxCost(urgent))
+		}
+		return min(tokens, limit.MaxCost)
+	}
 	needs := slices.Clone(task.Needs)
 	i := slices.IndexFunc(needs, func(n limit.Need) bool { return n.KeyName() == allowance.KeyName() })
 	switch {
@@ -122,7 +133,7 @@ func (l *Limiter) withAllowance(task TaskNeeds, urgent bool) ([]limit.Need, allo
 		tokens := max(0, min(allowance.Cost, most(needs[i])-needs[i].Tokens()))
 		needs[i].Cost = needs[i].Tokens() + tokens
 		return needs, allowancePart{i, tokens}
-	case len(needs) < limit.MaxNeeds:
+	case len(needs) < limit.MaxNeeds && limit.CheckOnePool(append(needs, allowance)) == nil:
 		needs, i = append(needs, allowance), len(needs)
 		l.WithLatestTiers(needs[i:]) // only the task's requests name the tier
 		needs[i].Cost = min(allowance.Cost, most(needs[i]))
@@ -131,7 +142,7 @@ func (l *Limiter) withAllowance(task TaskNeeds, urgent bool) ([]limit.Need, allo
 	return needs, allowancePart{}
 }
 
-func (c *call) room() (inAll, inRates int64) {
+func (c *call) roomAtKeys() (inAll, inRates int64) {
 	inAll, inRates = limit.MaxCost, limit.MaxCost
 	for i, k := range c.keys[:len(c.needs)] {
 		if k.Spaced() {

@@ -115,6 +115,9 @@ func (l *Limiter) admitRest(ctx context.Context, needs []limit.Need, payments []
 		// Pauses are looked at last, since one may have begun during the wait.
 		pause := firstPause(ctx, covered)
 		if !pause.Refused() {
+			if own.pool != "" {
+				needs = limit.WithMember(needs, own.member)
+			}
 			return l.joined(needs, slices.Concat(covered, own.ownShares())), limit.Refusal{}, nil
 		}
 		own.Cancel()

@@ -72,6 +72,8 @@ type terms struct {
 	lender *Admission
 	line   lineState
 	probe  ledger.Probe
+	// laterOffers is how many more members of a pool may be asked before the calls start.
+	laterOffers int
 
 	batch *Batch // nil for a direct caller
 }

@@ -44,6 +44,9 @@ func (l *Limiter) AdmitTask(ctx context.Context, needs []limit.Need, giveUp time
 
 // forTask makes the admission that of a task, which its handler's goroutines may share.
 func (a *Admission) forTask(declared []limit.Need) {
+	if a.member != "" {
+		declared = limit.WithMember(declared, a.member)
+	}
 	a.task = &task{trouble: a.limiter.NewTask(declared)}
 	for i, s := range a.ownShares() {
 		a.task.declared[i], a.task.prepaid[i] = s.Cost, s.Cost
@@ -78,21 +81,24 @@ func (a *Admission) Needs() (needs []limit.Need) {
 	for i, s := range a.ownShares() {
 		if cost := a.task.declared[i]; cost > 0 {
 			k := s.Key()
-			needs = append(needs, limit.Need{Limit: k.Limit.Name, Key: k.Name, Cost: cost, Pushback: a.isNamed && i == int(a.paused), Tier: k.Tier(), Urgent: a.urgent})
+			needs = append(needs, limit.Need{
+				Limit: k.Limit.Name, Key: k.Name, Cost: cost, Pushback: a.isNamed && i == int(a.paused),
+				Tier: k.Tier(), Urgent: a.urgent, IsMember: a.standsForPool(k.KeyName()),
+			})
 		}
 	}
 	return needs
 }
 
 // handDown gives the needs of a call that the task makes. They are as urgent as the task,
-// and have its tiers at the keys that they share with it. a may be nil.
+// keep to its member, and have its tiers at the keys that they share with it. a may be nil.
 func (a *Admission) handDown(needs []limit.Need) []limit.Need {
 	if a == nil {
 		return needs
 	}
 	a.lock()
 	defer a.unlock()
-	needs = slices.Clone(needs)
+	needs = a.keepToMember(slices.Clone(needs))
 	for i, need := range needs {
 		needs[i].Urgent = need.Urgent || a.urgent
 		if own := a.ownShares().Index(need.KeyName()); own >= 0 {
@@ -174,6 +180,9 @@ const shortWindow = time.Minute
 func (a *Admission) Requests(name limit.KeyName) (r Requests) {
 	a.lock()
 	defer a.unlock()
+	if a.pool != "" && name.Key == a.pool {
+		name.Key = a.member
+	}
 	log := a.task.requested[name]
 	if log == nil {
 		return r
@@ -205,14 +214,24 @@ func (l *Limiter) Overflow(a *Admission, name limit.KeyName) error {
 	if log == nil || lim == nil {
 		return nil
 	}
-	tier := lim.Key(name.Key).Tier()
-	inForce := lim.Rules().Of(name.Key, tier).Spec.WindowsFor(a.urgent)
-	at := slices.IndexFunc(inForce, log.overflows)
-	// A live change can be undone, so a task that only it rules out waits for that.
-	if at < 0 || !slices.ContainsFunc(lim.Declared().Rules.Of(name.Key, tier).Spec.WindowsFor(a.urgent), log.overflows) {
+	if limit.IsPool(name.Key) { // the requests had members of their own, and the log does not say which
 		return nil
 	}
-	return fmt.Errorf("the task's requests need more than the %d that limit %q admits at once", inForce[at].Size, name.Limit)
+	keys, tier := []string{name.Key}, lim.Key(name.Key).Tier()
+	if a.standsForPool(name) { // a rerun may get a larger member
+		keys = limit.Members(a.pool)
+	}
+	var most int64
+	for _, key := range keys {
+		inForce := lim.Rules().Of(key, tier).Spec.WindowsFor(a.urgent)
+		at := slices.IndexFunc(inForce, log.overflows)
+		// A live change can be undone, so a task that only it rules out waits for that.
+		if at < 0 || !slices.ContainsFunc(lim.Declared().Rules.Of(key, tier).Spec.WindowsFor(a.urgent), log.overflows) {
+			return nil
+		}
+		most = max(most, inForce[at].Size)
+	}
+	return fmt.Errorf("the task's requests need more than the %d that limit %q admits at once", most, name.Limit)
 }
 
 func (t *task) logOf(name limit.KeyName) *requestLog {

@@ -92,7 +92,7 @@ func (c *Counter) sweepCache() {
 			k.mu.Lock()
 			idle := now-k.usedAt > sweepInterval && k.seen.KeepUntil < shared
 			k.mu.Unlock()
-			if idle {
+			if idle && !k.isMember() { // a pool needs to know how its members' last calls went
 				c.evict(k)
 			}
 		})

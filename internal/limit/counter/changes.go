@@ -61,6 +61,9 @@ func (c *Counter) notify(change limit.Change) {
 			w.notify(change)
 		}
 	}
+	for _, pool := range c.pools.touchedBy(change) {
+		c.notify(limit.Change{Limit: pool.Limit, Key: pool.Key, Ended: change.Ended})
+	}
 }
 
 // Release ends this process's own hold on a key, and wakes those whom it has refused.

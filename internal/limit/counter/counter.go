@@ -34,6 +34,7 @@ type Counter struct {
 
 	feed        feed
 	cache       cache
+	pools       pools
 	lossWarning rate.Sometimes
 	// returning counts the refunds that are on their way to Redis.
 	returning atomic.Int64

@@ -260,6 +260,7 @@ func (k *Key) forgetRefusalLocked() {
 		close(k.changed)
 		k.changed = nil
 	}
+	k.wakePools()
 }
 
 // ChangeSignal gives a channel that the next forgetRefusal closes.

@@ -11,6 +11,11 @@ import (
 
 func isSuspect(k *counter.Key) bool { return k.Trouble.Failed.Load() || isWatched(k) }
 
+// InTrouble tells whether a key's breaker is open, or its last call failed or was refused.
+func InTrouble(k *counter.Key) bool {
+	return k.Trouble.Failed.Load() || k.Trouble.State.Load().IsDown()
+}
+
 // isWitness tells whether a call's key is the one that passed last, and has not failed since. A whole limit does not
 // hold it: it has given no evidence, and its next call shows whether the trouble is that wide.
 func isWitness(scope *counter.Key, a Asker) bool {
@@ -50,14 +55,16 @@ func (f *Follower) Suspicion(needs []limit.Need, taskType string) (count int) {
 }
 
 // ProbesMade gives how often the breaker behind a refusal has been probed since it opened.
-func (f *Follower) ProbesMade(refusal limit.Refusal) int64 {
+func (f *Follower) ProbesMade(refusal limit.Refusal) (probes int64) {
 	lim := f.counter.Limit(refusal.Limit)
-	k := lim.Key(refusal.Key)
-	if scope := lim.Scope(refusal.Type); refusal.Key == "" && scope.Trouble.State.Load().IsDown() {
-		k = scope
+	for _, key := range limit.Members(refusal.Key) {
+		k := lim.Key(key)
+		if scope := lim.Scope(refusal.Type); key == "" && scope.Trouble.State.Load().IsDown() {
+			k = scope
+		}
+		if state := k.Trouble.State.Load(); state != nil {
+			probes += state.Probes
+		}
 	}
-	if state := k.Trouble.State.Load(); state != nil {
-		return state.Probes
-	}
-	return 0
+	return probes
 }

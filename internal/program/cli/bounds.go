@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/throttle"
@@ -27,7 +28,7 @@ func payloadChecker(limiter *throttle.Limiter, task *config.Task) func(payload [
 	return func(payload []byte) error {
 		needs, err := task.Check(payload, observed...)
 		for _, need := range needs {
-			spec := &admit.Of(limiter).InForce(limit.Need(need)).Spec
+			spec := largestSpec(limiter, need, urgent)
 			if most := spec.MaxCost(urgent); need.Cost > most {
 				var why string
 				if most < spec.MaxCost(true) {
@@ -38,6 +39,21 @@ func payloadChecker(limiter *throttle.Limiter, task *config.Task) func(payload [
 		}
 		return err
 	}
+}
+
+// largestSpec gives that of the need's key or, for a pool, of the member that admits most at once.
+func largestSpec(limiter *throttle.Limiter, need throttle.Need, urgent bool) (largest *ledger.Spec) {
+	keys := need.AnyOf
+	if keys == nil {
+		keys = []string{need.Key}
+	}
+	for _, key := range keys {
+		spec := &admit.Of(limiter).InForce(limit.Need{Limit: need.Limit, Key: key, Tier: need.Tier}).Spec
+		if largest == nil || spec.MaxCost(urgent) > largest.MaxCost(urgent) {
+			largest = spec
+		}
+	}
+	return largest
 }
 
 // boundsOf gives what bounds a key in the tier that its usage names.
