@@ -92,6 +92,12 @@ func (rn *runner) run(ctx context.Context, r run) (deferred bool, err error) {
 		return false, fmt.Errorf("%w, so no rerun can finish: save its progress with worker.Checkpoint, "+
 			"split it into smaller tasks, or raise the Transport's MaxWait (%w)", overflow, asynq.SkipRetry)
 	}
+	if refusal, atPool := r.admission.AtPool(why.Refusal); atPool {
+		if why.Alone { // the wait is the task's own, at any member
+			refusal.RetryAfter = why.Refusal.RetryAfter
+		}
+		why.Refusal = refusal
+	}
 	if !r.deferTask(ctx, why) {
 		return false, fmt.Errorf("still refused after %s: %w (%w)", rn.pushbackTimeout, err, asynq.SkipRetry)
 	}

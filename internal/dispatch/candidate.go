@@ -109,7 +109,7 @@ func (c *candidate) lane() queue.Lane {
 }
 
 func (c *candidate) taskNeeds() admit.TaskNeeds {
-	needs := admit.TaskNeeds{Needs: c.needs, Allowance: c.allowance, Place: c.Place}
+	needs := admit.TaskNeeds{Needs: c.needs, Allowance: c.allowance, Place: c.Place, HasFailed: c.hasFailed || c.Hold.Refusals > 0}
 	if c.typeIsHeld {
 		needs.HeldType = c.taskType
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A pool is some keys, its members, of which a call may have any one. A need asks for a pool by having the pool's name as
@@ -91,14 +92,11 @@ func WithMember(needs []Need, member string) []Need {
 	return needs
 }
 
-// ErrTwoPools is the error of a call that asks for more than one.
-var ErrTwoPools = errors.New("its limits name different pools, and it gets one member for all of them: give each the same members")
-
-// CheckOnePool gives that error.
+// CheckOnePool refuses a call that asks for more than one.
 func CheckOnePool(needs []Need) error {
 	pool := PoolOf(needs)
 	if pool != "" && slices.ContainsFunc(needs, func(n Need) bool { return IsPool(n.Key) && n.Key != pool }) {
-		return fmt.Errorf("%w: %w", ErrInvalidNeed, ErrTwoPools)
+		return fmt.Errorf("%w: the limits name different pools, and one member serves them all: give each the same members", ErrInvalidNeed)
 	}
 	return nil
 }
@@ -109,6 +107,15 @@ func checkNoPool(limit, key string) error {
 		return fmt.Errorf("%w: limit %q: a pool has no values or pause of its own, so name one of its members", ErrInvalidNeed, limit)
 	}
 	return nil
+}
+
+// poolPace is Pace for members that work side by side.
+func (r *Registry) poolPace(needs []Need, pool string) time.Duration {
+	var rate float64
+	for _, member := range Members(pool) {
+		rate += 1 / float64(r.Pace(WithMember(slices.DeleteFunc(slices.Clone(needs), func(n Need) bool { return n.Key != pool }), member)...))
+	}
+	return max(time.Duration(1/rate), r.Pace(slices.DeleteFunc(slices.Clone(needs), func(n Need) bool { return IsPool(n.Key) })...))
 }
 
 // checkPoolCosts gives an error only if no member could ever admit the call.

@@ -109,6 +109,9 @@ func (r *Registry) InForce(need Need) *Bounds {
 
 // Pace is the time that a call with these needs takes from the slowest of its rates.
 func (r *Registry) Pace(needs ...Need) (pace time.Duration) {
+	if pool := PoolOf(needs); pool != "" {
+		return r.poolPace(needs, pool)
+	}
 	const mostPeriods = 100 // so that an absurd cost cannot overflow
 	for _, need := range needs {
 		if b := r.InForce(need); b != nil && !r.Observes(need.Limit) {

@@ -17,6 +17,7 @@ import (
 type Rule = struct {
 	Limit    string
 	Key      func(*asynq.Task) (string, error)
+	AnyOf    []string
 	Cost     func(*asynq.Task) (int64, error)
 	Pushback bool
 	Tier     func(*asynq.Task) (string, error)
@@ -84,6 +85,9 @@ func observedNeed(r Rule, task *asynq.Task, limiter *admit.Limiter) (need limit.
 		if err != nil && !errors.Is(err, ErrElsewhere) {
 			limiter.WarnOfRule(r.Limit, task.Type(), err)
 			need, err = limit.Need{Limit: r.Limit, Key: limit.UnknownKey, Cost: 1, Pushback: r.Pushback, Urgent: r.Urgent}, nil
+			if pool, err := limit.PoolName(r.AnyOf); err == nil { // the handler still needs a member
+				need.Key = pool
+			}
 		}
 	}()
 	return needOf(r, task)
@@ -95,6 +99,9 @@ func needOf(r Rule, task *asynq.Task) (need limit.Need, err error) {
 		if need.Key, err = r.Key(task); err != nil {
 			return need, fmt.Errorf("key: %w", err)
 		}
+	}
+	if need.Key, err = limit.KeyOrPool(need.Key, r.AnyOf); err != nil {
+		return need, err
 	}
 	if r.Cost != nil {
 		if need.Cost, err = r.Cost(task); err != nil {
