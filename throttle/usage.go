@@ -81,7 +81,10 @@ func (l *Limiter) read(ctx context.Context, need Need) (limit.Reading, error) {
 	return l.core().Read(ctx, limit.Need{Limit: need.Limit, Key: need.Key, Cost: need.Cost, Tier: need.Tier, Urgent: need.Urgent})
 }
 
-// Usage reads how much of its limit a key has used.
+// isPool serves where a parameter hides the package.
+var isPool = limit.IsPool
+
+// Usage reads how much of its limit a key has used. The name of a pool has no rates or slots: its members do.
 func (l *Limiter) Usage(ctx context.Context, limit, key string) (Usage, error) {
 	r, err := l.read(ctx, Need{Limit: limit, Key: key})
 	if err != nil {
@@ -97,6 +100,9 @@ func (l *Limiter) Usage(ctx context.Context, limit, key string) (Usage, error) {
 	}
 	for i, rate := range ratesOf(r.Bounds) {
 		u.Rates = append(u.Rates, RateUsage{rate, r.Used[i], max(0, spec.Windows[i].Size-r.Used[i]), spec.Reserved(rate.Count)})
+	}
+	if isPool(key) {
+		u.Rates, u.Concurrency, u.Reserved, u.Live = nil, 0, 0, false
 	}
 	if r.OperatorPause > max(r.Now, r.PausedUntil) {
 		u.Pause = newPause(limit, key, ReasonOperator, r.OperatorPause)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/queue/survey"
@@ -46,7 +47,7 @@ func (s *snapshot) limit(ctx context.Context, name string, waiting int64, query 
 		return LimitStatus{}, err
 	}
 	down, slowed := s.apiKeys(name)
-	active := distinct(backlog.Deepest, observedKeys(seen), down, busiest, s.pausedKeys(name), slowed)
+	active := distinct(backlog.Deepest, membersOf(backlog.Deepest), observedKeys(seen), down, busiest, membersOf(busiest), s.pausedKeys(name), slowed)
 	limit.KeyCount = max(limit.KeyCount, int64(len(active)))
 	if len(active) == 0 {
 		active = []string{""}
@@ -61,6 +62,16 @@ func (s *snapshot) limit(ctx context.Context, name string, waiting int64, query 
 	}
 	addWouldHold(limit.Keys, seen)
 	return limit, err
+}
+
+// membersOf gives the members of those keys that are pools. A pool's row has its waiting tasks, and theirs have the use.
+func membersOf(keys []string) (members []string) {
+	for _, key := range keys {
+		if limit.IsPool(key) {
+			members = append(members, limit.Members(key)...)
+		}
+	}
+	return members
 }
 
 func observedKeys(seen ledger.Tally) []string {

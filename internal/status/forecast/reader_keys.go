@@ -57,7 +57,7 @@ func (r *Reader) readKeys(ctx context.Context, needs []limit.Need) (keyStates, e
 	readings := map[queue.Gate]*limit.Reading{}
 	var group errgroup.Group
 	group.SetLimit(keysReadAtOnce)
-	for _, need := range slices.Backward(needs) {
+	for _, need := range slices.Backward(withMembers(needs)) {
 		gate, reading := queue.GateOf(need.Limit, need.Key), &limit.Reading{Limit: need.Limit}
 		if readings[gate] != nil {
 			continue
@@ -84,6 +84,7 @@ func (r *Reader) readKeys(ctx context.Context, needs []limit.Need) (keyStates, e
 	for gate, reading := range readings {
 		keys.byGate[gate] = r.keyOf(reading, keys.now, false)
 	}
+	keys.addPools(needs)
 	return keys, nil
 }
 
