@@ -83,11 +83,11 @@ func (s *localStore) submit(ctx context.Context) error {
 	return r.batch.Grow(ctx, batch.Growth{To: int64(len(r.tasks)), Keep: replyRetention}, r.limiter.Now())
 }
 
-// ownWait is how long a line's keys would hold it. A limit with no key holds every line alike, and is left out.
+// ownWait is how long a line's keys would hold it. A limit with a pool or no key holds every line alike, and is left out.
 func (s *localStore) ownWait(ctx context.Context, needs []limit.Need) (longest time.Duration) {
 	for _, need := range needs {
-		if need.Key != "" {
-			wait, _ := s.run.limiter.Forecast(ctx, throttle.Need(need)) // with no forecast, the line waits in the store
+		if need.Key != "" && !limit.IsPool(need.Key) {
+			wait, _ := s.run.limiter.Forecast(ctx, throttle.Need{Limit: need.Limit, Key: need.Key, Cost: need.Cost, Tier: need.Tier, Urgent: need.Urgent}) // with no forecast, the line waits in the store
 			longest = max(longest, wait)
 		}
 	}

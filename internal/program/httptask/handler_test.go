@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"slices"
+	"reflect"
 	"strconv"
 	"strings"
 	"testing"
@@ -181,7 +181,7 @@ func TestKeysAndCosts(t *testing.T) {
 		`{"org":{"id":7},"to":[1,2],"n":3.0}`:  {{Limit: "a", Key: "7", Cost: 2}, {Limit: "b", Cost: 3}, {Limit: "c", Cost: 5}},
 		`{"org":{"id":"{:"},"to":[],"n":"12"}`: {{Limit: "a", Key: "{:", Cost: 1}, {Limit: "b", Cost: 12}, {Limit: "c", Cost: 5}},
 	} {
-		if got, err := task.Check([]byte(payload)); !slices.Equal(got, want) {
+		if got, err := task.Check([]byte(payload)); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %v (%v), want %v", payload, got, err, want)
 		}
 	}
