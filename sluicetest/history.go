@@ -30,7 +30,9 @@ type run struct {
 	waitedFor, deferredBy, pushedBackBy string
 	// settled has the corrected costs, by limit.
 	settled map[string]int64
-	failed  bool
+	// member is that of the task's pool, if it has one.
+	member string
+	failed bool
 }
 
 // started counts the runs of all tasks, ended or not.
@@ -126,7 +128,7 @@ func (s *runSpan) SetStatus(code codes.Code, description string) {
 func (s *runSpan) End(opts ...trace.SpanEndOption) {
 	s.Span.End(opts...)
 	if s.admission != nil {
-		s.run.settled = s.admission.Settled()
+		s.run.settled, s.run.member = s.admission.Settled(), s.admission.Member()
 		if _, pushedBack := s.admission.Task().Deferral(); pushedBack {
 			s.run.pushedBackBy = s.run.deferredBy
 		}

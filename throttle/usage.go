@@ -81,11 +81,37 @@ func (l *Limiter) read(ctx context.Context, need Need) (limit.Reading, error) {
 	return l.core().Read(ctx, limit.Need{Limit: need.Limit, Key: need.Key, Cost: need.Cost, Tier: need.Tier, Urgent: need.Urgent})
 }
 
-// isPool serves where a parameter hides the package.
-var isPool = limit.IsPool
+// Usage reads how much of its limit a key has used. The name of a pool, as a [Refusal] gives it, has no rates
+// or slots of its own. It has one member's Pause if all are paused, and one's API if all their breakers are open.
+func (l *Limiter) Usage(ctx context.Context, name, key string) (Usage, error) {
+	if !limit.IsPool(key) {
+		return l.keyUsage(ctx, name, key)
+	}
+	var pool Usage
+	for i, member := range limit.Members(key) {
+		u, err := l.keyUsage(ctx, name, member)
+		if err != nil {
+			return Usage{}, err
+		}
+		if u.API != nil && u.API.DownSince.IsZero() {
+			u.API = nil
+		}
+		if i == 0 || u.Pause == nil || pool.Pause != nil && u.Pause.endsBefore(pool.Pause) {
+			pool.Pause = u.Pause
+		}
+		if i == 0 || u.API == nil || pool.API != nil && u.API.DownSince.After(pool.API.DownSince) {
+			pool.API = u.API
+		}
+		pool.Mode = u.Mode
+	}
+	return pool, nil
+}
 
-// Usage reads how much of its limit a key has used. The name of a pool has no rates or slots: its members do.
-func (l *Limiter) Usage(ctx context.Context, limit, key string) (Usage, error) {
+func (p *Pause) endsBefore(other *Pause) bool {
+	return !p.Until.IsZero() && (other.Until.IsZero() || p.Until.Before(other.Until))
+}
+
+func (l *Limiter) keyUsage(ctx context.Context, limit, key string) (Usage, error) {
 	r, err := l.read(ctx, Need{Limit: limit, Key: key})
 	if err != nil {
 		return Usage{}, err
@@ -100,9 +126,6 @@ func (l *Limiter) Usage(ctx context.Context, limit, key string) (Usage, error) {
 	}
 	for i, rate := range ratesOf(r.Bounds) {
 		u.Rates = append(u.Rates, RateUsage{rate, r.Used[i], max(0, spec.Windows[i].Size-r.Used[i]), spec.Reserved(rate.Count)})
-	}
-	if isPool(key) {
-		u.Rates, u.Concurrency, u.Reserved, u.Live = nil, 0, 0, false
 	}
 	if r.OperatorPause > max(r.Now, r.PausedUntil) {
 		u.Pause = newPause(limit, key, ReasonOperator, r.OperatorPause)

@@ -56,7 +56,7 @@ func (s *snapshot) plot(ctx context.Context, limit LimitStatus) (dashboard.Plot,
 	}
 	// A key that was admitted nothing adds nothing to the rate, so it adds no ceiling.
 	p := dashboard.Plot{History: history, Window: 1, Keys: len(busiest)}
-	p.Keyed = s.anyRule(limit.Name, func(rule Rule) bool { return rule.Key != nil })
+	p.Keyed = s.anyRule(limit.Name, func(rule Rule) bool { return rule.Key != nil || rule.AnyOf != nil })
 	if len(busiest) == 0 {
 		busiest = []string{""}
 	}

@@ -36,7 +36,7 @@ func reserveOf(bounds throttle.Override) float64 {
 // usage reads a key's use. A key with no bucket yet has no tier there, so it goes by that of its waiting tasks.
 func (s *snapshot) usage(ctx context.Context, name string, backlog survey.KeyBacklog) (throttle.Usage, error) {
 	usage, err := s.cfg.Limiter.Usage(ctx, name, backlog.Key)
-	if err != nil || usage.Tier != "" || backlog.Tier == "" {
+	if err != nil || usage.Tier != "" || backlog.Tier == "" || limit.IsPool(backlog.Key) {
 		return usage, err
 	}
 	usage.Tier = backlog.Tier

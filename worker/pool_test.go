@@ -85,9 +85,13 @@ func TestABacklogUsesTheMembersThatWorkInOrderAtOnePickupEach(t *testing.T) {
 		runSimulated(t, fmt.Sprint(status), func(t *testing.T) {
 			f := newPooledFleet(t, throttle.Limit{Rates: []throttle.Rate{{Count: rate, Per: time.Second}}})
 			f.answer = failing("north", status)
-			ids := f.enqueue(tasks, "call", "")
+			ids, operator := f.enqueue(tasks, "call", ""), f.limiter()
+			// One worker gives the tasks their places, since two that sort a flood may swap some.
+			f.check(operator.Pause(t.Context(), "api", "", 0))
 			f.start()
+			f.parked(tasks)
 			f.start()
+			f.check(operator.Resume(t.Context(), "api", ""))
 			done := f.finished(tasks)
 
 			f.neverOver(rate, time.Second)
@@ -102,7 +106,7 @@ func TestABacklogUsesTheMembersThatWorkInOrderAtOnePickupEach(t *testing.T) {
 				t.Errorf("%d pickups of %d tasks, with %d calls to the member that is down", f.pickups.Load(), tasks, met)
 			}
 			var latest time.Time
-			for _, id := range ids[4*rate:] { // before they have a lane, two workers race for the last tokens
+			for _, id := range ids {
 				at := done[slices.IndexFunc(done, func(c mockapi.Call) bool { return c.ID == id })].At
 				if f.failed[id] {
 					continue

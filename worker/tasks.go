@@ -22,7 +22,8 @@ type TaskFilter struct {
 	// "retrying" (another attempt is due later) or "waiting" (for a limit or a slot). The default is "failed", or with IDs any state.
 	State string
 	Type  string
-	// Limit and Key are among those that a task waits for, or that its rules give.
+	// Limit and Key are among those that a task waits for, or that its rules give. A pool's tasks have the
+	// key any_of[a,b]. A member's name finds them too, but does not drop them, since another member can run them.
 	Limit, Key string
 	// IDs name tasks. For any that is missing or does not fit, an error follows the work on the rest.
 	IDs []string
@@ -130,7 +131,7 @@ func (f TaskFilter) asksForLimit() bool { return f.Limit != "" || f.Key != "" }
 func allows(wanted, value string) bool { return wanted == "" || wanted == value }
 
 func (f TaskFilter) allowsLimit(l TaskLimit) bool {
-	return allows(f.Limit, l.Limit) && allows(f.Key, l.Key)
+	return allows(f.Limit, l.Limit) && (allows(f.Key, l.Key) || slices.Contains(limit.Members(l.Key), f.Key))
 }
 
 // mayBeIn tells whether a lane's tasks can fit. If the lane names no limit, only their rules can tell.

@@ -26,7 +26,7 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	limiter := admit.Of(in.cfg.Limiter)
 	routeOf := func(t stored.Task) queue.Route { return rules.Route(in.needsOfStored(t), limiter) }
 	var nextPlace time.Time
-	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, func(page []stored.Task) ([]stored.Result, error) {
+	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, nil, func(page []stored.Task) ([]stored.Result, error) {
 		place := slices.MaxFunc([]time.Time{nextPlace, in.cfg.Limiter.Now()}, time.Time.Compare)
 		nextPlace = place.Add(time.Duration(len(page)) * time.Microsecond)
 		return stored.Retry(ctx, page, routeOf, place)
@@ -36,13 +36,31 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 // DropTasks deletes failed, unknown, expired, retrying or waiting tasks, and returns how many, also with an error.
 // A batch counts such a task as cancelled, unless it had failed. Running tasks are left alone.
 func (in *Inspector) DropTasks(ctx context.Context, filter TaskFilter) (int64, error) {
-	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying, stored.Waiting}, func(page []stored.Task) ([]stored.Result, error) {
+	spare := func(t stored.Task) string { return in.whyNotOnlyOfKey(t, filter) }
+	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying, stored.Waiting}, spare, func(page []stored.Task) ([]stored.Result, error) {
 		return stored.Drop(ctx, page)
 	})
 }
 
-// change applies an action to the tasks that fit the filter and are in one of the states.
-func (in *Inspector) change(ctx context.Context, filter TaskFilter, states []stored.State, act func([]stored.Task) ([]stored.Result, error)) (changed int64, err error) {
+// whyNotOnlyOfKey gives a reason if a task fits the filter only because the key is a member of its pool.
+func (in *Inspector) whyNotOnlyOfKey(t stored.Task, f TaskFilter) (reason string) {
+	if f.Key == "" {
+		return ""
+	}
+	for _, l := range in.limitsOf(t) {
+		if f.allowsLimit(l) {
+			if l.Key == f.Key {
+				return ""
+			}
+			reason = fmt.Sprintf("it can run at any member of its pool; to drop it, give the key %q", l.Key)
+		}
+	}
+	return reason
+}
+
+// change applies an action to the tasks that fit the filter and are in one of the states. spare, which may be nil, gives a reason to leave one alone.
+func (in *Inspector) change(ctx context.Context, filter TaskFilter, states []stored.State,
+	spare func(stored.Task) string, act func([]stored.Task) ([]stored.Result, error)) (changed int64, err error) {
 	if !filter.All && !filter.narrows() && len(filter.IDs) == 0 {
 		return 0, errors.New("worker: the TaskFilter is empty; set All to act on every failed task")
 	}
@@ -50,10 +68,16 @@ func (in *Inspector) change(ctx context.Context, filter TaskFilter, states []sto
 	err = in.eachPage(ctx, filter, func(page []stored.Task) error {
 		var fit []stored.Task
 		for _, t := range page {
-			if slices.Contains(states, t.State) {
+			var reason string
+			if !slices.Contains(states, t.State) {
+				reason = "its state is " + string(t.State)
+			} else if spare != nil {
+				reason = spare(t)
+			}
+			if reason == "" {
 				fit = append(fit, t)
 			} else {
-				left.add(t.ID, "its state is "+string(t.State))
+				left.add(t.ID, reason)
 			}
 		}
 		if len(fit) == 0 {
