@@ -28,6 +28,7 @@ type Client struct {
 	cfg       Config
 	telemetry *telemetry.Tasks
 	schedules []*checkedSchedule
+	policies  rules.Policies
 
 	registered sync.Map // the queue names that asynq has been told of
 
@@ -36,7 +37,7 @@ type Client struct {
 	nextPlace time.Time
 }
 
-// NewClient makes no Redis call. Give it the same limits and Tasks as the workers have.
+// NewClient makes no Redis call. Give it the same limits, Tasks and Policies as the workers have.
 func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	if rdb == nil {
 		return nil, errors.New("scheduler: the Redis client is nil")
@@ -46,6 +47,9 @@ func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{rdb: rdb, cfg: cfg}
+	if c.policies, err = rules.CheckPolicies(cfg.Policies); err != nil {
+		return nil, err
+	}
 	if c.telemetry, err = telemetry.NewTasks(cfg.TracerProvider, cfg.MeterProvider, cfg.Propagator); err != nil {
 		return nil, err
 	}
@@ -81,9 +85,7 @@ func (c *Client) Enqueue(ctx context.Context, task *asynq.Task, opts ...asynq.Op
 		return nil, err
 	}
 	// Only a worker can see that a key has changed tier, or keep an urgent task behind those that are still pending.
-	if route.Tiered || route.Lane.IsUrgent() {
-		route = queue.Route{}
-	}
+	route.ViaPending = route.ViaPending || route.Tiered || route.Lane.IsUrgent()
 	parked, err := q.Enqueue(ctx, encoded, route, place)
 	if err != nil {
 		return nil, err
@@ -104,19 +106,26 @@ func (c *Client) prepare(task *asynq.Task, opts []asynq.Option) (*queue.Encoded,
 		return nil, queue.Route{}, err
 	}
 	route, err := c.route(task)
+	route.ViaPending = route.ViaPending || !encoded.Info.Deadline.IsZero()
 	return encoded, route, err
 }
 
 func (c *Client) route(task *asynq.Task) (queue.Route, error) {
 	limiter := admit.Of(c.cfg.Limiter)
 	needs, err := rules.Needs(rules.Of(c.cfg.Tasks, task.Type()), task, limiter)
+	policy := c.policies.Of(task.Type())
+	if err == nil {
+		err = policy.Check(task)
+	}
 	if errors.Is(err, rules.ErrTemporary) { // a worker will apply the rules again
-		return queue.Route{}, nil
+		return queue.Route{ViaPending: policy.ActsEarly()}, nil
 	}
 	if err != nil {
 		return queue.Route{}, err
 	}
-	return rules.Route(needs, limiter), nil
+	route := rules.Route(needs, limiter)
+	route.ViaPending = policy.ActsEarly()
+	return route, nil
 }
 
 // now reads the shared clock. A process that only enqueues has no job that keeps it in step.

@@ -70,7 +70,7 @@ func (c Config) checked() (Config, error) {
 	if err := c.Tasks.Validate(c.Limiter); err != nil {
 		return c, fmt.Errorf("worker: %w", err)
 	}
-	c.Tasks = maps.Clone(c.Tasks)
+	c.Tasks, c.Policies = maps.Clone(c.Tasks), maps.Clone(c.Policies)
 	c.PushbackTimeout = cmp.Or(c.PushbackTimeout, 24*time.Hour)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, nil

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/hibiken/asynq"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/outcome"
@@ -16,8 +17,9 @@ import (
 
 // endReporter does for tasks that were archived without running what asynq does for other failures.
 type endReporter struct {
-	telemetry *telemetry.Tasks
-	logger    *slog.Logger
+	telemetry     *telemetry.Tasks
+	logger        *slog.Logger
+	expiryWarning *rate.Sometimes
 	// These are the user's, and may be nil.
 	errorHandler asynq.ErrorHandler
 	baseContext  func() context.Context
@@ -31,17 +33,24 @@ func (r endReporter) report(tasks []dispatch.EndedTask) {
 	if r.errorHandler != nil {
 		level = slog.LevelDebug
 	}
-	messages := make([]queue.Message, len(tasks))
-	for i, task := range tasks {
-		m, ended := task.Message, telemetry.Failed
-		if errors.Is(task.Err, outcome.ErrUnknown) {
-			ended = telemetry.Unknown
-		}
+	var messages []queue.Message
+	var errs []error
+	for _, task := range tasks {
+		m, ended := task.Message, endOf(task.Err)
 		r.telemetry.Outcome(ctx, m.Queue, m.Type, ended)
-		r.logger.Log(ctx, level, "a task has failed without running; worker tasks list has the reason", "queue", m.Queue, "type", m.Type, "task", m.ID)
-		messages[i] = m
+		switch ended {
+		case telemetry.Merged:
+			continue
+		case telemetry.Expired: // a whole backlog may expire at once
+			r.expiryWarning.Do(func() {
+				r.logger.Log(ctx, level, "tasks have expired; worker tasks list --state expired has them", "queue", m.Queue, "type", m.Type)
+			})
+		default:
+			r.logger.Log(ctx, level, "a task has failed without running; worker tasks list has the reason", "queue", m.Queue, "type", m.Type, "task", m.ID)
+		}
+		messages, errs = append(messages, m), append(errs, task.Err)
 	}
-	if r.errorHandler == nil {
+	if r.errorHandler == nil || messages == nil {
 		return
 	}
 	contexts, err := intercept.TaskContexts(ctx, messages)
@@ -50,6 +59,18 @@ func (r endReporter) report(tasks []dispatch.EndedTask) {
 		return
 	}
 	for i, m := range messages {
-		r.errorHandler.HandleError(contexts[i], asynq.NewTaskWithHeaders(m.Type, m.Payload, m.Headers), tasks[i].Err)
+		r.errorHandler.HandleError(contexts[i], asynq.NewTaskWithHeaders(m.Type, m.Payload, m.Headers), errs[i])
 	}
+}
+
+func endOf(err error) telemetry.Outcome {
+	switch {
+	case errors.Is(err, outcome.ErrUnknown):
+		return telemetry.Unknown
+	case errors.Is(err, outcome.ErrExpired):
+		return telemetry.Expired
+	case errors.Is(err, outcome.ErrMerged):
+		return telemetry.Merged
+	}
+	return telemetry.Failed
 }

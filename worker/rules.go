@@ -15,10 +15,12 @@ import (
 // setup is for a handler that can run the types for which knows tells true.
 func (c Config) setup(handler asynq.Handler, knows func(taskType string) bool, settings map[string]rules.Settings) dispatch.Setup {
 	findPattern := patternsOf(handler)
+	policies, _ := rules.CheckPolicies(c.Policies) // the server's scheduler has checked them
+	policyOf := c.policyFinder(policies, findPattern)
 	return dispatch.Setup{
-		Handler: handler, Rules: rules.Summarize(c.Tasks),
+		Handler: handler, Rules: rules.Summarize(c.Tasks, policies),
 		Type: func(taskType string) rules.Type {
-			return rules.Type{Known: knows(taskType), Settings: settings[taskType]}
+			return rules.Type{Known: knows(taskType), Policy: policyOf(taskType), Settings: settings[taskType]}
 		},
 		Needs: func(task *asynq.Task) ([]limit.Need, error) {
 			needs, err := c.needsOf(task, findPattern)
@@ -27,6 +29,24 @@ func (c Config) setup(handler asynq.Handler, knows func(taskType string) bool, s
 			}
 			return needs, err
 		},
+	}
+}
+
+// policyFinder gives the zero policy to a type that has only rules. A type with neither takes the policy of its pattern; see needsOf.
+func (c Config) policyFinder(policies rules.Policies, findPattern patternFinder) func(taskType string) *rules.Policy {
+	none, patterns := &rules.Policy{}, Rules{}
+	for name := range policies {
+		patterns[name] = nil
+	}
+	return func(taskType string) *rules.Policy {
+		if policy := policies.Of(taskType); policy != nil {
+			return policy
+		} else if _, listed := rules.Find(c.Tasks, taskType); listed {
+			return none
+		} else if startsLikeARule(patterns, taskType) {
+			return policies[findPattern(patterns, asynq.NewTask(taskType, nil))]
+		}
+		return nil
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
@@ -100,7 +101,10 @@ func NewServer(rdb redis.UniversalClient, asynqConfig asynq.Config, cfg Config) 
 		watch := func(ctx context.Context) (dispatch.Watcher, error) { return store.Watch(ctx) }
 		s.queues, served[name] = append(s.queues, q), dispatch.Queue{Store: store, Priority: priority, Watch: watch}
 	}
-	ends := endReporter{telemetry: s.runner.telemetry, logger: cfg.Logger, errorHandler: asynqConfig.ErrorHandler, baseContext: asynqConfig.BaseContext}
+	ends := endReporter{
+		telemetry: s.runner.telemetry, logger: cfg.Logger, expiryWarning: &rate.Sometimes{Interval: time.Minute},
+		errorHandler: asynqConfig.ErrorHandler, baseContext: asynqConfig.BaseContext,
+	}
 	s.dispatcher = dispatch.New(dispatch.Config{
 		Limiter: s.runner.limiter, Queues: served, Strict: asynqConfig.StrictPriority, Slots: asynqConfig.Concurrency,
 		Poll: max(asynqConfig.TaskCheckInterval, 0), Logger: cfg.Logger, Deferred: s.runner.telemetry.Deferred,

@@ -19,6 +19,10 @@ const (
 	awaitsRule
 	// awaitsType means that it is left for a worker that knows its type.
 	awaitsType
+	// awaitsHours means that its type may not start at this time of day.
+	awaitsHours
+	// joins means that it has yet to take its turn in its sequence.
+	joins
 	// ends means that it is archived without running.
 	ends
 )
@@ -48,8 +52,13 @@ type candidate struct {
 	// with one had a rule that panicked, and asynq retries it as it would after a handler's panic.
 	err  error
 	fate fate
-	// lookAgainAt is when to apply the rules again to a task that awaits its rule, or when the wait for a worker that knows its type ends.
+	// lookAgainAt is when to apply the rules again to a task that awaits its rule, when the wait for a worker that knows its type ends, or when its hours open.
 	lookAgainAt int64
+	// startBy is when it expires or its hours close.
+	startBy int64
+	// newExpiry is set if Redis has another, and membership if the task joins.
+	newExpiry  *queue.Expiry
+	membership *queue.Membership
 	// weight is that of the task at the gate where it was claimed, or 0 if its limits have no weights.
 	weight float64
 
@@ -80,7 +89,7 @@ func laneFor(needs []limit.Need) queue.Lane {
 	return queue.LaneOf(gates...)
 }
 
-func (c *candidate) limited() bool { return c.err == nil && len(c.needs) > 0 }
+func (c *candidate) limited() bool { return c.fate == runs && c.err == nil && len(c.needs) > 0 }
 
 // ownLane gives the lane that the task's needs name. The round calls it before it shares the task with any other goroutine.
 func (c *candidate) ownLane() queue.Lane {

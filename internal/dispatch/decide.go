@@ -47,8 +47,15 @@ type group struct {
 	postponed []*candidate
 	// unknown are those whose type this worker does not know.
 	unknown []*candidate
+	// outOfHours are those whose type may not start now, and joining those that have yet to join their sequences.
+	outOfHours, joining []*candidate
 	// ending are those that are archived without running.
 	ending []*candidate
+}
+
+// setAside counts the tasks that leave their lanes without going to the limiter.
+func (g *group) setAside() int {
+	return len(g.misplaced) + len(g.unknown) + len(g.ending) + len(g.outOfHours) + len(g.joining)
 }
 
 // groupAtGate puts the claimed tasks of a gate in order. examine applies the rules to a task.
@@ -69,6 +76,10 @@ func groupAtGate(claim lanes.GateClaim, examine func(lanes.Task) *candidate) *gr
 				g.postponed, ruleFailed, l.hasMore = append(g.postponed, c), true, false
 			case c.fate == ends: // the other lanes need not wait for any more of them
 				g.ending, l.hasMore = append(g.ending, c), false
+			case c.fate == awaitsHours:
+				g.outOfHours, l.hasMore = append(g.outOfHours, c), false
+			case c.fate == joins:
+				g.joining = append(g.joining, c)
 			case c.limited() && c.lane() != c.from:
 				g.misplaced = append(g.misplaced, c)
 				// Those that left such a lane earlier need not wait for the rest.
@@ -129,7 +140,9 @@ func groupPending(tasks []*candidate, quota int) (groups []*group) {
 			g.unknown = append(g.unknown, c)
 		case c.fate == ends:
 			g.ending = append(g.ending, c)
-		case i < quota:
+		case c.fate == awaitsHours:
+			g.outOfHours = append(g.outOfHours, c)
+		case i < quota && c.fate != joins: // a search sees to that
 			g.tasks, g.slots = append(g.tasks, c), g.slots+1
 		default:
 			g.surplus = append(g.surplus, c)
@@ -190,6 +203,12 @@ func (d *decision) add(g *group) {
 	for _, c := range g.ending {
 		d.end(c)
 	}
+	for _, c := range g.outOfHours {
+		d.parkUntilOpen(c)
+	}
+	for _, c := range g.joining {
+		d.join(c)
+	}
 	for _, c := range g.unknown {
 		d.setAside(c, g.gate)
 	}
@@ -240,8 +259,8 @@ func (c *candidate) unaskedParking(now int64, pace time.Duration) lanes.Parking 
 }
 
 func (d *decision) move(c *candidate, m lanes.Move) {
-	m.Task, m.From = c.Task, c.from
-	if m.Action == lanes.Park || m.Action == lanes.ParkBehind {
+	m.Task, m.From, m.Expiry = c.Task, c.from, c.newExpiry
+	if m.Action == lanes.Park || m.Action == lanes.ParkBehind || m.Action == lanes.Join {
 		m.Asks, m.Type = c.asks(), c.taskType
 	}
 	d.commit.Moves, d.tasks = append(d.commit.Moves, m), append(d.tasks, c)
@@ -279,6 +298,11 @@ func (d *decision) endClaimOn(g *group) {
 			update.Due = c.Hold.NotBefore
 		} else {
 			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: own, Due: c.Hold.NotBefore})
+		}
+	}
+	for _, c := range g.outOfHours {
+		if to := c.hoursParking(); to.Gate == g.gate {
+			update.Due = to.Due
 		}
 	}
 	for _, c := range g.postponed {
@@ -325,7 +349,7 @@ func (d *decision) endClaimOn(g *group) {
 	case passed > 0 && room >= int64(max(openRoom, 2*passed)):
 		update.Width = lanes.Width{Open: true}
 	default:
-		update.Width = widthFor(max(soon+1, 2*(len(g.tasks)+len(g.misplaced)+len(g.unknown)+len(g.ending))))
+		update.Width = widthFor(max(soon+1, 2*(len(g.tasks)+g.setAside())))
 	}
 	if gateRefused && g.tasks[0].verdict.Prospects.IsSpacing && !d.stopping {
 		update.Due = d.keep(g.gate, update.Due)

@@ -20,7 +20,8 @@
 //   - estimate.go keeps what a type's requests usually take
 //   - events.go and queue_state.go are what the planner hears and remembers
 //   - call.go keeps a call from being made twice
-//   - urgent.go fetches urgent tasks out of the pending list
+//   - policy.go applies a type's policy, and snooze.go parks a task that asks for it
+//   - search.go sees to urgent, expired and ordered tasks, wherever they stand
 //   - pass.go passes a concurrency slot on to the next task
 //   - quick.go claims for the slots of quick tasks before they end
 //   - probe.go picks the task that probes an open breaker
@@ -57,7 +58,7 @@ import (
 // Store is one queue in Redis. [lanes.Store] implements it.
 type Store interface {
 	Claim(context.Context, lanes.ClaimRequest) (lanes.Claim, error)
-	FindUrgent(ctx context.Context, now, claimEnd int64, types []string) (lanes.Found, error)
+	Search(context.Context, lanes.SearchRequest) (lanes.Found, error)
 	Sample(context.Context, queue.Gate) (lanes.Sample, error)
 	Commit(ctx context.Context, now int64, c lanes.Commit) ([]lanes.Result, lanes.View, error)
 	Park(ctx context.Context, now int64, attempt string, t lanes.Task, p lanes.Parking) error
@@ -155,13 +156,13 @@ type Dispatcher struct {
 	// planWanted asks keepPlanning for a plan.
 	planWanted chan struct{}
 
-	mu                      sync.Mutex
-	planning, findingUrgent bool
-	planner                 *planner
-	timer                   *time.Timer
-	changes                 changeLog
-	lastPlace               int64
-	heads                   map[queueLane]*laneHead
+	mu        sync.Mutex
+	planning  bool
+	planner   *planner
+	timer     *time.Timer
+	changes   changeLog
+	lastPlace int64
+	heads     map[queueLane]*laneHead
 	// outageRetryAt is the latest time at which a gate whose Redis is away is to be tried again.
 	outageRetryAt time.Time
 	// nextGiveWayAt is when another task may be asked for its slot.
@@ -210,7 +211,6 @@ func (d *Dispatcher) Start(setup Setup) {
 		d.update(func(*planner, time.Time) {
 			d.planning = true
 			d.startWatching()
-			d.startFindingUrgent()
 		})
 		d.keepPlanning()
 	})
@@ -219,7 +219,7 @@ func (d *Dispatcher) Start(setup Setup) {
 // Replace applies another setup to the tasks that are claimed from now on.
 func (d *Dispatcher) Replace(setup Setup) {
 	d.setup.Store(&setup)
-	d.update(func(*planner, time.Time) { d.startFindingUrgent() })
+	d.update(func(*planner, time.Time) {})
 }
 
 // update tells the planner of an event, and starts the rounds that it then asks for.
@@ -239,6 +239,7 @@ func (d *Dispatcher) update(event func(p *planner, now time.Time)) {
 	for _, r := range rounds {
 		d.goroutines.Go(func() { d.run(r) })
 	}
+	again = d.startSearches(now, again)
 	if d.timer == nil {
 		d.timer = time.AfterFunc(again.Sub(now), func() { d.update(func(*planner, time.Time) {}) })
 	} else {

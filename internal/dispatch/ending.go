@@ -14,11 +14,11 @@ import (
 // A task that can never run goes from where it waits to the archive, in the commit of the round that
 // claimed it. It takes no slot, token or retry. asynq never sees it, so the dispatcher reports its end.
 
-// EndedTask is a task that was archived without running.
+// EndedTask is a task that was archived without running, or merged into a newer one.
 type EndedTask struct {
-	// Message has at least the task's ID and queue.
+	// Message has at least the task's queue.
 	Message queue.Message
-	// Err is the archived error. It wraps [asynq.SkipRetry].
+	// Err is the archived error. It wraps [asynq.SkipRetry], unless it is [outcome.ErrMerged].
 	Err error
 }
 
@@ -35,6 +35,8 @@ func (c *candidate) end(reason error) {
 		c.err = finalError{reason}
 	case c.Call != lanes.NoCall: // no reason may hide that an earlier run's call was perhaps carried out
 		c.err = finalError{fmt.Errorf("%w: %w", outcome.ErrUnknown, reason)}
+	case errors.Is(reason, outcome.ErrExpired):
+		c.err = finalError{reason}
 	default:
 		c.err = fmt.Errorf("%w (%w)", reason, asynq.SkipRetry)
 	}
@@ -53,15 +55,19 @@ func (d *decision) end(c *candidate) {
 }
 
 // reportEnded works in the background, since the user's code that hears of the tasks may be slow.
-func (d *Dispatcher) reportEnded(queueName string, ended []*candidate) {
-	if len(ended) == 0 {
-		return
+func (d *Dispatcher) reportEnded(queueName string, moved []*candidate, results []lanes.Result) {
+	var tasks []EndedTask
+	for i, c := range moved {
+		if results[i].Merged {
+			tasks = append(tasks, EndedTask{Message: queue.Message{Queue: queueName, Type: c.taskType}, Err: outcome.ErrMerged})
+		} else if results[i].Outcome == lanes.Ended {
+			message, _ := queue.DecodeMessage([]byte(c.Message)) // an error here is why it ended
+			message.ID, message.Queue = c.ID, queueName
+			tasks = append(tasks, EndedTask{Message: message, Err: c.err})
+		}
 	}
-	tasks := make([]EndedTask, len(ended))
-	for i, c := range ended {
-		message, _ := queue.DecodeMessage([]byte(c.Message)) // an error here is why it ended
-		message.ID, message.Queue = c.ID, queueName
-		tasks[i] = EndedTask{Message: message, Err: c.err}
+	if tasks == nil {
+		return
 	}
 	d.goroutines.Go(func() {
 		if d.reporters.Acquire(d.gone, 1) == nil {

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hibiken/asynq"
-
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
@@ -26,6 +24,7 @@ const rulePause = time.Second
 func (d *Dispatcher) examine(task lanes.Task) *candidate {
 	c := d.applyRules(task)
 	switch {
+	case c.fate != runs: // by its policy
 	case errors.Is(c.err, errUnknownType):
 		d.holdUnknown(c)
 	case errors.Is(c.err, rules.ErrTemporary):
@@ -36,29 +35,40 @@ func (d *Dispatcher) examine(task lanes.Task) *candidate {
 	return c
 }
 
-func (d *Dispatcher) applyRules(task lanes.Task) (c *candidate) {
-	c = &candidate{Task: task, setup: d.setup.Load(), fate: runs}
-	c.isEarly = c.Hold.NotBefore > d.now() && c.waitsAlone()
-	defer func() {
-		if cause := recover(); cause != nil {
-			c.err = fmt.Errorf("%w: %v", errRulePanicked, cause)
-		}
-	}()
+func (d *Dispatcher) applyRules(task lanes.Task) *candidate {
+	c, now := &candidate{Task: task, setup: d.setup.Load(), fate: runs, startBy: queue.Never}, d.now()
+	c.isEarly = c.Hold.NotBefore > now && c.waitsAlone()
 	message, err := queue.DecodeMessage([]byte(task.Message))
 	settings := c.setup.Type(message.Type)
 	switch c.taskType, c.err = message.Type, err; {
-	case err != nil, task.Call == lanes.CallAnswered:
+	case err != nil:
+	case task.Call == lanes.CallAnswered: // all that is left is to record that
+		c.setExpiry(queue.Expiry{Since: queue.Never})
 	case !settings.Known:
 		c.err = errUnknownType
+		c.applyPolicy(settings.Policy, message, now)
 	case settings.Once && task.Call == lanes.CallBegun:
 		c.err = errCutShort
 	default:
-		c.needs, c.err = c.setup.Needs(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
-		c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
-		c.allowance = d.estimates.allowanceFor(c)
+		d.findNeeds(c, message)
+		c.applyPolicy(settings.Policy, message, now)
 		c.once, c.keepsResult = settings.Once && c.err == nil, message.Retention > 0
 	}
 	return c
+}
+
+func (d *Dispatcher) findNeeds(c *candidate, message queue.Message) {
+	defer c.recoverRule()
+	c.needs, c.err = c.setup.Needs(taskOf(message))
+	c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
+	c.allowance = d.estimates.allowanceFor(c)
+}
+
+// recoverRule has to be deferred around the user's functions.
+func (c *candidate) recoverRule() {
+	if cause := recover(); cause != nil {
+		c.err = fmt.Errorf("%w: %v", errRulePanicked, cause)
+	}
 }
 
 // postpone has a task whose rule failed examined again later, unless that has gone on for too long.

@@ -259,7 +259,7 @@ func (*fakeStore) LoadCheckpoint(context.Context, string, string) ([]byte, bool,
 	return nil, false, nil
 }
 
-func (*fakeStore) FindUrgent(context.Context, int64, int64, []string) (lanes.Found, error) {
+func (*fakeStore) Search(context.Context, lanes.SearchRequest) (lanes.Found, error) {
 	return lanes.Found{}, nil
 }
 

@@ -201,6 +201,9 @@ func (ps *pickups) finish(p *Pickup) (parked bool) {
 	if first {
 		p.dispatcher.updateSoon(func(plan *planner, now time.Time) {
 			plan.slotFreed()
+			if p.task.InSequence {
+				p.queue.watch.answersBellUntil = now.Add(plan.patience(p.queue))
+			}
 			plan.shares.ended(p.seat, p.didItsWork.Load(), now)
 		})
 	}

@@ -124,7 +124,7 @@ func (d *Dispatcher) peek(q *queueState, gate queue.Gate) (tasks []*candidate, p
 		return nil, err == nil
 	}
 	g := groupAtGate(claim.Gates[0], d.examinerAt(claim.Gates[0]))
-	return g.tasks, len(slices.Concat(g.misplaced, g.early, g.postponed, g.unknown, g.ending)) == 0 && areAlike(g.tasks)
+	return g.tasks, g.setAside()+len(g.early)+len(g.postponed) == 0 && areAlike(g.tasks)
 }
 
 // passSlot begins a round for the next task at a gate, if this worker knows some and no other work has a claim to its slots. It needs d.mu.
@@ -136,7 +136,7 @@ func (d *Dispatcher) passSlot(gate queue.Gate, now time.Time) bool {
 	}
 	var tasks []*candidate
 	for _, c := range q.nextUp[gate].tasks {
-		if c.setup != d.setup.Load() || !p.shares.refusal(c.flowIn(q), p.shares.free(), true, now).gate.IsZero() {
+		if c.setup != d.setup.Load() || c.startBy <= d.now() || !p.shares.refusal(c.flowIn(q), p.shares.free(), true, now).gate.IsZero() {
 			break
 		}
 		tasks = append(tasks, new(*c))

@@ -175,6 +175,7 @@ func (p *planner) plan(now time.Time) (begin []*round, again time.Time) {
 		}
 		soon(lookAt)
 		soon(q.restUntil)
+		soon(q.search.restUntil)
 		soon(p.nextGateClaimAt(q))
 		soon(p.urgentClaimAt(q))
 	}
@@ -300,7 +301,7 @@ func (p *planner) backlog(q *queueState, now time.Time) (tasks int) {
 	if q.claiming != nil || now.Before(q.retryAt) || now.Before(q.restUntil) {
 		return 0
 	}
-	if q.pendingIsFree(now) {
+	if q.mayClaimPending(now) {
 		tasks += q.unclaimedPending()
 	}
 	if p.gateIsDue(q, now.Add(togetherWithin)) || p.urgentIsDue(q, now) {
@@ -384,7 +385,7 @@ func (p *planner) begin(q *queueState, slots int, now time.Time) *round {
 		q.claiming = r
 		q.claimsMade++
 		r.request.Serial, r.request.Skip = q.claimsMade, slices.Collect(maps.Keys(p.busyGates))
-		if q.pendingIsFree(now) {
+		if q.mayClaimPending(now) {
 			r.request.MostPending, q.deciding = slots+q.extraPending, r
 		}
 		if now.Before(p.openUntil[q.view.FirstGate]) {

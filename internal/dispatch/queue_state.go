@@ -25,6 +25,7 @@ const (
 type view struct {
 	lanes.View
 	firstDue, secondDue, urgentDue time.Time // zero where there is no such gate
+	searchDue                      time.Time
 	roundTrip                      time.Duration
 	// knownTypes are the type gates whose tasks this worker can run.
 	knownTypes []queue.Gate
@@ -67,7 +68,8 @@ type queueState struct {
 	deciding     *round
 	extraPending int
 
-	watch watchState
+	watch  watchState
+	search searchState
 
 	// nextUp has the gates at which this worker passes slots on; see pass.go.
 	nextUp map[queue.Gate]*nextUp
@@ -94,7 +96,12 @@ func (q *queueState) pauseIfOverdue(now time.Time) {
 	}
 }
 
-// pendingIsFree tells whether a new round may claim pending tasks.
+// mayClaimPending tells whether a new round may claim pending tasks.
+func (q *queueState) mayClaimPending(now time.Time) bool {
+	return q.pendingIsFree(now) && !now.Before(q.search.restUntil)
+}
+
+// pendingIsFree tells whether no round is deciding on the oldest pending tasks.
 func (q *queueState) pendingIsFree(now time.Time) bool {
 	return q.deciding == nil || q.deciding.hasLapsed(now)
 }

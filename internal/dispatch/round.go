@@ -72,6 +72,7 @@ func (d *Dispatcher) localView(store Store, v lanes.View, now time.Time) view {
 	return view{
 		View: v, roundTrip: store.RoundTrip(), knownTypes: d.knownAmong(v.TypeGates), slotGates: d.slotGatesAmong(v.TypeGates),
 		firstDue: d.localTime(v.FirstDue, now), secondDue: d.localTime(v.SecondDue, now), urgentDue: d.localTime(v.UrgentDue, now),
+		searchDue: d.localTime(v.SearchDue, now),
 	}
 }
 
@@ -109,6 +110,7 @@ func (d *Dispatcher) runPending(r *round, claim lanes.Claim) {
 	quota := min(claim.PendingQuota, len(tasks))
 	r.awaitSlots()
 	d.update(func(p *planner, now time.Time) {
+		r.queue.leaveForSearch(tasks, now)
 		r.queue.noteParked(len(claim.Pending)-len(tasks), len(claim.Pending))
 		if quota < claim.PendingQuota || r.slotsFreed != nil {
 			quota = p.confirm(r, claim.PendingQuota, quota, now)
@@ -143,6 +145,8 @@ func (d *Dispatcher) parkBehindOthers(r *round, tasks []*candidate, v lanes.View
 			dec.move(c, lanes.Move{Action: lanes.ParkBehind, Parking: lanes.Parking{Lane: c.lane(), Pace: d.cfg.Limiter.Pace(c.needs...)}})
 		} else if c.fate == awaitsType {
 			dec.parkUnknown(c)
+		} else if c.fate == awaitsHours {
+			dec.parkUntilOpen(c)
 		}
 	}
 	if len(dec.tasks) == 0 {
@@ -372,7 +376,6 @@ func (d *Dispatcher) send(r *round, dec *decision) (results []lanes.Result, afte
 // followUp does in this process what the results of a commit call for.
 func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, after lanes.View, confirmed int, askedAt time.Time) {
 	var started, slotless, unwanted []*Pickup
-	var ended []*candidate
 	for i, c := range dec.tasks {
 		switch result := results[i]; {
 		case result.Outcome == lanes.Started && (c.refused() || c.verdict.Err != nil): // see pass.go
@@ -385,8 +388,8 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 			d.memoryWarning.Do(func() {
 				d.cfg.Logger.Warn("Redis is short of memory, so tasks stay pending and those behind them wait: raise maxmemory", "queue", r.queue.name)
 			})
-		case result.Outcome == lanes.Ended:
-			ended = append(ended, c)
+		case result.Outcome == lanes.Parked && c.fate == awaitsHours:
+			d.countDeferral(r.queue.name, result.Gate, ReasonHours)
 		case result.Outcome == lanes.Parked && c.fate == awaitsRule:
 			d.countDeferral(r.queue.name, result.Gate, ReasonRule)
 		case result.Outcome == lanes.Parked && c.fate == awaitsType:
@@ -420,7 +423,7 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 			c.verdict.Admission.Cancel()
 		}
 	}
-	d.reportEnded(r.queue.name, ended)
+	d.reportEnded(r.queue.name, dec.tasks, results)
 	d.sendBack(slotless, askedAt)
 	d.putBack(unwanted)
 }

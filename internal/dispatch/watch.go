@@ -27,11 +27,12 @@ type watchState struct {
 	orders chan blockOrder
 	// hangUp ends the latest watcher, if there has been one.
 	hangUp context.CancelFunc
-	// blocked means that an order is open. unblocked is closed when a task ends that, if somebody waits for it.
-	blocked   bool
-	unblocked chan struct{}
+	// blocked means that an order is open.
+	blocked bool
 	// rung means that the bell has rung since the last claim was sent.
 	rung bool
+	// answersBellUntil is set when a task of a sequence ends here. The bell then tells of the next, which is this worker's to start at once.
+	answersBellUntil time.Time
 	// A task wakes every worker. One that gets none rests before its next block, so that a fleet does not race for each.
 	rest      time.Duration
 	restUntil time.Time
@@ -41,23 +42,12 @@ type blockOrder struct{ claims bool }
 
 func (w *watchState) won() { w.rest, w.restUntil = 0, time.Time{} }
 
-func (w *watchState) interrupt() {
-	if w.blocked = false; w.unblocked != nil {
-		close(w.unblocked)
-		w.unblocked = nil
-	}
-}
-
 // orderBlocks has the watchers of drained queues block.
 func (p *planner) orderBlocks(now time.Time) {
 	for _, q := range p.queues {
-		switch w := &q.watch; {
-		case w.blocked:
-		case w.orders != nil && q.view.Drained && !now.Before(w.restUntil):
+		if w := &q.watch; !w.blocked && w.orders != nil && q.view.Drained && !now.Before(w.restUntil) {
 			w.blocked = true
 			w.orders <- blockOrder{claims: p.running < p.slots}
-		default: // tasks may have come between two blocks
-			w.interrupt()
 		}
 	}
 }
@@ -67,7 +57,9 @@ func (p *planner) orderBlocks(now time.Time) {
 func (p *planner) blockEnded(q *queueState, c lanes.Claim, v view, arrived bool, now time.Time) *round {
 	w := &q.watch
 	if w.blocked = false; arrived || !v.Drained {
-		w.interrupt()
+		if p.running < p.slots {
+			q.search.arrivedAt = now
+		}
 		w.rest = min(max(w.rest*lagGrowth, firstLag), maxLag, p.poll) // until a claim brings a task
 		w.restUntil = now.Add(w.rest)
 	}
@@ -132,7 +124,10 @@ func (d *Dispatcher) listen() error {
 		})
 	}
 	return d.cfg.Listen(d.stopping, listening, func(name string) {
-		d.update(func(*planner, time.Time) { byName[name].watch.rung = true })
+		d.update(func(_ *planner, now time.Time) {
+			q := byName[name]
+			q.watch.rung, q.viewIsStale = true, q.viewIsStale || now.Before(q.watch.answersBellUntil)
+		})
 	})
 }
 
@@ -165,8 +160,7 @@ func (d *Dispatcher) watchQueue(q *queueState) error {
 		}
 	}
 	d.update(func(*planner, time.Time) {
-		q.watch.orders = nil
-		q.watch.interrupt()
+		q.watch.orders, q.watch.blocked = nil, false
 	})
 	ctx, cancel := context.WithTimeout(d.gone, retryPause)
 	defer cancel()
@@ -208,25 +202,4 @@ func (d *Dispatcher) release(q *queueState, tasks []lanes.Task) {
 	if _, after, err := store.Commit(d.gone, d.now(), commit); err == nil {
 		d.update(func(_ *planner, now time.Time) { q.saw(d.localView(store, after, now), now) })
 	}
-}
-
-// sleepWhileDrained waits while a block shows that the pending list is empty.
-// It tells whether it has waited, and a slot is free for the task that has come.
-func (d *Dispatcher) sleepWhileDrained(q *queueState) (roundComes bool) {
-	d.mu.Lock()
-	if !q.watch.blocked || !q.view.Drained {
-		d.mu.Unlock()
-		return false
-	}
-	unblocked := make(chan struct{})
-	q.watch.unblocked = unblocked
-	d.mu.Unlock()
-	select {
-	case <-unblocked:
-	case <-d.stopping.Done():
-		return true
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.planner.running < d.planner.slots
 }

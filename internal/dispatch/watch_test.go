@@ -12,20 +12,13 @@ func TestTheSearchForUrgentTasksGoesOnWhenABacklogComesBetweenTwoBlocks(t *testi
 	q.watch.orders = make(chan blockOrder, 1)
 	q.saw(drained, epoch)
 	p.orderBlocks(epoch)
-	unblocked := make(chan struct{})
-	q.watch.unblocked = unblocked
 
 	for _, next := range []view{drained, {View: lanes.View{Pending: 1000}}} {
 		<-q.watch.orders
 		p.blockEnded(q, lanes.Claim{}, drained, false, epoch)
 		q.saw(next, epoch) // a round's reply, before the next plan
 		p.orderBlocks(epoch)
-		var goesOn bool
-		select {
-		case <-unblocked:
-			goesOn = true
-		default:
-		}
+		_, goesOn := q.searchAt(searchInterval)
 		if goesOn == next.Drained {
 			t.Errorf("with %d tasks pending, the search goes on: %t", next.Pending, goesOn)
 		}

@@ -295,6 +295,24 @@ func ParseHold(field string) (h Hold) {
 	return h
 }
 
+// String gives the field "sluice_expiry", or "" for none.
+func (e Expiry) String() string {
+	if e == (Expiry{}) {
+		return ""
+	}
+	return fmt.Sprintf("%d %d", e.Since, e.At)
+}
+
+// ParseExpiry is the inverse of [Expiry.String].
+func ParseExpiry(field string) (e Expiry) {
+	since, at, _ := strings.Cut(field, " ")
+	if since != "" {
+		e.Since, _ = strconv.ParseInt(since, 10, 64) // only String writes it
+		e.At, _ = strconv.ParseInt(at, 10, 64)
+	}
+	return e
+}
+
 // Compare orders gates as Redis orders their names.
 func (g Gate) Compare(other Gate) int { return strings.Compare(g.String(), other.String()) }
 

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -73,9 +74,27 @@ func (e *Encoded) AddHeaders(headers map[string]string) {
 	e.Info.Headers = merged
 }
 
-// WithRetriesRestored returns a copy of a task's message that has used none of its retries.
-func WithRetriesRestored(message []byte) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(slices.Clip(message), retriedNumber, protowire.VarintType), 0)
+// FreshStart gives what a failed task's message gains when a person retries it: all its retries, and no Deadline that has passed.
+func (m Message) FreshStart() []byte {
+	const asynqTimeout = 30 * time.Minute // asynq wants one or the other
+	fields := appendNumber(nil, retriedNumber, 0)
+	if !m.Deadline.IsZero() && m.Deadline.Before(time.Now()) {
+		fields = appendNumber(appendNumber(fields, deadlineNumber, 0), timeoutNumber, int64(cmp.Or(m.Timeout, asynqTimeout).Seconds()))
+	}
+	return fields
+}
+
+// WithFreshStart gives a copy of a message with [Message.FreshStart].
+func WithFreshStart(message []byte) []byte {
+	decoded, _ := DecodeMessage(message) // a worker ends one that cannot be read
+	return slices.Concat(message, decoded.FreshStart())
+}
+
+// Completion gives what a task's message gains when the task is done.
+func Completion(at time.Time) []byte { return appendNumber(nil, completedAtNumber, at.Unix()) }
+
+func appendNumber(message []byte, field protowire.Number, n int64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, field, protowire.VarintType), uint64(n))
 }
 
 var encoder = asynq.NewClientFromRedisClient(capturingClient{})
@@ -114,5 +133,5 @@ func WithError(message []byte, text string) []byte {
 func Failure(text string, at time.Time) []byte {
 	// asynq could not decode a message that holds invalid UTF-8.
 	fields := WithError(nil, strings.ToValidUTF8(text, "\uFFFD"))
-	return protowire.AppendVarint(protowire.AppendTag(fields, failedAtNumber, protowire.VarintType), uint64(at.Unix()))
+	return appendNumber(fields, failedAtNumber, at.Unix())
 }

@@ -31,6 +31,8 @@ type Route struct {
 	Lane    Lane // zero for a task that never waits
 	Demands map[Gate]Demand
 	Tiered  bool // the task names a tier
+	// ViaPending means that a worker has to see the task before it waits, as for its policy.
+	ViaPending bool
 }
 
 // Fields gives the route of a task that is to have this place, as lua/put.lua reads it.
@@ -42,12 +44,12 @@ func (r Route) Fields(place int64) []any {
 		paces = append(strconv.AppendFloat(paces, demand.Pace.Seconds(), 'f', -1, 64), ' ')
 		asks = asks.With(Ask{Limit: gate.Limit, Cost: float64(demand.Cost), Tier: demand.Tier})
 	}
-	return []any{"lane", r.Lane, "paces", string(paces), "asks", string(asks), "place", place}
+	return []any{"lane", r.Lane, "paces", string(paces), "asks", string(asks), "place", place, "viaPending", r.ViaPending}
 }
 
 // PutArgs starts the arguments of a script that includes lua/put.lua.
 func PutArgs(now time.Time, fields ...any) Args {
-	return Named("now", now.UnixMicro(), "safetyNet", time.Now().Add(safetyNetSlack).Unix()).With(fields...)
+	return Named("now", now.UnixMicro(), "nanoseconds", time.Now().UnixNano(), "safetyNet", time.Now().Add(safetyNetSlack).Unix()).With(fields...)
 }
 
 // WithTask adds to the list "tasks" a task for putTask in lua/put.lua.
@@ -58,7 +60,7 @@ func (a Args) WithTask(task *Encoded, route Route, place time.Time) Args {
 	}
 	return a.Item("tasks",
 		"attempt", rand.Text()[:12], "id", task.Info.ID, "type", task.Info.Type, "message", task.message, "state", task.Info.State.String(),
-		"seconds", at.Unix(), "nanoseconds", at.UnixNano(), "group", task.Info.Group, "unique", task.uniqueKey, "ttl", task.uniqueTTL,
+		"seconds", at.Unix(), "group", task.Info.Group, "unique", task.uniqueKey, "ttl", task.uniqueTTL,
 	).With(route.Fields(place.UnixMicro())...)
 }
 

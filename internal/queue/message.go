@@ -17,24 +17,28 @@ type Message struct {
 	// Retried is how many of its MaxRetry retries the task has used.
 	Retried, MaxRetry int
 	LastFailed        time.Time // zero if it never has
+	Deadline          time.Time // zero if it has none
+	Timeout           time.Duration
 	Retention         time.Duration
 	UniqueLock        string // a key, or empty
 }
 
 // The fields of asynq's protobuf.
 const (
-	typeNumber      protowire.Number = 1
-	payloadNumber   protowire.Number = 2
-	idNumber        protowire.Number = 3
-	queueNumber     protowire.Number = 4
-	maxRetryNumber  protowire.Number = 5
-	retriedNumber   protowire.Number = 6
-	errorNumber     protowire.Number = 7
-	timeoutNumber   protowire.Number = 8
-	uniqueNumber    protowire.Number = 10
-	failedAtNumber  protowire.Number = 11
-	retentionNumber protowire.Number = 12
-	headersNumber   protowire.Number = 15
+	typeNumber        protowire.Number = 1
+	payloadNumber     protowire.Number = 2
+	idNumber          protowire.Number = 3
+	queueNumber       protowire.Number = 4
+	maxRetryNumber    protowire.Number = 5
+	retriedNumber     protowire.Number = 6
+	errorNumber       protowire.Number = 7
+	timeoutNumber     protowire.Number = 8
+	deadlineNumber    protowire.Number = 9
+	uniqueNumber      protowire.Number = 10
+	failedAtNumber    protowire.Number = 11
+	retentionNumber   protowire.Number = 12
+	completedAtNumber protowire.Number = 13
+	headersNumber     protowire.Number = 15
 )
 
 // Stub encodes the type, what a handler's context tells of the task and what decides how it ends, for an asynq server that has no Redis.
@@ -89,6 +93,12 @@ func (m *Message) readNumbers(encoded []byte) {
 			m.Retried = int(int32(value))
 		case failedAtNumber:
 			m.LastFailed = time.Unix(int64(value), 0)
+		case deadlineNumber:
+			if m.Deadline = (time.Time{}); value != 0 {
+				m.Deadline = time.Unix(int64(value), 0)
+			}
+		case timeoutNumber:
+			m.Timeout = time.Duration(value) * time.Second
 		case retentionNumber:
 			m.Retention = time.Duration(value) * time.Second
 		}

@@ -14,7 +14,7 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-var sharedLua = []string{"args", "codec", "lane", "notice", "batch", "ending"}
+var sharedLua = []string{"args", "codec", "lane", "policy", "notice", "batch", "ending", "pending"}
 
 // NewScript joins lua/<name>.lua of files, for each name, behind the functions
 // that all scripts share. The script works when Redis is out of memory. It panics if a file is missing.

@@ -43,6 +43,12 @@ type Policy struct {
 // Policies are by name.
 type Policies map[string]*Policy
 
+// Of gives the policy of a type, which is matched as for its rules, or nil.
+func (p Policies) Of(taskType string) *Policy {
+	policy, _ := Find(p, taskType)
+	return policy
+}
+
 // Hours are when a type's tasks may start.
 type Hours struct {
 	week   hours.Week

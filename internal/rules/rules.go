@@ -37,7 +37,7 @@ func Of[R any](byType map[string][]R, taskType string) []R {
 }
 
 // Find is [Of], and also tells a type that is listed with no rules from one that is not listed.
-func Find[R any](byType map[string][]R, taskType string) (rules []R, listed bool) {
+func Find[R any](byType map[string]R, taskType string) (rules R, listed bool) {
 	if rules, listed = byType[taskType]; listed {
 		return rules, true
 	}
@@ -128,15 +128,25 @@ type Summary struct {
 	Tiered bool
 	// UrgentTypes start the type of every urgent task.
 	UrgentTypes []string
+	// EarlyTypes likewise start those whose policy acts early.
+	EarlyTypes []string
 }
 
 // Summarize looks at the rules of all types.
-func Summarize[R ~Rule](byType map[string][]R) (s Summary) {
+func Summarize[R ~Rule](byType map[string][]R, policies Policies) (s Summary) {
+	for name, policy := range policies {
+		if policy.ActsEarly() {
+			s.EarlyTypes = append(s.EarlyTypes, strings.TrimSuffix(name, "*"))
+		}
+	}
 	for name, rules := range byType {
 		s.Tiered = s.Tiered || slices.ContainsFunc(rules, func(r R) bool { return Rule(r).Tier != nil })
 		if slices.ContainsFunc(rules, func(r R) bool { return Rule(r).Urgent }) {
 			s.UrgentTypes = append(s.UrgentTypes, strings.TrimSuffix(name, "*"))
 		}
 	}
+	// Workers share a search only if their lists are equal.
+	slices.Sort(s.UrgentTypes)
+	slices.Sort(s.EarlyTypes)
 	return s
 }

@@ -4,6 +4,8 @@ package rules
 type Type struct {
 	// Known means that this worker's handler can run the type. If not, its tasks wait for another worker.
 	Known bool
+	// Policy is nil if this worker lists the type with neither rules nor a policy.
+	Policy *Policy
 	Settings
 }
 

@@ -72,7 +72,7 @@ func readFailed(ctx context.Context, q *queue.Queue, id, hash string, from, most
 func Retry(ctx context.Context, q *queue.Queue, id string, failed []FailedTask, now time.Time) (retried int, held []int64, err error) {
 	args := queue.PutArgs(now, "batch", id)
 	for i, t := range failed {
-		args = args.Item("tasks", "index", t.Index, "message", queue.WithRetriesRestored(t.Message)).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
+		args = args.Item("tasks", "index", t.Index, "message", queue.WithFreshStart(t.Message)).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
 	}
 	reply, err := q.Ask(ctx, retryScript, args)
 	if err != nil {

@@ -69,6 +69,8 @@ type View struct {
 	// UrgentGate is the urgent gate that is due first, at UrgentDue, if there is one.
 	UrgentGate queue.Gate
 	UrgentDue  int64
+	// SearchDue is when a search has an expiry or a sequence to see to, or 0. It may be left out while tasks are pending.
+	SearchDue int64
 	// TypeGates are where lanes wait for a worker that knows their type or can spare them a slot, or a random few if there are many.
 	TypeGates []queue.Gate
 }
@@ -130,7 +132,7 @@ func readView(r queue.Reply) View {
 		Drained:   r.Has("pending") && r.Int("pending") == 0,
 		FirstGate: r.Gate("firstGate"), FirstWidth: Width{Open: r.Has("firstIsOpen"), Tasks: r.Int("firstWidth")},
 		FirstDue: r.Int64("firstDue"), SecondDue: r.Int64("secondDue"),
-		UrgentGate: r.Gate("urgentGate"), UrgentDue: r.Int64("urgentDue"),
+		UrgentGate: r.Gate("urgentGate"), UrgentDue: r.Int64("urgentDue"), SearchDue: r.Int64("searchDue"),
 	}
 	for _, name := range queue.Values[string](r, "typeGates") {
 		v.TypeGates = append(v.TypeGates, queue.ParseGate(name))

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-var commitScript = queue.NewScript(luaFiles, "parking", "gate", "commit")
+var commitScript = queue.NewScript(luaFiles, "parking", "gate", "sequence", "commit")
 
 // asynqLease is how long asynq's own dequeue leases a task for.
 const asynqLease = 30 * time.Second
@@ -23,6 +23,7 @@ const (
 	Start      Action = "start"
 	Park       Action = "park"
 	ParkBehind Action = "behind" // only if others wait at one of its lane's gates
+	Join       Action = "join"   // its sequence, from which it goes to its Lane when it is the first there
 	Leave      Action = "leave"
 	End        Action = "end" // as failed, without becoming active
 )
@@ -31,7 +32,7 @@ const (
 type Move struct {
 	Action Action
 	Task   Task
-	// From is the lane that the task was claimed in, or zero if it is pending.
+	// From is the lane that the task was claimed in, or zero if it is not parked.
 	From queue.Lane
 	// Parking is where it is to wait. For a Start, Gate is the gate that offered it.
 	Parking
@@ -43,6 +44,10 @@ type Move struct {
 	KeepsResult bool
 	// Reason is the error that an End leaves with the task.
 	Reason string
+	// Membership is for a Join.
+	Membership *queue.Membership
+	// Expiry replaces the task's, unless it is nil.
+	Expiry *queue.Expiry
 }
 
 // GateUpdate ends a claim on a gate.
@@ -73,6 +78,8 @@ type Commit struct {
 	Lanes   []LaneMove
 	// StartsOne has only the task start whose turn it is, if it is among the Moves.
 	StartsOne bool
+	// SearchEnd is the ClaimEnd of the search that found the tasks, if one did.
+	SearchEnd int64
 }
 
 // Outcome is what came of a Move.
@@ -82,6 +89,7 @@ type Outcome string
 const (
 	Started Outcome = "started"
 	Parked  Outcome = "parked"
+	Joined  Outcome = "joined"
 	Ended   Outcome = "ended"
 	Clear   Outcome = "clear"   // nobody waits, so ParkBehind left the task claimed
 	Left    Outcome = "left"    // as asked, or because the task had gone
@@ -95,13 +103,18 @@ type Result struct {
 	Message string
 	// Gate is where a parked task waits.
 	Gate queue.Gate
+	// Merged means that a task which has joined and its twin are now one.
+	Merged bool
 }
 
 // Commit gives a result for each move. It is safe to call again after an error.
 func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View, error) {
 	args := queue.Named("now", now, "attempt", c.Attempt, "leaseEnd", time.Now().Add(asynqLease).Unix(), "earliestRunAt", earliestRunAt())
-	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End }) {
-		args = args.With(queue.ArchiveFields(time.Now())...)
+	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End || m.Action == Join }) {
+		args = args.With(queue.ArchiveFields(time.Now())...).With("completion", queue.Completion(time.Now()))
+	}
+	if c.SearchEnd != 0 {
+		args = args.With("searchEnd", c.SearchEnd)
 	}
 	args = args.With("startsOne", c.StartsOne, "memoryIsShort", s.memoryIsShort(ctx, c.Moves),
 		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult }))
@@ -130,7 +143,15 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 // addTo adds the move with only the fields that its action reads, since each costs Redis time.
 func (m *Move) addTo(args queue.Args) queue.Args {
 	args = args.Item("moves", "action", string(m.Action), "id", m.Task.ID, "from", m.From)
+	if m.Expiry != nil && m.Action != End {
+		args = args.With("expiry", m.Expiry.String(), "expiresAt", m.Expiry.At, "oldExpiry", m.Task.Expiry.String())
+	}
 	switch m.Action {
+	case Join:
+		if m.Membership.Twin != "" {
+			args = args.With("twin", m.Membership.Twin)
+		}
+		return m.Parking.addTo(args, m.Task).With("sequence", m.Membership.Sequence, "retention", int64(m.Membership.Retention.Seconds()))
 	case Start:
 		args = args.With("once", m.Once)
 		if !m.From.IsZero() {
@@ -153,5 +174,5 @@ func (m *Move) addTo(args queue.Args) queue.Args {
 }
 
 func readResult(r queue.Reply) Result {
-	return Result{Outcome: cmp.Or(Outcome(r.Text("outcome")), Left), Message: r.Text("message"), Gate: r.Gate("gate")}
+	return Result{Outcome: cmp.Or(Outcome(r.Text("outcome")), Left), Message: r.Text("message"), Gate: r.Gate("gate"), Merged: r.Has("merged")}
 }

@@ -89,7 +89,7 @@ func (s Store) memoryIsShort(ctx context.Context, moves []Move) bool {
 func (m Move) starts() bool { return m.Action == Start }
 
 func (m Move) parksPending() bool {
-	return m.From.IsZero() && (m.Action == Park || m.Action == ParkBehind)
+	return m.From.IsZero() && (m.Action == Park || m.Action == ParkBehind || m.Action == Join)
 }
 
 // spareMemory gives how many bytes it has made sure are free, or 0 if too few are. A tenth of Redis's limit is always enough.

@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/internal/queue"
@@ -20,10 +21,18 @@ type Task struct {
 	// Mark is from when the task was last parked. It and Hold are zero for a new task.
 	queue.Mark
 	Hold queue.Hold
+	// PendingSince is in Unix nanoseconds, or 0 if the task is not pending.
+	PendingSince int64
+	Expiry       queue.Expiry
+	InSequence   bool
 }
 
 func readTask(r queue.Reply) Task {
 	t := Task{ID: r.Text("id"), Message: r.Text("message"), Mark: queue.ParseMark(r.Text("mark")), Call: readCallState(r.Text("call"))}
+	t.Expiry, t.InSequence = queue.ParseExpiry(r.Text("expiry")), r.Has("inSequence")
+	if since := r.Text("since"); since != "" {
+		t.PendingSince, _ = strconv.ParseInt(since, 10, 64) // asynq wrote it
+	}
 	if !t.Lane.IsZero() {
 		t.Hold = queue.ParseHold(r.Text("hold"))
 	}

@@ -1,4 +1,4 @@
--- Every script on a queue starts with this file, and then has codec.lua, lane.lua, notice.lua, batch.lua and ending.lua.
+-- Every script on a queue starts with this file, and then has the others of sharedLua in ../script.go.
 --
 -- args has the script's arguments by name; see Args in ../args.go. Each is text, a list of tables, or nil
 -- if it is false or absent. A reply with several parts is a record, {name, value, name, value...}.

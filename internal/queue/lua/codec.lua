@@ -82,3 +82,28 @@ local function laneOf(mark)
   return mark and string.match(mark, '^%d+ (%S+)')
 end
 
+-- placeOf gives the place in the mark of a parked task.
+local function placeOf(mark)
+  return string.match(mark, '^%d+')
+end
+
+-- heldLaneOf gives the lane where a sequence's tasks wait for those before them.
+local function heldLaneOf(sequence)
+  return '%21sequence=' .. string.match(sequence, '^[^:]*')
+end
+
+-- A member is what a task in a sequence keeps: {sequence, arrival, lane = its own, twin, retention in seconds, asks}.
+local function encodeMember(m)
+  return table.concat({m.sequence, m.arrival, m.lane, m.twin or '-', m.retention, m.asks or ''}, ' ')
+end
+
+local function decodeMember(text)
+  local sequence, arrival, lane, twin, retention, asks = string.match(text or '', '^(%S+) (%S+) (%S+) (%S+) (%S+) (.*)')
+  return sequence and {sequence = sequence, arrival = arrival, lane = lane, twin = twin ~= '-' and twin, retention = retention, asks = asks}
+end
+
+-- withoutExpire gives a task's expiry once its policy can no longer end it. See Expiry in ../terms.go.
+local function withoutExpire(expiry)
+  return '9000000000000000' .. string.match(expiry, ' .*')
+end
+

@@ -25,6 +25,11 @@ local function notifyOfRun(id, state, reason)
   end
 end
 
+-- isFollowed tells whether a batch or a schedule waits to hear how a task ends.
+local function isFollowed(id)
+  return batchOf(id) or scheduleOf(id) or redis.call('EXISTS', base .. 'notice:' .. id) == 1
+end
+
 -- noteEnd tells a task's batch or schedule, if it has one, that it is 'done' or has 'failed'. It may be repeated.
 local function noteEnd(id, outcome, reason)
   local b, index = batchOf(id)
@@ -51,6 +56,7 @@ local function archiveTask(id, message)
   redis.call('ZADD', archive, args.archivedAt, id)
   redis.call('HSET', tasks .. id, 'state', 'archived', 'msg', message)
   redis.call('HDEL', tasks .. id, 'sluice_call', 'sluice_hold') -- only a person runs it again
+  endTerms(id)
 
   for _, counter in ipairs({asynq .. 'processed', asynq .. 'failed'}) do
     redis.call('INCR', counter)

@@ -15,7 +15,7 @@
 --   <base>asks            hash: lane -> its tasks' mean cost and newest tier under each limit. See ../asks.go
 --   <base>latest          hash: task type -> the ID of the last task of it that was parked, as a probe to pick from
 --
--- Gates and lanes go by their names, which codec.lua reads. Every lane with tasks stands at one gate,
+-- Gates and lanes go by their names, which codec.lua reads. Every lane with tasks stands at one gate (but see policy.lua),
 -- and every gate with lanes is in due. An urgent lane stands at an urgent gate, where its turn is the
 -- place of its first task. Times and places are µs on the shared clock. They are passed as text,
 -- because Lua rounds large numbers when it prints.
@@ -150,14 +150,14 @@ end
 --   since  when the task's trouble began, if it has any; see Wait in ../wait.go
 --   asks   see ../asks.go, if they are known
 --   type   the task's, if it is known
---   gate   where the lane goes if it stands nowhere
+--   gate   where the lane goes if it stands nowhere, unless it is to stay so
 --   dueAt  when that gate is due, if it is new
 local function joinLane(parking, runAt)
   local id, lane, place = parking.id, parking.lane, parking.place
   local laneKey = base .. 'lane:' .. lane
   local firstId, firstPlace = first(laneKey)
-  if not firstId and not stillStands(lane) then
-    standAt(parking.gate, lane, isUrgent(parking.gate) and place or args.now, parking.dueAt)
+  if parking.gate and not firstId and not stillStands(lane) then
+    standAt(parking.gate, lane, not isUrgent(parking.gate) and args.now or place, parking.dueAt)
   end
   redis.call('ZADD', asynq .. 'scheduled', runAt, id)
   redis.call('HSET', tasks .. id, 'state', 'scheduled', 'sluice', parkedMark(place, lane, parking.since))

@@ -1,6 +1,7 @@
 -- Functions for the steps that add tasks to a queue. See PutArgs in ../enqueue.go.
 --
 -- args.now        in µs on the shared clock
+-- args.nanoseconds  the time in Unix nanoseconds
 -- args.safetyNet  the earliest time at which plain asynq may run a task that is
 --                 parked now, in Unix seconds. The task's expected wait is added to it
 --
@@ -9,6 +10,7 @@
 --   paces  the seconds that its cost takes at each gate of the lane, with spaces between
 --   asks   see ../asks.go
 --   place  in µs on the shared clock
+--   viaPending  if a worker has to see the task before it waits
 local now, safetyNet = args.now, tonumber(args.safetyNet)
 
 -- expectedWait gives the seconds until a new task can expect to start.
@@ -21,6 +23,11 @@ local function expectedWait(route)
     longest = math.max(longest, (depth + 1) * pace)
   end
   return longest
+end
+
+local function makePending(id)
+  redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', args.nanoseconds)
+  redis.call('LPUSH', pending, id)
 end
 
 -- parkNew puts a task whose hash exists at the back of its lane.
@@ -39,7 +46,6 @@ end
 --   message      the task as asynq encodes it
 --   state        'pending', 'scheduled' or 'aggregating'
 --   seconds      when to process the task, in Unix seconds
---   nanoseconds  the same time, in Unix nanoseconds
 --   group        asynq's aggregation group, or ''
 --   unique       asynq's uniqueness key, or ''
 --   ttl          of that key, in seconds
@@ -64,13 +70,12 @@ local function putTask(task)
     redis.call('HSET', key, 'group', task.group)
     redis.call('ZADD', asynq .. 'g:' .. task.group, task.seconds, id)
     redis.call('SADD', asynq .. 'groups', task.group)
-  elseif task.lane and redis.call('EXISTS', pending) == 0 and gateWithBacklog(task.lane) then
+  elseif task.lane and not task.viaPending and redis.call('EXISTS', pending) == 0 and gateWithBacklog(task.lane) then
     -- A pending task has no place yet. If it is of this lane, a task that is parked now would pass it.
     parkNew(id, task)
     return 'scheduled'
   else
-    redis.call('HSET', key, 'pending_since', task.nanoseconds)
-    redis.call('LPUSH', pending, id)
+    makePending(id)
   end
   return task.state
 end
@@ -91,7 +96,11 @@ end
 -- slowest gate to loads[lane].
 local function putBatchTask(id, message, route, loads)
   redis.call('HSET', tasks .. id, 'msg', message)
-  parkNew(id, route)
+  if route.viaPending then
+    makePending(id)
+  else
+    parkNew(id, route)
+  end
   local slowest = 1e-6
   for pace in string.gmatch(route.paces, '%S+') do
     slowest = math.max(slowest, tonumber(pace))

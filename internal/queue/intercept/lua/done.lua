@@ -9,12 +9,16 @@
 local active, leases, total = asynq .. 'active', asynq .. 'lease', asynq .. 'processed'
 -- A list and not a count: once pcall has caught an error, the embedded store gives functions their own copies of outer locals.
 local done = {}
+local anyHasTerms = redis.call('EXISTS', expiries, sequences) > 0
 
 -- retire deletes or keeps a task that has left the active list, and gives its error.
 local function retire(task)
   local id = task.id
   if redis.call('ZREM', leases, id) == 0 then
     return 'NOT FOUND'
+  end
+  if anyHasTerms then
+    endTerms(id)
   end
   if task.keptUntil then
     if redis.call('ZADD', asynq .. 'completed', task.keptUntil, id) == 0 then

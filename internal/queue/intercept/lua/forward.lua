@@ -9,8 +9,16 @@
 --
 -- Reply: how many tasks it handled; asynq calls again until there are none
 local scheduled, seconds = asynq .. 'scheduled', tonumber(args.seconds)
-local dueTasks = redis.call('ZRANGEBYSCORE', scheduled, '-inf', args.seconds, 'LIMIT', '0', '100')
-for _, id in ipairs(dueTasks) do
+local dueTasks = redis.call('ZRANGEBYSCORE', scheduled, '-inf', args.seconds, 'WITHSCORES', 'LIMIT', '0', '100')
+
+-- pendingSince counts the time in which no worker ran toward a task's expiry, but not asynq's usual delay.
+local function pendingSince(dueAt)
+  local USUAL_DELAY = 6
+  return dueAt + USUAL_DELAY < seconds and string.format('%d', dueAt + USUAL_DELAY) .. '000000000' or args.nanoseconds
+end
+
+for i = 1, #dueTasks, 2 do
+  local id = dueTasks[i]
   local task = redis.call('HMGET', tasks .. id, 'sluice', 'group')
   local lane = laneOf(task[1])
   local place = lane and redis.call('ZSCORE', base .. 'lane:' .. lane, id)
@@ -22,8 +30,8 @@ for _, id in ipairs(dueTasks) do
     redis.call('HSET', tasks .. id, 'state', 'aggregating')
     redis.call('ZADD', args.groupPrefix .. task[2], args.seconds, id)
   else
-    redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', args.nanoseconds)
+    redis.call('HSET', tasks .. id, 'state', 'pending', 'pending_since', pendingSince(tonumber(dueTasks[i + 1])))
     redis.call('LPUSH', pending, id)
   end
 end
-return #dueTasks
+return #dueTasks / 2

@@ -11,13 +11,13 @@ local id = args.timer and not paused and claimedCount == 0 and redis.call('LINDE
 local timerLeft = id and redis.call('PTTL', args.timer)
 if timerLeft and timerLeft > 0 then
   local claimEnd = args.claimEnd + (args.timerLife - timerLeft) * 1000
-  local message, mark, hold, call = unpack(redis.call('HMGET', tasks .. id, 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
+  local record, _, message = readTask(id)
   -- With a gate due soon, claim.lua has to share the slots between its lanes and new tasks.
   local _, firstDue = first(due)
   if message and not (firstDue and tonumber(firstDue) < claimEnd) then
     redis.call('ZADD', claimed, string.format('%d', claimEnd), id)
     redis.call('PEXPIRE', claimed, LONGEST_CLAIM / 1000)
-    return {'view', view(1), 'pendingQuota', 1, 'pending', {claimedTask(id, message, mark, hold, call)}}
+    return {'view', view(1), 'pendingQuota', 1, 'pending', {record}}
   end
 end
 return {'view', view(claimedCount)}

@@ -10,6 +10,10 @@ if not stillHas(args.attempt, args.id) then
   return {}
 elseif args.data then
   redis.call('HSET', tasks .. args.id, 'sluice_checkpoint', args.data)
+  local expiry = redis.call('HGET', tasks .. args.id, 'sluice_expiry')
+  if expiry then -- it has started in time, and its work would be lost
+    redis.call('HSET', tasks .. args.id, 'sluice_expiry', withoutExpire(expiry))
+  end
   return {'held', true}
 end
 return {'held', true, 'data', redis.call('HGET', tasks .. args.id, 'sluice_checkpoint')}

@@ -40,22 +40,16 @@ if claimedBefore > 0 then
   end
 end
 
--- claimOn gives when another round's claim on a task lapses, if there is one. A claim that
--- ends absurdly late was made by a worker that could not read the shared clock.
+-- claimOn gives when another round's claim on a task lapses, if there is one.
 local function claimOn(id)
-  local ends = claimedHere[id] or claimedCount > 0 and not args.peek and redis.call('ZSCORE', claimed, id)
-  return ends and tonumber(ends) < now + LONGEST_CLAIM and ends
+  local ends = claimedCount > 0 and not args.peek and redis.call('ZSCORE', claimed, id)
+  return claimedHere[id] or ends and isInForce(ends) and ends
 end
 
-local function claim(id, message, mark, hold, call)
+local function claim(id, message)
   claimedHere[id], bytesLeft = claimEnd, bytesLeft - #message
   newClaims[#newClaims + 1] = claimEnd
   newClaims[#newClaims + 1] = id
-  return claimedTask(id, message, mark, hold, call)
-end
-
-local function read(id)
-  return unpack(redis.call('HMGET', tasks .. id, 'state', 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
 end
 
 -- 1. Wake gates.
@@ -112,9 +106,10 @@ local function claimFromLane(lane, most, isOpen)
     elseif ends then
       otherClaimEnd = ends
     else
-      local state, message, mark, hold, call = read(id)
+      local record, state, message, mark = readTask(id)
       if state == 'scheduled' and laneOf(mark) == lane then
-        list[#list + 1] = claim(id, message, mark, hold, call)
+        list[#list + 1] = record
+        claim(id, message)
       else
         leaveLane(id, lane)
         batchLost(id)
@@ -327,9 +322,10 @@ for _, id in ipairs(pendingIds) do
   if bytesLeft <= 0 and #pendingTasks > 0 then
     break
   end
-  local _, message, mark, hold, call = read(id)
+  local record, _, message = readTask(id)
   if message then
-    pendingTasks[#pendingTasks + 1] = claim(id, message, mark, hold, call)
+    pendingTasks[#pendingTasks + 1] = record
+    claim(id, message)
   else
     redis.call('LREM', pending, '-1', id)
   end

@@ -8,10 +8,12 @@
 -- args.memoryIsShort  to leave pending tasks unparked; see ../memory.go
 -- args.needsMemory    see ../../lua/full.lua
 -- args.startsOne      to start only the task whose turn it is, if it is among the moves
--- args.moves          each has an id; from, its lane, unless it is pending; and an action:
+-- args.searchEnd      the claimEnd of the search that found the tasks, if one did
+-- args.moves          each has an id; from, its lane, if it is parked; expiry and expiresAt, to replace oldExpiry; and an action:
 --   'leave'   a pending task keeps its place, if that is given with its lane
 --   'park'    with the fields of a parking; see parking.lua
 --   'behind'  likewise, but with no gate. It parks the task only if others wait
+--   'join'    a parking with no gate, and the other fields of a member; see codec.lua. args then has archivedAt and completion
 --   'start'   once, if its call must not be made twice; see ../call.go. From a lane: the gate that offered
 --             it, its tokens there and its lane's weight. From the pending list: a parking as for 'behind'
 --   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
@@ -33,11 +35,12 @@ local started, leases = {}, {}
 -- The lanes that are known to be empty.
 local empty = {}
 
--- removePending searches from the old end of the list, where rounds claim. An urgent task is more often near the new end.
-local function removePending(move)
-  local isUrgentTask = move.lane and decodeLane(move.lane).urgent
-  local isNew = isUrgentTask and not redis.call('LPOS', pending, move.id, 'RANK', '-1', 'MAXLEN', '1000')
-  return redis.call('LREM', pending, isNew and '1' or '-1', move.id)
+-- removePending tells whether the task was there. Rounds claim at the old end of the list, and a search finds tasks anywhere.
+local function removePending(id)
+  if args.searchEnd then
+    return blankPending(id)
+  end
+  return redis.call('LREM', pending, '-1', id) == 1
 end
 
 -- takeOut takes a task out of the pending list or its lane, and tells whether it was there.
@@ -50,8 +53,10 @@ local function takeOut(move, state, mark)
     redis.call('ZREM', asynq .. 'scheduled', id)
     shortened[from] = shortened[from] or {count = 0, tokens = 0}
     shortened[from].count = shortened[from].count + redis.call('ZREM', base .. 'lane:' .. from, id)
+  elseif state == 'retry' and move.action == 'end' then
+    redis.call('ZREM', asynq .. 'retry', id)
   else
-    if state ~= 'pending' or removePending(move) == 0 then
+    if state ~= 'pending' or not removePending(id) then
       return false
     end
     redis.call('HDEL', tasks .. id, 'pending_since')
@@ -92,6 +97,33 @@ local function parkBehind(move, state, mark)
   return parkTask(move, state, mark)
 end
 
+-- Once a task has found no room, no later one may join a sequence ahead of it.
+local joinsAreOver = false
+
+local function joinTask(move, state, mark, _, _, _, member)
+  if args.memoryIsShort and not move.from and not joinsAreOver then -- it can run in no other way, so a few have to pass
+    joinsAreOver = redis.call('ZCARD', base .. 'lane:' .. move.lane) + redis.call('ZCARD', base .. 'lane:' .. heldLaneOf(move.sequence)) >= MOST_URGENT
+  end
+  if joinsAreOver then
+    return {'outcome', 'no room'}
+  elseif member or not takeOut(move, state, mark) then
+    return LEFT
+  end
+  empty[move.lane] = nil
+  return {'outcome', 'joined', 'merged', joinSequence(move) or false}
+end
+
+-- holdAgain is for a task that is not the first of its sequence and has got out, as by asynq's Inspector.
+local function holdAgain(move, state, mark, member)
+  if takeOut(move, state, mark) then
+    redis.call('ZADD', base .. 'sequence:' .. member.sequence, 'NX', member.arrival, move.id)
+    redis.call('ZADD', sequences, 'NX', nextCheck(), member.sequence)
+    holdInSequence(move.id, member.sequence, member.arrival)
+    advance(member.sequence)
+  end
+  return LEFT
+end
+
 local function hasOlder(lane, place)
   if empty[lane] then
     return false
@@ -120,8 +152,9 @@ local function mayStartOne(move)
 end
 
 -- startTask does what asynq's own dequeue does.
-local function startTask(move, state, mark, message, call, hold)
+local function startTask(move, state, mark, message, call, hold, member)
   local id, from = move.id, move.from
+  member = member and decodeMember(member)
   if state == 'active' and mark == attempt then -- this call was sent before, perhaps so long ago that the lease has run out
     lease(id)
     return {'outcome', 'started', 'message', message}
@@ -129,6 +162,8 @@ local function startTask(move, state, mark, message, call, hold)
     return LEFT
   elseif move.once and call then -- another attempt has begun the call since the claim
     return LEFT
+  elseif member and first(base .. 'sequence:' .. member.sequence) ~= id then
+    return holdAgain(move, state, mark, member)
   elseif move.lane and laneOf(mark) ~= move.lane and hasOlder(move.lane, move.place) then -- another round has just parked that one
     return parkBehind(move, state, mark)
   elseif paused or not takeOut(move, state, mark) then
@@ -143,6 +178,9 @@ local function startTask(move, state, mark, message, call, hold)
   end
   if move.once then
     redis.call('HSET', tasks .. id, 'sluice_call', attempt)
+  end
+  if member then -- no task that joins late can pass it now
+    redis.call('ZADD', base .. 'sequence:' .. member.sequence, '0', id)
   end
   if hold then
     redis.call('HDEL', tasks .. id, 'sluice_hold')
@@ -173,19 +211,45 @@ local function endTask(move, state, mark, message, call)
   return ENDED
 end
 
-local actions = {start = startTask, park = parkTask, behind = parkBehind, ['end'] = endTask}
+-- noteExpiry leaves a task alone that has started or been given another since the claim.
+local function noteExpiry(move)
+  local id = move.id
+  local state, old = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice_expiry'))
+  if (old or '') ~= move.oldExpiry or state ~= 'pending' and state ~= 'scheduled' and state ~= 'retry' then
+    return
+  end
+  redis.call('HSET', tasks .. id, 'sluice_expiry', move.expiry)
+  if move.expiresAt == '0' then
+    redis.call('ZREM', expiries, id)
+    return
+  end
+  redis.call('ZADD', expiries, move.expiresAt, id)
+  if move.action ~= 'start' and not hasRung and first(expiries) == id then -- this worker may be gone by then
+    ring()
+  end
+end
+
+local actions = {start = startTask, park = parkTask, behind = parkBehind, join = joinTask, ['end'] = endTask}
 
 local results, decided = {}, {}
 for i, move in ipairs(args.moves or {}) do
   results[i] = LEFT
+  local staysSmall = args.memoryIsShort and move.action == 'leave' and move.oldExpiry == ''
+  if move.expiry and not staysSmall then
+    noteExpiry(move)
+  end
   if move.action ~= 'leave' then
-    results[i] = actions[move.action](move, unpack(redis.call('HMGET', tasks .. move.id, 'state', 'sluice', 'msg', 'sluice_call', 'sluice_hold')))
+    results[i] = actions[move.action](move, unpack(redis.call('HMGET', tasks .. move.id, 'state', 'sluice', 'msg', 'sluice_call', 'sluice_hold', 'sluice_sequence')))
   elseif move.place and redis.call('HGET', tasks .. move.id, 'state') == 'pending' then
     redis.pcall('HSETNX', tasks .. move.id, 'sluice', parkedMark(move.place, move.lane)) -- a full Redis may refuse it
   end
-  if results[i] ~= CLEAR then
+  if results[i] ~= CLEAR and not (args.searchEnd and results[i] == LEFT) then -- a round may have a task that a search leaves
     decided[#decided + 1] = move.id
   end
+end
+if args.searchEnd then
+  removeBlanks()
+  redis.call('ZREMRANGEBYSCORE', claimed, args.searchEnd, args.searchEnd)
 end
 if #started > 0 then
   redis.call('LPUSH', asynq .. 'active', unpack(started))

@@ -67,12 +67,31 @@ local function leaveGate(gate, lane)
   end
 end
 
--- claimedTask gives the record of a task for the worker; see Task in ../task.go.
-local function claimedTask(id, message, mark, hold, call)
-  if hold or call then
-    return {'id', id, 'message', message, 'mark', mark, 'hold', hold, 'call', call}
+-- isInForce tells whether a claim has yet to lapse. One that ends absurdly late was made by a worker that could not read the shared clock.
+local function isInForce(claimEnd)
+  return tonumber(claimEnd) > tonumber(now) and tonumber(claimEnd) < now + LONGEST_CLAIM
+end
+
+-- readTask gives the record of a task for the worker (see Task in ../task.go), and its state, message and mark.
+local function readTask(id)
+  local state, message, mark, since, hold, call, expiry, member = unpack(redis.call('HMGET', tasks .. id,
+    'state', 'msg', 'sluice', 'pending_since', 'sluice_hold', 'sluice_call', 'sluice_expiry', 'sluice_sequence'))
+  if hold or call or expiry or member or mark and since then
+    return {
+      'id', id, 'message', message, 'mark', mark, 'since', since, 'hold', hold, 'call', call, 'expiry', expiry, 'inSequence', member and 1,
+    }, state, message, mark
   end
-  return mark and {'id', id, 'message', message, 'mark', mark} or {'id', id, 'message', message}
+  return {'id', id, 'message', message, mark and 'mark' or 'since', mark or since}, state, message, mark
+end
+
+-- searchDue gives when search.lua has an expiry or a sequence to see to, or false.
+local function searchDue()
+  if redis.call('EXISTS', expiries, sequences) == 0 then
+    return false
+  end
+  local _, expiry = first(expiries)
+  local _, check = first(sequences)
+  return expiry and check and (tonumber(expiry) < tonumber(check) and expiry or check) or expiry or check
 end
 
 -- view gives the record of what is left to do in the queue; see View in ../claim.go.
@@ -83,12 +102,12 @@ local function view(claimedCount, hasNoGates)
   end
   local pendingCount = redis.call('LLEN', pending)
   local gate, dueAt, _, secondDueAt = unpack(hasNoGates and {} or redis.call('ZRANGE', due, '0', '1', 'WITHSCORES'))
-  if not gate then
-    return {'pending', pendingCount, 'claimed', claimedCount}
+  if not gate then -- while tasks are pending, searches come anyway
+    return {'pending', pendingCount, 'claimed', claimedCount, 'searchDue', pendingCount == 0 and searchDue()}
   end
   local width = widthOf(gate)
   local record = {
-    'pending', pendingCount, 'claimed', claimedCount,
+    'pending', pendingCount, 'claimed', claimedCount, 'searchDue', searchDue(),
     'scheduled', redis.call('ZCARD', asynq .. 'scheduled'), 'rechecks', redis.call('ZCARD', rechecks),
     'firstGate', gate, 'firstDue', dueAt, width.open and 'firstIsOpen' or 'firstWidth', width.open or width.tasks,
   }

@@ -9,9 +9,9 @@ local gateKey, bytesLeft = base .. 'gate:' .. args.gate, 1024 * 1024
 
 local function add(list, lane, ids)
   for _, id in ipairs(bytesLeft > 0 and ids or {}) do
-    local state, message, mark, hold, call = unpack(redis.call('HMGET', tasks .. id, 'state', 'msg', 'sluice', 'sluice_hold', 'sluice_call'))
+    local record, state, message, mark = readTask(id)
     if state == 'scheduled' and laneOf(mark) == lane and bytesLeft > 0 then
-      list[#list + 1], bytesLeft = claimedTask(id, message, mark, hold, call), bytesLeft - #message
+      list[#list + 1], bytesLeft = record, bytesLeft - #message
     end
   end
 end

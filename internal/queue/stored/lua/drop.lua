@@ -1,43 +1,17 @@
--- Deletes tasks that are failed, retrying or waiting. It walks the pending list at most once, so
+-- Deletes tasks that are failed, retrying or waiting. It walks the pending list only a few times, so
 -- its reply may cover only the first tasks.
 --
 -- args.tasks  each has an id, and its state as the caller saw it
 -- and those of change.lua
 
--- Redis can only find or remove an element of a list by walking it. So one search also finds the task's newer
--- neighbours, each is blanked where it stands, and a walk from the nearer end removes the blanks.
-local NEIGHBOURS = 500
-local positions, blanks, searched, isNearNewEnd = {}, 0, false, false
-
-local function search(id)
-  searched = true
-  local position = redis.call('LPOS', pending, id, 'RANK', '-1')
-  if position then
-    local from = math.max(position - NEIGHBOURS, 0)
-    local length = redis.call('LLEN', pending)
-    for i, neighbour in ipairs(redis.call('LRANGE', pending, from, position)) do
-      positions[neighbour] = from + i - 1 - length -- from the old end, since a drop may send a notice
-    end
-    isNearNewEnd = position < length / 2
-  end
-end
-
--- drop gives nil, and does nothing, if the task would take a second search.
+-- drop gives nil, and does nothing, if the task would take too many walks.
 local function drop(id, state)
   local task = find(id)
   if task.state ~= state then
     return MOVED_ON
   end
-  if task.asynqState == 'pending' then
-    if not searched then
-      search(id)
-    elseif not positions[id] then
-      return nil
-    end
-    if positions[id] then
-      redis.call('LSET', pending, positions[id], '')
-      blanks = blanks + 1
-    end
+  if task.asynqState == 'pending' and blankPending(id) == nil then
+    return nil
   end
   takeOut(task)
   if task.batch then
@@ -58,6 +32,7 @@ local function drop(id, state)
   if task.uniqueKey and task.uniqueKey ~= '' and redis.call('GET', task.uniqueKey) == id then
     redis.call('DEL', task.uniqueKey)
   end
+  endTerms(id)
   redis.call('DEL', tasks .. id)
   return CHANGED
 end
@@ -69,7 +44,5 @@ for i, seen in ipairs(args.tasks) do
     break
   end
 end
-if blanks > 0 then
-  redis.call('LREM', pending, isNearNewEnd and blanks or -blanks, '')
-end
+removeBlanks()
 return reply(results)

@@ -1,9 +1,7 @@
 -- Puts failed and retrying tasks back in line. A worker then takes each through its limits.
 --
--- args.nanoseconds  the time in Unix nanoseconds
--- args.allRetries   added to a message, it gives the task all its retries again
--- args.tasks        each has an id; its state as the caller saw it, 'failed' or 'retrying'; and a
---                   route as in put.lua, with a lane only if it is a batch's failed task
+-- args.tasks  each has an id; its state as the caller saw it, 'failed' or 'retrying'; freshStart, to add to
+--             the message of a failed one; and a route as in put.lua, with a lane only if it is a batch's failed task
 -- and those of change.lua
 local reopened = {} -- batch ID -> {its keys, the loads of its lanes}
 
@@ -17,9 +15,10 @@ local function retry(id, state, route)
   end
   takeOut(task)
   if state == 'failed' then
-    local message = (redis.call('HGET', key, 'msg') or redis.call('HGET', b.messages, task.index)) .. args.allRetries
+    local message = (redis.call('HGET', key, 'msg') or redis.call('HGET', b.messages, task.index)) .. route.freshStart
     redis.call('HSET', key, 'msg', message)
     redis.call('HDEL', key, 'sluice', 'sluice_hold', 'sluice_call') -- its place, and its time of being pushed back, start afresh
+    endTerms(id)
     local schedule = scheduleOf(id)
     if schedule then
       redis.call('HDEL', schedule, 'noted_run')
@@ -33,8 +32,7 @@ local function retry(id, state, route)
       end
     end
   end
-  redis.call('HSET', key, 'state', 'pending', 'pending_since', args.nanoseconds)
-  redis.call('LPUSH', pending, id)
+  makePending(id)
   return CHANGED
 end
 
