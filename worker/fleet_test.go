@@ -40,10 +40,11 @@ type fleet struct {
 	// workerRedis is the client that limiters and servers use. It starts as rdb.
 	workerRedis *redis.Client
 
-	limits  map[string]throttle.Limit
-	rules   worker.Rules
-	asynq   asynq.Config
-	timeout time.Duration
+	limits   map[string]throttle.Limit
+	rules    worker.Rules
+	policies worker.Policies
+	asynq    asynq.Config
+	timeout  time.Duration
 	// requestNeeds are those of each request that a task sends, if not the task's own.
 	requestNeeds []throttle.Need
 	// handle runs after a start has been recorded.
@@ -123,9 +124,13 @@ func (f *fleet) start() *worker.Server { return f.startWith(f.limiter()) }
 func (f *fleet) startWith(limiter *throttle.Limiter) *worker.Server {
 	cfg := f.asynq
 	cfg.BaseContext = func() context.Context { f.pickups.Add(1); return context.Background() }
-	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { f.errorsHandled.Add(1) })
+	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
+		if f.errorsHandled.Add(1); f.asynq.ErrorHandler != nil {
+			f.asynq.ErrorHandler.HandleError(ctx, task, err)
+		}
+	})
 	server, err := worker.NewServer(f.workerRedis, cfg, worker.Config{
-		Limiter: limiter, Tasks: f.rules, PushbackTimeout: f.timeout, Logger: slog.New(complaintCounter{f}),
+		Limiter: limiter, Tasks: f.rules, Policies: f.policies, PushbackTimeout: f.timeout, Logger: slog.New(complaintCounter{f}),
 	})
 	f.check(err)
 	f.check(server.Start(cmp.Or[asynq.Handler](f.handler, f)))

@@ -259,8 +259,10 @@ func (*fakeStore) LoadCheckpoint(context.Context, string, string) ([]byte, bool,
 	return nil, false, nil
 }
 
-func (*fakeStore) Search(context.Context, lanes.SearchRequest) (lanes.Found, error) {
-	return lanes.Found{}, nil
+func (s *fakeStore) Search(context.Context, lanes.SearchRequest) (lanes.Found, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return lanes.Found{View: s.view()}, nil
 }
 
 func (*fakeStore) OthersWait(context.Context, int64, queue.Lane, []queue.Gate, bool) (bool, error) {

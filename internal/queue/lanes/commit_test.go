@@ -122,6 +122,9 @@ func TestParkAndPutBackBearBeingSentTwice(t *testing.T) {
 				for _, g := range claim.Gates {
 					again, move = tasksAt(g), startMove(g.Gate, task, 1)
 				}
+				for i := range again {
+					again[i].PendingSince = 0 // asynq's own field, which putting back sets
+				}
 				if !slices.Equal(again, []Task{task}) {
 					f.t.Fatalf("claimed %+v, want %+v", again, task)
 				}

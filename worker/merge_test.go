@@ -1,0 +1,137 @@
+package worker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/worker"
+)
+
+func TestTheNewestTwinRunsInThePlaceOfTheOldest(t *testing.T) {
+	for name, workerComesFirst := range map[string]bool{"parked": true, "pending": false} {
+		runSimulated(t, name, func(t *testing.T) {
+			f := newPolicyFleet(t, every(1, 2*time.Second), worker.Policy{Merge: word(1)})
+			if workerComesFirst {
+				f.start()
+			}
+			for _, payload := range []string{"a first", "a x 1", "a y 1", "a x 2", "a z 1", "a y 2", "a x 3"} {
+				f.add(payload)
+				time.Sleep(100 * time.Millisecond)
+			}
+			f.start()
+			f.settle()
+			f.wantStarts("", "a first", "a x 3", "a y 2", "a z 1")
+			f.costNothing()
+		})
+	}
+}
+
+func TestTwinsOfOtherTenantsDoNotMerge(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(1), worker.Policy{Merge: word(1)})
+		f.add("a x 1", "b x 2", "a x 3")
+		f.start()
+		f.settle()
+		f.wantStarts("a", "a x 3")
+		f.wantStarts("b", "b x 2")
+	})
+}
+
+func TestATwinThatComesDuringARunGoesAfterIt(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(100), worker.Policy{Merge: word(1)})
+		f.work = func(context.Context, string, int) error { time.Sleep(5 * time.Second); return nil }
+		f.start()
+		f.start()
+		f.add("a x 1")
+		f.started(1)
+		f.add("a x 2", "a x 3")
+		f.settle()
+		f.wantStarts("", "a x 1", "a x 3")
+		if calls := f.api.Calls(); calls[1].At.Sub(calls[0].At) < 5*time.Second {
+			t.Errorf("the second began %s after the first, which takes 5s", calls[1].At.Sub(calls[0].At))
+		}
+	})
+}
+
+func TestAnOldTwinNeverRunsAfterANewOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		pause time.Duration
+		want  []string
+	}{
+		"it fails after the new one came":   {0, []string{"a x 1", "a x 1", "a x 2"}},
+		"it waits for a retry by that time": {2 * time.Second, []string{"a x 1", "a x 2"}},
+	} {
+		runSimulated(t, name, func(t *testing.T) {
+			f := newPolicyFleet(t, perSecond(100), worker.Policy{Merge: word(1)})
+			f.work = func(_ context.Context, payload string, run int) error {
+				if time.Sleep(time.Second); payload == "a x 1" && run == 1 {
+					return errors.New("failed")
+				}
+				return nil
+			}
+			f.start()
+			f.add("a x 1")
+			f.started(1)
+			time.Sleep(c.pause)
+			f.add("a x 2")
+			f.settle()
+			f.wantStarts("", c.want...)
+		})
+	}
+}
+
+func TestAMergedTaskIsKeptForItsRetentionAndFreesItsUniqueLock(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(1), worker.Policy{Merge: word(1)})
+		old := f.enqueue(1, "call", "a x 1", asynq.Retention(time.Hour), asynq.Unique(time.Hour))[0]
+		f.add("a x 2")
+		f.start()
+		f.settle()
+		if task := f.task(old); task.State != asynq.TaskStateCompleted || task.CompletedAt.IsZero() {
+			t.Errorf("the merged task is %s since %s, want it completed", task.State, task.CompletedAt)
+		}
+		f.enqueue(1, "call", "a x 1", asynq.Unique(time.Hour))
+		f.settle()
+		f.wantStarts("", "a x 2", "a x 1")
+	})
+}
+
+func TestNoUpdateIsLostInAFleetThatMerges(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const values, updates = 8, 60
+		f := newPolicyFleet(t, perSecond(10), worker.Policy{Merge: word(1)})
+		f.work = func(context.Context, string, int) error { time.Sleep(150 * time.Millisecond); return nil }
+		for range 3 {
+			f.start()
+		}
+		for update := range updates {
+			for value := range values {
+				f.add(fmt.Sprintf("a v%d %03d", value, update))
+				time.Sleep(7 * time.Millisecond)
+			}
+		}
+		f.settle()
+		f.costNothing()
+		for value := range values {
+			ran := f.startsWith(fmt.Sprintf("a v%d ", value))
+			if last := fmt.Sprintf("a v%d %03d", value, updates-1); !isAscending(ran) || ran[len(ran)-1] != last || len(ran) > updates/6 {
+				t.Errorf("ran %q, want a few in order that end with %q", ran, last)
+			}
+		}
+	})
+}
+
+func isAscending(payloads []string) bool {
+	for i := 1; i < len(payloads); i++ {
+		if payloads[i-1] >= payloads[i] {
+			return false
+		}
+	}
+	return true
+}
