@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-// Simulated time begins at midnight UTC on Saturday 1 January 2000.
+// Simulated time begins at midnight UTC on a Monday.
 
 func TestTasksWaitForTheirHoursAndHoldUpNoOthers(t *testing.T) {
 	simulate(t, func(t *testing.T) {

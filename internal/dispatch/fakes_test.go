@@ -259,7 +259,10 @@ func (*fakeStore) LoadCheckpoint(context.Context, string, string) ([]byte, bool,
 	return nil, false, nil
 }
 
-func (s *fakeStore) Search(context.Context, lanes.SearchRequest) (lanes.Found, error) {
+func (s *fakeStore) Search(ctx context.Context, _ lanes.SearchRequest) (lanes.Found, error) {
+	if err := travel(ctx, s.beforeClaim); err != nil {
+		return lanes.Found{}, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return lanes.Found{View: s.view()}, nil
