@@ -137,7 +137,7 @@ func (s *snapshot) key(ctx context.Context, limit string, backlog survey.KeyBack
 			capacity = use.Burst
 		}
 		key.Rates = append(key.Rates, RateStatus{
-			Rate: use.String(), Window: use.Window, Capacity: capacity, Used: use.Used, Remaining: use.Remaining,
+			Rate: use.Rate.String(), Window: use.Window, Capacity: capacity, Used: use.Used, Remaining: use.Remaining,
 			Reserved: s.reserved(limit, backlog.Key, usage.Tier, capacity),
 		})
 	}
