@@ -75,8 +75,10 @@ func TestTheDemoTakesItsTokenFromTheEnvironment(t *testing.T) {
 	s := newSite(t, "", nil)
 	s.env = append(s.env, "SLUICE_TOKEN="+listenToken)
 	p := s.start("demo --listen 127.0.0.1:0")
-	s.wantAction(s.wantsToken(p), listenToken, `{"action":"list","state":"failed"}`, http.StatusOK, `"listing"`)
-	p.signal(os.Interrupt).exits(0)
+	address := s.wantsToken(p)
+	s.wantAction(address, listenToken, `{"action":"list","state":"failed"}`, http.StatusOK, `"listing"`)
+	s.wantAction(address, listenToken, `{"action":"pause","limit":"tenant"}`, http.StatusOK, `"operator"`)
+	p.signal(os.Interrupt).exits(0, `action=pause limit=tenant key="" for="" result=done`) // though the demo logs only warnings
 }
 
 func TestABatchsDashboardNeedsTheToken(t *testing.T) {

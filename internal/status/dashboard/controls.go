@@ -133,6 +133,7 @@ func respond(w http.ResponseWriter, code int, answer reply) {
 	_ = json.NewEncoder(w).Encode(answer) // the page has gone
 }
 
+// logAction writes a warning even for a success, so that a quiet log still shows who changed what.
 func logAction(ctx context.Context, log *slog.Logger, req request, answer reply, err error) {
 	attrs := []any{"action", clip(string(req.Action)), "limit", clip(req.Limit), "key", clip(req.Key)}
 	switch req.Action {
@@ -147,10 +148,11 @@ func logAction(ctx context.Context, log *slog.Logger, req request, answer reply,
 		}
 	}
 	if err != nil {
-		log.WarnContext(ctx, "dashboard action", append(attrs, "result", "failed", "error", clip(err.Error()))...)
-		return
+		attrs = append(attrs, "result", "failed", "error", clip(err.Error()))
+	} else {
+		attrs = append(attrs, "result", "done")
 	}
-	log.InfoContext(ctx, "dashboard action", append(attrs, "result", "done")...)
+	log.WarnContext(ctx, "dashboard action", attrs...)
 }
 
 // clip bounds text from outside, and keeps any key whole.
