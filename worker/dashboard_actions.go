@@ -27,7 +27,7 @@ func (in *Inspector) DashboardWithActions(authorize func(*http.Request) (user st
 type dashboardTasks struct{ in *Inspector }
 
 func (dashboardTasks) filter(f dashboard.TaskFilter) TaskFilter {
-	return TaskFilter{State: f.State, Type: f.Type, Limit: f.Limit, Key: f.Key, IDs: f.IDs}
+	return TaskFilter{State: f.State, Type: f.Type, Queue: f.Queue, Limit: f.Limit, Key: f.Key, IDs: f.IDs}
 }
 
 func (d dashboardTasks) List(ctx context.Context, f dashboard.TaskFilter) iter.Seq2[ListedTask, error] {

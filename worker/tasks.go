@@ -16,12 +16,14 @@ import (
 	"github.com/sluice/sluice/internal/queue/stored"
 )
 
-// A TaskFilter chooses tasks in every queue. A task must fit each field that is set.
+// A TaskFilter chooses tasks. A task must fit each field that is set.
 type TaskFilter struct {
 	// State is "failed" (no retries are left), "unknown" (an HTTP task's call may have been carried out), "expired" (it did not start in time),
 	// "retrying" (another attempt is due later) or "waiting" (for a limit or a slot). The default is "failed", or with IDs any state.
 	State string
 	Type  string
+	// Queue tells apart tasks that have one ID. The default is every queue.
+	Queue string
 	// Limit and Key are among those that a task waits for, or that its rules give. A pool's tasks have the
 	// key any_of[a,b]. A member's name finds them too, but does not drop them, since another member can run them.
 	Limit, Key string
@@ -72,6 +74,7 @@ func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func
 	if err != nil {
 		return err
 	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !allows(filter.Queue, name) })
 	slices.Sort(names)
 	ids, unseen := withoutRepeats(filter.IDs)
 	if len(ids) == 0 {
@@ -124,7 +127,7 @@ func firstOf(id string, count int) string {
 	return fmt.Sprintf("task %.300q and %d more", id, count-1)
 }
 
-func (f TaskFilter) narrows() bool { return cmp.Or(f.State, f.Type, f.Limit, f.Key) != "" }
+func (f TaskFilter) narrows() bool { return cmp.Or(f.State, f.Type, f.Queue, f.Limit, f.Key) != "" }
 
 func (f TaskFilter) asksForLimit() bool { return f.Limit != "" || f.Key != "" }
 

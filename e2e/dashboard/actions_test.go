@@ -218,6 +218,21 @@ func TestDroppingAndSendingAgainAskFirst(t *testing.T) {
 	d.awaitText("#scope, #tasks", "mail / idle|No failed tasks.")
 }
 
+func TestDroppingATaskLeavesItsNamesakeInAnotherQueue(t *testing.T) {
+	d := newDesk(t)
+	for _, queue := range []string{"bulk", "default"} {
+		_, err := asynq.NewClientFromRedisClient(d.rdb).Enqueue(asynq.NewTask("mail:send", nil), asynq.Queue(queue), asynq.TaskID("order-7"))
+		must(t, err)
+		must(t, asynq.NewInspectorFromRedisClient(d.rdb).ArchiveTask(queue, "order-7"))
+	}
+	d.press(".figure.failed .manage")
+	d.awaitCount("#tasks li", 2)
+	d.press(`li[data-name="default order-7"] [data-act=drop]`)
+	d.press("#question[open] #yes")
+	d.awaitText("[data-state=failed], #tasks-result", "Failed 1|Dropped 1 failed task. ")
+	d.awaitCount(`li[data-name="bulk order-7"]`, 1)
+}
+
 func TestAnotherSiteCannotAct(t *testing.T) {
 	d := newDesk(t)
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -50,6 +50,8 @@ type request struct {
 	Type  string `json:"type"`
 	// IDs come from a listing, so that no task is retried or dropped that the user was not told of.
 	IDs []string `json:"ids"`
+	// Queue comes with a single task, whose ID another queue may have too.
+	Queue string `json:"queue"`
 }
 
 func (r request) changes() bool { return r.Action != show && r.Action != list }
@@ -168,7 +170,7 @@ func (c *Controls) inForce(ctx context.Context, limit, key string) (*inForce, er
 }
 
 func (c *Controls) doToTasks(ctx context.Context, req request) (answer reply, err error) {
-	filter := TaskFilter{State: req.State, Type: req.Type, Limit: req.Limit, Key: req.Key, IDs: req.IDs}
+	filter := TaskFilter{State: req.State, Type: req.Type, Queue: req.Queue, Limit: req.Limit, Key: req.Key, IDs: req.IDs}
 	switch {
 	case isLimitsOnly(ctx):
 		err = errors.New("this is a batch's dashboard: to retry its tasks, run the batch again")

@@ -39,8 +39,8 @@ type Tasks interface {
 
 // A TaskFilter chooses tasks. A task must fit each field that is set.
 type TaskFilter struct {
-	State, Type, Limit, Key string
-	IDs                     []string
+	State, Type, Queue, Limit, Key string
+	IDs                            []string
 }
 
 type limitsOnlyKey struct{}
@@ -144,7 +144,7 @@ func logAction(ctx context.Context, log *slog.Logger, req request, answer reply,
 	case retry, drop:
 		attrs = append(attrs, "state", clip(req.State), "type", clip(req.Type), "asked", len(req.IDs), "changed", answer.Changed)
 		if len(req.IDs) == 1 {
-			attrs = append(attrs, "id", clip(req.IDs[0]))
+			attrs = append(attrs, "id", clip(req.IDs[0]), "queue", clip(req.Queue))
 		}
 	}
 	if err != nil {

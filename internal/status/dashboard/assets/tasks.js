@@ -17,7 +17,7 @@ function taskItem(task, index, verb) {
   return fill(el("li"), { "data-name": `${task.queue} ${task.id}` }, [
     row(named(task.id), act("retry", verb), act("drop", "Drop")),
     el("p", quoted(task.last_error ?? "")),
-    el("p.note.facts", named(task.type), task.limits.map(limitLink), task.last_failed && el("span", clockTime(task.last_failed, Date.now() / 1000))),
+    el("p.note.facts", named(task.type), task.queue !== "default" && el("span", "queue ", named(task.queue)), task.limits.map(limitLink), task.last_failed && el("span", clockTime(task.last_failed, Date.now() / 1000))),
   ]);
 }
 
@@ -82,7 +82,7 @@ async function changeTasks(action, index) {
   const task = listing.rows[index];
   const [ids, doubtful] = task ? [[task.id], Number(task.doubtful)] : [listing.ids, listing.doubtful];
   if (busy || !(await mayChange(action, state, ids, doubtful))) return;
-  const reply = await change("tasks-result", { action, state, ids });
+  const reply = await change("tasks-result", { action, state, ids, queue: task?.queue });
   if (!reply) return;
   const done = `${action === "drop" ? "Dropped" : "Retried"} ${plural(reply.changed, `${state} task`)}.`;
   tell("tasks-result", (!reply.error || reply.changed > 0) && done, reply.error);
