@@ -169,18 +169,18 @@ func TestUnknownTasksThatOnlyTheStateLeavesOutAreReported(t *testing.T) {
 	}
 }
 
-func TestDroppingWalksThePendingListOnceInAScript(t *testing.T) {
+func TestDroppingWalksThePendingListAtMostFourTimesInAScript(t *testing.T) {
 	m := newMending(t, 1)
-	m.enqueue(watchedPayload{Tenant: "a"}, 3)
+	m.enqueue(watchedPayload{Tenant: "a"}, 7)
 	var covered []int
 	m.rdb.AddHook(afterCommand(func(cmd redis.Cmder) {
 		if script, isScript := cmd.(*redis.Cmd); isScript && slices.Contains(cmd.Args(), "waiting") {
 			covered = append(covered, len(fmt.Sprint(script.Val())))
 		}
 	}))
-	// A search for a-2 also finds the newer a-3, but not the older a-1.
-	m.touches(m.inspector.DropTasks, worker.TaskFilter{IDs: []string{"a-2", "a-3", "a-1"}}, 3)
-	if left := m.rdb.LLen(t.Context(), m.defaultQueue().AsynqKey("pending")).Val(); left != 0 || !slices.Equal(covered, []int{2, 1}) {
-		t.Errorf("the scripts dropped %v tasks and left %d, want [2 1] and none", covered, left)
+	// A walk to a-6 also finds the newer a-7, but no older task.
+	m.touches(m.inspector.DropTasks, worker.TaskFilter{IDs: []string{"a-6", "a-7", "a-5", "a-4", "a-3", "a-2", "a-1"}}, 7)
+	if left := m.rdb.LLen(t.Context(), m.defaultQueue().AsynqKey("pending")).Val(); left != 0 || !slices.Equal(covered, []int{5, 2}) {
+		t.Errorf("the scripts dropped %v tasks and left %d, want [5 2] and none", covered, left)
 	}
 }

@@ -293,7 +293,7 @@ func TestWhatCannotBeChangedIsNamedAndTheRestIsDone(t *testing.T) {
 	}{
 		{drop, worker.TaskFilter{}, 0, "set All"},
 		{retry, worker.TaskFilter{IDs: []string{}}, 0, "set All"},
-		{drop, worker.TaskFilter{State: "archived"}, 0, "must be failed, unknown, retrying or waiting"},
+		{drop, worker.TaskFilter{State: "archived"}, 0, "must be failed, unknown, expired, retrying or waiting"},
 		{retry, worker.TaskFilter{State: "waiting"}, 0, "in line already"},
 		{retry, worker.TaskFilter{All: true}, 1, `"batch:b:0" was left alone: its batch is cancelled`},
 		{retry, worker.TaskFilter{IDs: []string{"a-2"}}, 0, "its state is waiting"},
