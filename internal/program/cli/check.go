@@ -113,6 +113,9 @@ func describeTaskLimits(limits []httptask.Limit) string {
 		if limit.Key != "" {
 			parts[i] += " for each " + limit.Key
 		}
+		if limit.AnyOf != nil {
+			parts[i] += " at any of " + strings.Join(limit.AnyOf, ", ")
+		}
 		if limit.Tier != "" {
 			parts[i] += " (tier from " + limit.Tier + ")"
 		}

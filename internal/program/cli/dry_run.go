@@ -59,6 +59,18 @@ func (w *workload) add(needs []limit.Need) {
 	}
 }
 
+// slotsOf gives the concurrency of a key, or of a pool's members together. It is zero if there is no bound.
+func (w *workload) slotsOf(need limit.Need) (slots int64) {
+	for _, need.Key = range limit.Members(need.Key) {
+		own := w.limiter.InForce(need).Spec.Slots
+		if own == 0 {
+			return 0
+		}
+		slots += int64(own)
+	}
+	return slots
+}
+
 func heavierFirst(a, b *keyLoad) int {
 	return cmp.Or(cmp.Compare(b.pace, a.pace), cmp.Compare(b.lines, a.lines), cmp.Compare(a.need.Key, b.need.Key))
 }
@@ -141,7 +153,7 @@ func (s *session) printDuration(ctx context.Context, load *workload) error {
 	slots := int64(s.cfg.Concurrency)
 	rounds := (load.lines + slots - 1) / slots
 	for _, key := range loads {
-		if own := int64(load.limiter.InForce(key.Need).Spec.Slots); own > 0 && !load.limiter.Observes(key.Need.Limit) && (key.Tasks+own-1)/own > rounds {
+		if own := load.slotsOf(key.Need); own > 0 && !load.limiter.Observes(key.Need.Limit) && (key.Tasks+own-1)/own > rounds {
 			slots, rounds = own, (key.Tasks+own-1)/own
 		}
 	}

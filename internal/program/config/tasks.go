@@ -109,6 +109,10 @@ func (c *Config) readTask(v value) *Task {
 	readURL(f["url"].forCalls(), &task.Task)
 	readHeaders(f["headers"].forCalls(), &task.Task)
 	readBody(f["body"], &task.Task)
+	if !f["limits"].faulty() {
+		f["url"].check(task.CheckHost())
+	}
+	checkPool(f["limits"], &task.Task)
 	task.OAuth2 = c.readOAuth2(f["oauth2"].forCalls(), &task.Task)
 	if len(c.Queues) > 0 && c.Queues[task.Queue] == 0 {
 		f["queue"].check(fmt.Errorf("queue %q is not under queues, so no worker would run this task", task.Queue))
@@ -184,7 +188,7 @@ func (c *Config) readTaskLimits(v value) []httptask.Limit {
 		limit := readTaskLimit(item)
 		declared, err := c.Limit(limit.Name)
 		item.checkReference("limits", limit.Name, err)
-		if len(declared.Tiers) > 0 && limit.Key != "" && limit.Tier == "" {
+		if len(declared.Tiers) > 0 && (limit.Key != "" || limit.AnyOf != nil) && limit.Tier == "" {
 			item.fail("has a key but no tier, so the limit's tiers would never apply; name the payload's field, as in tier: plan")
 		}
 		for _, earlier := range limits {
@@ -210,10 +214,14 @@ func readTaskLimit(v value) httptask.Limit {
 	limit := httptask.Limit{
 		Name:     f["name"].required().word(""),
 		Key:      readPath(f["key"]),
+		AnyOf:    readPool(f["any_of"]),
 		Tier:     readPath(f["tier"]),
 		Settle:   readReplyPath(f["settle"]),
 		Urgent:   f["urgent"].boolean(),
 		Pushback: f["pushback"].boolean(),
+	}
+	if f["key"].present() && f["any_of"].present() {
+		f["key"].fail("cannot stand beside any_of, whose member is the key; count tenants under a limit of their own")
 	}
 	readCost(f["cost"], &limit)
 	return limit

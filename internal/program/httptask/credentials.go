@@ -124,7 +124,7 @@ type waitError struct {
 func (e waitError) Unwrap() error { return e.wait }
 
 // isStale tells whether a reply refuses credentials that another try would not carry.
-func (h *Handler) isStale(t *Task, id string, req *http.Request, token *accessToken, resp *http.Response) bool {
+func (h *Handler) isStale(t *Task, v values, req *http.Request, token *accessToken, resp *http.Response) bool {
 	if token == nil && len(t.LiveHeaders) == 0 {
 		return false
 	}
@@ -132,16 +132,16 @@ func (h *Handler) isStale(t *Task, id string, req *http.Request, token *accessTo
 		if token != nil && resp.StatusCode < http.StatusInternalServerError {
 			t.OAuth2.accept(token)
 		}
-	} else if h.unauthorized.add(id) < mostUnauthorized && (t.headersChanged(id, req) || token != nil && t.OAuth2.refuse(token)) {
+	} else if h.unauthorized.add(v.id) < mostUnauthorized && (t.headersChanged(v, req) || token != nil && t.OAuth2.refuse(token)) {
 		return true
 	}
-	h.unauthorized.forget(id)
+	h.unauthorized.forget(v.id)
 	return false
 }
 
-func (t *Task) headersChanged(id string, sent *http.Request) bool {
+func (t *Task) headersChanged(v values, sent *http.Request) bool {
 	for name := range t.LiveHeaders {
-		if t.header(name, id) != sent.Header.Get(name) {
+		if t.header(name, v) != sent.Header.Get(name) {
 			return true
 		}
 	}

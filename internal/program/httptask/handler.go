@@ -111,8 +111,9 @@ func (h *Handler) Call(ctx context.Context, task *asynq.Task) ([]byte, error) {
 
 // call returns the body of a successful reply.
 func (h *Handler) call(ctx context.Context, t *Task, id string, payload []byte) ([]byte, error) {
+	v := values{payload: payload, id: id, member: worker.Key(ctx)}
 	for {
-		reply, err := h.send(ctx, t, id, payload)
+		reply, err := h.send(ctx, t, v)
 		if err == nil {
 			return reply, nil
 		}
@@ -125,14 +126,14 @@ func (h *Handler) call(ctx context.Context, t *Task, id string, payload []byte) 
 	}
 }
 
-func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) ([]byte, error) {
+func (h *Handler) send(ctx context.Context, t *Task, v values) ([]byte, error) {
 	token, err := h.accessToken(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := t.callContext(ctx)
 	defer cancel()
-	req, err := t.request(ctx, id, payload)
+	req, err := t.request(ctx, v)
 	if err != nil {
 		return nil, finalError{err}
 	}
@@ -146,7 +147,7 @@ func (h *Handler) send(ctx context.Context, t *Task, id string, payload []byte) 
 	for redirects := 0; ; redirects++ {
 		x := t.roundTrip(h.transport, req)
 		// A request that has left its origin has no credentials to be stale.
-		if x.resp != nil && len(req.Header) > 0 && h.isStale(t, id, first, token, x.resp) {
+		if x.resp != nil && len(req.Header) > 0 && h.isStale(t, v, first, token, x.resp) {
 			return nil, errStale
 		}
 		t.observe(req, &x)

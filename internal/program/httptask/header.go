@@ -34,14 +34,26 @@ func (t *Task) CheckHeader(name string) error {
 		return errors.New("the value holds a line break or another control character")
 	case err != nil:
 		return err
-	case name == "Host" && hasPlaceholder(pieces):
+	case name == "Host" && hasPlaceholder(pieces) && !t.onlyMemberFills(pieces):
 		return errors.New("takes no placeholder, since a payload never chooses the host; write a task for each host")
-	case idempotencyName.MatchString(name) && !hasPlaceholder(pieces):
+	case idempotencyName.MatchString(name) && (!hasPlaceholder(pieces) || t.onlyMemberFills(pieces)):
 		return errors.New(`is the same for every task, so the API would carry out only the first; write "` + taskIDPlaceholder + `", or a field such as "{{order_id}}"`)
+	case t.LiveHeaders[name] == nil && secretName.MatchString(name) && t.onlyMemberFills(pieces) && !t.holdsSecret(name):
+		return errors.New("would make a pool's member the credential, and a member's name is stored in Redis and shown in status")
 	case t.LiveHeaders[name] != nil && len(t.headerPaths(name)) > 0:
 		return errors.New("holds both a secret file and a field of the payload; give the secret as a variable")
 	}
 	return nil
+}
+
+// holdsSecret tells whether a header has the text of a variable.
+func (t *Task) holdsSecret(name string) bool {
+	for secret := range t.Secrets {
+		if secret != "" && strings.Contains(t.Headers[name], Literal(secret)) {
+			return true
+		}
+	}
+	return false
 }
 
 func hasPlaceholder(pieces []piece) bool { return len(pieces) > 0 && pieces[0].path != "" }
@@ -54,7 +66,7 @@ func (t *Task) headerPieces(name string) []piece {
 
 func (t *Task) headerPaths(name string) (paths []string) {
 	for _, p := range t.headerPieces(name) {
-		if p.path != "" && p.path != taskIDPath {
+		if p.path != "" && p.path != taskIDPath && (p.path != memberPath || t.Pool() == nil) {
 			paths = append(paths, p.path)
 		}
 	}
@@ -62,10 +74,10 @@ func (t *Task) headerPaths(name string) (paths []string) {
 }
 
 // fillHeaders gives the configured headers of one call.
-func (t *Task) fillHeaders(id string, payload []byte) (http.Header, error) {
+func (t *Task) fillHeaders(v values) (http.Header, error) {
 	header := http.Header{}
 	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
-		value, err := t.fillHeader(name, id, payload)
+		value, err := t.fillHeader(name, v)
 		if err != nil {
 			return nil, fmt.Errorf("header %s: %w", name, err)
 		}
@@ -75,12 +87,12 @@ func (t *Task) fillHeaders(id string, payload []byte) (http.Header, error) {
 }
 
 // header gives the present value of one of LiveHeaders, which hold no field of a payload.
-func (t *Task) header(name, id string) string {
-	value, _ := t.fillHeader(name, id, nil) // a call with this ID has been sent
+func (t *Task) header(name string, v values) string {
+	value, _ := t.fillHeader(name, v) // a call with these values has been sent
 	return value
 }
 
-func (t *Task) fillHeader(name, id string, payload []byte) (string, error) {
+func (t *Task) fillHeader(name string, v values) (string, error) {
 	parts, live := t.LiveHeaders[name]
 	if !live {
 		parts = LiveText{{Text: t.Headers[name]}}
@@ -92,7 +104,7 @@ func (t *Task) fillHeader(name, id string, payload []byte) (string, error) {
 			return "", err
 		}
 		for _, p := range pieces {
-			value, err := p.fillHeader(name, id, payload)
+			value, err := p.fillHeader(name, v)
 			if err != nil {
 				return "", err
 			}
@@ -108,16 +120,16 @@ func (t *Task) fillHeader(name, id string, payload []byte) (string, error) {
 	return strings.TrimSpace(out.String()), nil
 }
 
-func (p piece) fillHeader(name, id string, payload []byte) (string, error) {
+func (p piece) fillHeader(name string, v values) (string, error) {
 	switch {
 	case p.path == "":
 		return "", nil
-	case p.path == taskIDPath && !httpguts.ValidHeaderFieldValue(id):
+	case p.path == taskIDPath && !httpguts.ValidHeaderFieldValue(v.id):
 		return "", errors.New("the task's ID holds a control character")
 	case p.path == taskIDPath:
-		return id, nil
+		return v.id, nil
 	}
-	value, err := p.fillText(payload)
+	value, err := p.fillText(v)
 	switch {
 	case err != nil:
 		return "", err

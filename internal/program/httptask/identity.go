@@ -63,15 +63,19 @@ const shortestCredential = 4
 // Of gives a hash of what the task asks for with a payload.
 func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
 	t := i.task
-	address, err := t.URL.fill(payload)
+	v := t.sample(payload)
+	if v.member != "" { // any member's answer will do, so the pool may change
+		v.member = anyMember
+	}
+	address, err := t.URL.fill(v)
 	if err != nil {
 		return identity, fmt.Errorf("url: %w", err)
 	}
-	if origin, err := url.Parse(t.URL.origin); err == nil && origin.User != nil {
+	if origin, err := url.Parse(t.URL.origin(v.member)); err == nil && origin.User != nil {
 		origin.User = nil
-		address = origin.String() + address[len(t.URL.origin):]
+		address = origin.String() + address[len(t.URL.origin(v.member)):]
 	}
-	body, contentType, err := t.body(payload)
+	body, contentType, err := t.body(v)
 	if err != nil {
 		return identity, fmt.Errorf("body: %w", err)
 	}

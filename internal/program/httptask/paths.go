@@ -23,5 +23,5 @@ func (t *Task) Paths() []string {
 		}
 	}
 	slices.Sort(paths)
-	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" || path == memberPath && t.Pool() != nil })
 }

@@ -19,6 +19,15 @@ type piece struct {
 	number bool
 }
 
+// values are what the placeholders of one call are filled from.
+type values struct {
+	payload []byte
+	id      string
+	member  string // "" for a task with no pool
+}
+
+func (v values) hasMemberFor(p piece) bool { return p.path == memberPath && v.member != "" }
+
 // parsePieces reads the {{path}} placeholders of a URL, a header or a string
 // in a body. Its errors never quote the text, as it may hold secrets.
 func parsePieces(text string) ([]piece, error) {
@@ -68,8 +77,10 @@ func SplitAround(text, name string) ([]string, error) {
 }
 
 // fillText gives the placeholder's value for a URL or a header. It may be empty.
-func (p piece) fillText(payload []byte) (string, error) {
-	text, err := scalarField(payload, p.path)
+func (p piece) fillText(v values) (text string, err error) {
+	if text = v.member; !v.hasMemberFor(p) {
+		text, err = scalarField(v.payload, p.path)
+	}
 	if err != nil || !p.number {
 		return text, err
 	}

@@ -19,7 +19,7 @@ const (
 
 // Preview gives the request for a payload as text that is safe to print, and sends nothing.
 func (t *Task) Preview(payload []byte) (string, error) {
-	req, err := t.request(context.Background(), taskIDPlaceholder, payload)
+	req, err := t.request(context.Background(), t.sample(payload))
 	if err != nil {
 		return "", err
 	}

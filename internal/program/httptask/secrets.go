@@ -46,13 +46,10 @@ func (t *Task) hide(text string) string {
 		t.Template.addCredentials(secrets, NamesCredential)
 	}
 	for secret, label := range t.Secrets {
-		// A request holds a variable's text with its placeholders filled, and a URL without the space around it.
-		for _, fixed := range placeholder.Split(secret, -1) {
-			fixed = strings.TrimSpace(fixed)
-			addURLForms(secrets, fixed, label)
-			// One variable may hold a whole URL, of which an error names a piece.
-			if u, err := url.Parse(fixed); err == nil && u.Hostname() == t.URL.hostname {
-				secrets[u.Hostname()], secrets[u.Path], secrets[u.EscapedPath()], secrets[u.RawQuery] = label, label, label, label
+		t.URL.addVariable(secrets, secret, label, "")
+		if t.URL.hostHasMember() {
+			for _, member := range t.Pool() {
+				t.URL.addVariable(secrets, writtenMember.ReplaceAllLiteralString(secret, member), label, member)
 			}
 		}
 	}
@@ -66,6 +63,18 @@ func (t *Task) hide(text string) string {
 	return secrets.Hide(text)
 }
 
+// addVariable adds a variable's text as a request holds it: with its placeholders filled, and without the space around a URL.
+func (u URL) addVariable(secrets redact.Secrets, text, label, member string) {
+	for _, fixed := range placeholder.Split(text, -1) {
+		fixed = strings.TrimSpace(fixed)
+		addURLForms(secrets, fixed, label)
+		// One variable may hold a whole URL, of which an error names a piece.
+		if whole, err := url.Parse(fixed); err == nil && whole.Host != "" && whole.Hostname() == u.hostname(member) {
+			secrets[whole.Hostname()], secrets[whole.Path], secrets[whole.EscapedPath()], secrets[whole.RawQuery] = label, label, label, label
+		}
+	}
+}
+
 // addURLForms adds text as it was written, as a URL holds it, and as the API reads it.
 func addURLForms(secrets redact.Secrets, text, label string) {
 	inPath, _ := url.PathUnescape(text) // empty if the text is not escaped
@@ -75,7 +84,7 @@ func addURLForms(secrets redact.Secrets, text, label string) {
 
 // addCredentials adds the URL's password and keys, which may be typed in the config or be part of a variable.
 func (u URL) addCredentials(secrets redact.Secrets, isCredential func(name string) bool) {
-	if origin, err := url.Parse(u.origin); err == nil && origin.User != nil {
+	if origin, err := url.Parse(u.origin(anyMember)); err == nil && origin.User != nil {
 		password, _ := origin.User.Password()
 		secrets[password] = redacted
 		secrets[base64.StdEncoding.EncodeToString([]byte(origin.User.Username()+":"+password))] = redacted

@@ -43,9 +43,10 @@ type Task struct {
 // A Limit says how a task is counted against one named limit.
 type Limit struct {
 	Name      string
-	Key       string // path into the payload; "" for the limit as a whole
-	Tier      string // path into the payload; "" for no tier
-	Cost      string // path into the payload; "" for FixedCost
+	Key       string   // path into the payload; "" for the limit as a whole
+	AnyOf     []string // a pool, in place of Key
+	Tier      string   // path into the payload; "" for no tier
+	Cost      string   // path into the payload; "" for FixedCost
 	FixedCost int64
 	Estimate  *Estimate // in place of Cost and FixedCost
 	Settle    string    // path into the reply, for the real cost
@@ -59,6 +60,7 @@ func (t *Task) Rules() []scheduler.Rule {
 	for i, limit := range t.Limits {
 		rules[i] = scheduler.Rule{
 			Limit:    limit.Name,
+			AnyOf:    limit.AnyOf,
 			Urgent:   limit.Urgent,
 			Pushback: limit.Pushback,
 			Cost:     func(task *asynq.Task) (int64, error) { return limit.cost(task.Payload()) },
@@ -90,20 +92,21 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 	if err := t.Policy.check(payload); err != nil {
 		return nil, err
 	}
-	if _, err := t.URL.fill(payload); err != nil {
+	v := t.sample(payload)
+	if _, err := t.URL.fill(v); err != nil {
 		return nil, fmt.Errorf("url: %w", err)
 	}
-	if _, err := t.fillHeaders("", payload); err != nil {
+	if _, err := t.fillHeaders(v); err != nil {
 		return nil, err
 	}
-	if _, _, err := t.body(payload); err != nil {
+	if _, _, err := t.body(v); err != nil {
 		return nil, fmt.Errorf("body: %w", err)
 	}
 	return needs, nil
 }
 
 func (l Limit) need(payload []byte) (need throttle.Need, err error) {
-	need = throttle.Need{Limit: l.Name, Urgent: l.Urgent, Pushback: l.Pushback}
+	need = throttle.Need{Limit: l.Name, AnyOf: l.AnyOf, Urgent: l.Urgent, Pushback: l.Pushback}
 	if need.Key, err = l.key(payload); err != nil {
 		return need, fmt.Errorf("key of limit %q: %w", l.Name, err)
 	}
@@ -147,9 +150,10 @@ func (l Limit) cost(payload []byte) (int64, error) {
 	return max(cost, 1), err
 }
 
-func (t *Task) body(payload []byte) (body []byte, contentType string, err error) {
+func (t *Task) body(v values) (body []byte, contentType string, err error) {
+	payload := v.payload
 	if t.Template != nil {
-		if body, err = t.Template.fill(payload); err == nil && t.SendsForm() {
+		if body, err = t.Template.fill(v); err == nil && t.SendsForm() {
 			body, err = appendForm(nil, "", gjson.ParseBytes(body), 0)
 			return body, formType, err
 		}
@@ -171,16 +175,16 @@ func (t *Task) body(payload []byte) (body []byte, contentType string, err error)
 	return []byte(part.Raw), "application/json", err
 }
 
-func (t *Task) request(ctx context.Context, id string, payload []byte) (*http.Request, error) {
-	address, err := t.URL.fill(payload)
+func (t *Task) request(ctx context.Context, v values) (*http.Request, error) {
+	address, err := t.URL.fill(v)
 	if err != nil {
 		return nil, fmt.Errorf("url: %w", err)
 	}
-	header, err := t.fillHeaders(id, payload)
+	header, err := t.fillHeaders(v)
 	if err != nil {
 		return nil, err
 	}
-	body, contentType, err := t.body(payload)
+	body, contentType, err := t.body(v)
 	if err != nil {
 		return nil, fmt.Errorf("body: %w", err)
 	}

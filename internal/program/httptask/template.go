@@ -70,18 +70,18 @@ func (t *Template) addCredentials(secrets redact.Secrets, isCredential func(name
 	}
 }
 
-func (t *Template) fill(payload []byte) ([]byte, error) {
-	valid := json.Valid(payload)
+func (t *Template) fill(v values) ([]byte, error) {
+	valid := json.Valid(v.payload)
 	var out []byte
 	for _, part := range t.parts {
 		out = append(out, part.text...)
 		if part.path == "" {
 			continue
 		}
-		if !valid {
+		if !valid && !v.hasMemberFor(part.piece) {
 			return nil, notJSON(part.path)
 		}
-		value, err := part.fill(payload)
+		value, err := part.fill(v)
 		if err != nil {
 			return nil, err
 		}
@@ -90,8 +90,11 @@ func (t *Template) fill(payload []byte) ([]byte, error) {
 	return out, nil
 }
 
-func (p templatePart) fill(payload []byte) (string, error) {
-	value := Find(payload, p.path)
+func (p templatePart) fill(v values) (string, error) {
+	value := Find(v.payload, p.path)
+	if v.hasMemberFor(p.piece) {
+		value = gjson.Parse(`"` + escapeJSON(v.member) + `"`)
+	}
 	text := value.Raw
 	if value.Type == gjson.String || value.Type == gjson.Null {
 		text = value.Str

@@ -10,13 +10,25 @@ import (
 // maxURLBytes bounds a filled URL. Servers refuse far shorter ones.
 const maxURLBytes = 64 << 10
 
-// A URL is an address whose path and query may hold {{field}} placeholders.
+// A URL is an address whose path and query may hold {{field}} placeholders, and whose host may hold a pool's member.
 // Whatever a payload holds, filling it changes neither the scheme, the host,
 // the number of path segments nor the number of query parameters.
 type URL struct {
-	origin   string // scheme://user@host
-	hostname string
-	parts    []urlPart
+	// aroundMember is scheme://user@host, cut at each {{task.key}}.
+	aroundMember []string
+	parts        []urlPart
+}
+
+func (u URL) origin(member string) string { return strings.Join(u.aroundMember, member) }
+
+func (u URL) hostHasMember() bool { return len(u.aroundMember) > 1 }
+
+func (u URL) hostname(member string) string {
+	origin, err := url.Parse(u.origin(member))
+	if err != nil {
+		return ""
+	}
+	return origin.Hostname()
 }
 
 // A urlPart is a piece whose text is escaped.
@@ -35,15 +47,14 @@ func ParseURL(template string) (URL, error) {
 	if end < 0 {
 		end = len(rest)
 	}
-	if strings.Contains(rest[:end], "{{") {
-		return URL{}, errors.New("a placeholder may stand in the path or the query, not in the host")
+	u := URL{aroundMember: writtenMember.Split(scheme+"://"+rest[:end], -1)}
+	if user := rest[:max(strings.LastIndexByte(rest[:end], '@'), 0)]; strings.Contains(user+u.origin(anyMember), "{{") {
+		return URL{}, errors.New("a placeholder may stand in the path or the query, not in the host, which takes only a pool's " + memberPlaceholder)
 	}
-	u := URL{origin: scheme + "://" + rest[:end]}
-	parsed, err := url.Parse(u.origin)
-	if err != nil || parsed.Hostname() == "" {
+	if u.hostname(anyMember) == "" {
 		return URL{}, errors.New("the host or the port is not valid")
 	}
-	u.hostname = parsed.Hostname()
+	var err error
 	u.parts, err = parseParts(rest[end:])
 	return u, err
 }
@@ -83,27 +94,36 @@ func escapeText(text string) string {
 	return out.String()
 }
 
-// fill returns the address for one payload.
-func (u URL) fill(payload []byte) (string, error) {
+// fill returns the address for one call.
+func (u URL) fill(v values) (string, error) {
 	var out strings.Builder
-	out.WriteString(u.origin)
+	out.WriteString(u.origin(v.member))
 	for _, part := range u.parts {
 		out.WriteString(part.text)
 		if part.path == "" {
 			continue
 		}
-		value, err := part.fillText(payload)
+		value, err := part.fill(v)
 		if err != nil {
 			return "", err
 		}
-		if !part.inQuery && (value == "" || value == "." || value == "..") {
-			return "", fmt.Errorf("field %q is %q, which would lead to another path", part.path, value)
-		}
-		// The stricter query escaping suits a path too, once a space is %20.
-		out.WriteString(strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
+		out.WriteString(value)
 		if out.Len() > maxURLBytes {
 			return "", fmt.Errorf("field %q makes the URL longer than %d bytes", part.path, maxURLBytes)
 		}
 	}
 	return out.String(), nil
+}
+
+// fill gives the placeholder's value, escaped.
+func (p urlPart) fill(v values) (string, error) {
+	value, err := p.fillText(v)
+	if err != nil {
+		return "", err
+	}
+	if !p.inQuery && (value == "" || value == "." || value == "..") {
+		return "", fmt.Errorf("field %q is %q, which would lead to another path", p.path, value)
+	}
+	// The stricter query escaping suits a path too, once a space is %20.
+	return strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), nil
 }

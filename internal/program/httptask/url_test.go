@@ -21,7 +21,7 @@ func TestURLIsFilledAndEscaped(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", template, err)
 		}
-		if got, err := u.fill([]byte(payload)); got != want {
+		if got, err := u.fill(values{payload: []byte(payload)}); got != want {
 			t.Errorf("%s: got %s (%v), want %s", template, got, err, want)
 		}
 	}
@@ -55,7 +55,7 @@ func TestValuesThatCannotFillAPath(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, value := range []string{`".."`, `"."`, `""`, `null`, `{}`, `[1]`, `"` + strings.Repeat("x", maxURLBytes) + `"`} {
-		if got, err := u.fill([]byte(`{"id":` + value + `}`)); err == nil || !strings.Contains(err.Error(), `field "id"`) {
+		if got, err := u.fill(values{payload: []byte(`{"id":` + value + `}`)}); err == nil || !strings.Contains(err.Error(), `field "id"`) {
 			t.Errorf("%.20s: got %.50q, %v", value, got, err)
 		}
 	}
@@ -104,8 +104,8 @@ func FuzzURL(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plain, plainErr := u.fill([]byte(`{"v":"x"}`))
-		filled, err := u.fill(payload)
+		plain, plainErr := u.fill(values{payload: []byte(`{"v":"x"}`)})
+		filled, err := u.fill(values{payload: payload})
 		if plainErr != nil || err != nil {
 			return
 		}

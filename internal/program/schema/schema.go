@@ -11,6 +11,7 @@ import (
 	"io"
 	"math"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -146,7 +147,7 @@ func content() Node { return is("object", "array", "string", "number", "boolean"
 
 // Task is an entry under tasks.
 var Task = mapping(keys{
-	"url":        httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload."),
+	"url":        httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload, and its host {{task.key}}."),
 	"method":     text().about("The HTTP method. POST by default."),
 	"headers":    named(text()).about("Request headers. A value may hold {{path}}, filled from the payload, and {{task.id}}."),
 	"oauth2":     ref("oauth2").about("Gets and renews the Authorization header."),
@@ -177,11 +178,12 @@ var Hours = mapping(keys{
 var TaskLimit = mapping(keys{
 	"name":     text().about("A name under limits."),
 	"key":      text().about("A path into the payload. Each value is counted apart."),
+	"any_of":   list(text(), 1, limit.MaxMembers).about("A pool, in place of key: the key is whichever of these names has room. {{task.key}} tells which."),
 	"tier":     text().about("A path to the name of the key's tier."),
 	"cost":     anyOf(Node{Type: []string{"integer", "string"}, Minimum: new(1.0)}, is("boolean"), ref("estimate")).about("A number, a path to one in the payload, or an estimate of tokens. 1 by default."),
 	"settle":   text().about("A path to the real cost in a successful reply."),
 	"urgent":   boolean.about("Put the task ahead of others at all its limits."),
-	"pushback": boolean.about("Pause this limit when the API says to wait. By default, the first with a key."),
+	"pushback": boolean.about("Pause this limit when the API says to wait. By default, the first with a pool, else with a key."),
 }, "name")
 
 // Estimate is a cost that is estimated from text.
