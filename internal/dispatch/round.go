@@ -246,7 +246,7 @@ func (d *Dispatcher) admit(r *round, g *group, trip time.Duration) *group {
 	}
 	if !slices.ContainsFunc(asked, func(c *candidate) bool { return !limit.AnyUrgent(c.needs) }) {
 		// Only one gate of one queue keeps its own order. The limiter keeps it between those.
-		batch.Party = partyOf(r.queue.name, g.gate.String())
+		batch.Party = urgentParty(r.queue.name, g.gate, asked[0])
 		batch.Urgent, batch.MoreWait = true, g.hasMore
 	}
 	verdicts := d.ask(g, batch, trip)
