@@ -39,7 +39,7 @@ type answer struct {
 func (a *mockAPI) serve(call *Call, ended <-chan struct{}) *http.Response {
 	time.Sleep(rand.N(a.Jitter + 1))
 	var ans answer
-	a.history.record(func(now time.Duration) { ans = a.decide(call.Job, now) })
+	a.history.record(func(now time.Duration) { ans = a.decide(call, now) })
 
 	resp := &http.Response{Header: http.Header{}, Body: http.NoBody}
 	takes := errorTakes
@@ -75,9 +75,10 @@ func (a *mockAPI) serve(call *Call, ended <-chan struct{}) *http.Response {
 	return resp
 }
 
-func (a *mockAPI) decide(job *Job, now time.Duration) answer {
+func (a *mockAPI) decide(call *Call, now time.Duration) answer {
+	job := call.Job
 	for _, trouble := range a.Troubles {
-		if trouble.span().has(now) && trouble.hits(job) && (!trouble.Once || len(job.Calls) == 1) {
+		if trouble.span().has(now) && trouble.hitsCall(call) && (!trouble.Once || len(job.Calls) == 1) {
 			return answer{reply: trouble.Reply, wait: trouble.waitAt(now), drags: trouble.Drags, locked: trouble.Locked}
 		}
 	}

@@ -21,7 +21,13 @@ func (k limitKey) String() string {
 	return k.limit + "/" + k.key
 }
 
+// wholePool is the key of a need for the pool, until it has a member.
+const wholePool = "(pool)"
+
 func (n Need) keyOf(job *Job) limitKey {
+	if n.AnyOf {
+		return limitKey{n.Limit, cmp.Or(n.member, wholePool)}
+	}
 	if n.PerTenant {
 		return limitKey{n.Limit, TenantKey(job.Tenant)}
 	}
@@ -64,6 +70,8 @@ func (s *Scenario) boundsAt(job *Job, need Need, at time.Duration) bounds {
 	b.override(throttle.Override{Rates: live[""]})
 	if need.PerTenant {
 		b.override(declared.Tiers[s.tierOf(k.limit, job.Tenant)])
+	}
+	if k.key != "" {
 		b.override(declared.Overrides[k.key])
 		b.override(throttle.Override{Rates: live[k.key]})
 	}

@@ -33,6 +33,7 @@ type checkName string
 var checks = []check{
 	{NeverOver, "windows", checkWindows},
 	{NeverOver, "concurrency", checkConcurrency},
+	{NeverOver, "members", checkMembers},
 	{NeverOver, "pauses", checkOperatorPauses},
 	{NeverLost, "tasks kept", checkTasksKept},
 	{NeverLost, "waiting is free", checkWaitingIsFree},

@@ -13,7 +13,7 @@ func (e *evidence) spreading() time.Duration { return 50*time.Millisecond + e.ro
 // checkNamedWaits finds calls that started during a pause which the API had asked of their key, or of their task alone.
 func checkNamedWaits(e *evidence) (findings []finding) {
 	for _, refused := range e.Calls {
-		key, limited := pushbackKey(refused.Job)
+		key, limited := pushbackKey(refused)
 		pause := span{refused.Replied + e.spreading(), refused.Replied + refused.Wait}
 		if !limited || refused.Wait == 0 || anyOverlaps(e.faulty, span{refused.Start, pause.to}) {
 			continue
@@ -48,13 +48,13 @@ func checkOutages(e *evidence) (findings []finding) {
 		}
 		scopes := map[limitKey][]*Call{}
 		for _, call := range e.Calls {
-			key, limited := pushbackKey(call.Job)
-			if trouble.Tenants.Count == 0 {
+			key, limited := pushbackKey(call)
+			if trouble.Tenants.Count == 0 && trouble.Member == "" {
 				key.key = ""
-			} else if key.key == "" {
+			} else if key.key == "" || trouble.Member == "" && call.Member != "" {
 				continue // other tenants' calls to this key succeed
 			}
-			if limited && trouble.hits(call.Job) && trouble.span().has(call.Start) {
+			if limited && trouble.hitsCall(call) && trouble.span().has(call.Start) {
 				scopes[key] = append(scopes[key], call)
 			}
 		}
@@ -80,7 +80,7 @@ func (e *evidence) checkProbes(scope limitKey, calls []*Call, trouble Trouble) [
 	// Each key has a run of failures and probes of its own, until three keys hold the whole limit.
 	keys := map[limitKey]bool{}
 	for _, call := range calls {
-		key, _ := pushbackKey(call.Job)
+		key, _ := pushbackKey(call)
 		keys[key] = true
 	}
 	breakers := min(len(keys), 3)

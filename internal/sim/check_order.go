@@ -57,7 +57,7 @@ func (e *evidence) metAFault(job *Job) bool {
 // Only a task from another place in the lane can show whether the trouble is with all of them.
 func (e *evidence) mayProbe(job *Job) bool {
 	return slices.ContainsFunc(e.s.API.Troubles, func(t Trouble) bool {
-		return t.Reply != Accepted && t.felt().has(job.Started()) && slices.ContainsFunc(job.Type.Needs, func(need Need) bool {
+		return t.Reply != Accepted && t.Member == "" && t.felt().has(job.Started()) && slices.ContainsFunc(job.Type.Needs, func(need Need) bool {
 			return slices.ContainsFunc(e.byKey[need.keyOf(job)].uses, func(u use) bool { return t.hits(u.Job) })
 		})
 	})

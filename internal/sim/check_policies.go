@@ -17,6 +17,7 @@ const expiryDelay = 2 * time.Second
 var policyChecks = []check{
 	{NeverOver, "windows", checkWindows},
 	{NeverOver, "concurrency", checkConcurrency},
+	{NeverOver, "members", checkMembers},
 	{NeverLost, "tasks kept", checkTasksKept},
 	{NeverLost, "waiting is free", checkWaitingIsFree},
 	{NeverLost, "merges", checkMerges},

@@ -78,18 +78,19 @@ func newEvidence(h *History) *evidence {
 		lanes[name].jobs = append(lanes[name].jobs, job)
 		e.laneOf[job] = lanes[name]
 		for _, need := range job.Type.Needs {
-			k := need.keyOf(job)
-			if e.byKey[k] == nil {
-				e.byKey[k] = &keyRecord{limitKey: k, job: job, need: need}
-				e.keys = append(e.keys, e.byKey[k])
+			e.addKey(job, need)
+			for _, member := range e.s.Members {
+				e.addKey(job, need.at(member))
 			}
-			e.byKey[k].heaviest = max(e.byKey[k].heaviest, need.cost())
 		}
 	}
 	for _, call := range h.Calls {
 		for _, need := range call.Job.Type.Needs {
 			record := e.byKey[need.keyOf(call.Job)]
 			record.uses = append(record.uses, use{call, need})
+			if own := e.byKey[need.at(call.Member).keyOf(call.Job)]; own != nil && own != record {
+				own.uses = append(own.uses, use{call, need.at(call.Member)})
+			}
 		}
 	}
 	for _, fault := range e.s.Faults {
@@ -100,6 +101,18 @@ func newEvidence(h *History) *evidence {
 		e.faulty = append(e.faulty, disturbed)
 	}
 	return e
+}
+
+// addKey leaves a pool out of keys, since only its members have bounds.
+func (e *evidence) addKey(job *Job, need Need) {
+	k := need.keyOf(job)
+	if e.byKey[k] == nil {
+		e.byKey[k] = &keyRecord{limitKey: k, job: job, need: need}
+		if k.key != wholePool {
+			e.keys = append(e.keys, e.byKey[k])
+		}
+	}
+	e.byKey[k].heaviest = max(e.byKey[k].heaviest, need.cost())
 }
 
 func laneName(job *Job) string {
@@ -143,9 +156,12 @@ func (e *evidence) diedWithWorker(call *Call) bool {
 	})
 }
 
-// pushbackKey gives the key that a refusal pauses and a failure counts against: the first with a key, else the first.
-func pushbackKey(job *Job) (_ limitKey, limited bool) {
-	needs := job.Type.Needs
+// pushbackKey gives the key that a refusal pauses and a failure counts against: the first with a pool, else the first with a key, else the first.
+func pushbackKey(call *Call) (_ limitKey, limited bool) {
+	job, needs := call.Job, call.Job.Type.Needs
+	if i := slices.IndexFunc(needs, func(n Need) bool { return n.AnyOf }); i >= 0 {
+		return needs[i].at(call.Member).keyOf(job), true
+	}
 	if len(needs) == 0 {
 		return limitKey{}, false
 	}

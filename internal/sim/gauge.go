@@ -199,9 +199,12 @@ func (e *evidence) apiGauge(job *Job) gauge {
 func (e *evidence) hindrance(job *Job, but ...limitKey) gauge {
 	g := e.newGauge()
 	for _, need := range job.Type.Needs {
-		if !slices.Contains(but, need.keyOf(job)) {
+		if !need.AnyOf && !slices.Contains(but, need.keyOf(job)) {
 			g.raiseTo(e.keyGauge(job, need))
 		}
+	}
+	if job.Type.hasPool() {
+		g.raiseTo(e.poolGauge(job, but))
 	}
 	if !job.Direct {
 		g.raiseTo(e.slotsGauge())

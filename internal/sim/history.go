@@ -82,6 +82,8 @@ type Call struct {
 	Job *Job
 	// Worker is the number of the worker, or -1 for a direct caller.
 	Worker int
+	// Member is the one of the pool that the handler or the caller was told to use.
+	Member string
 	// Start is when it was admitted. Replied and End may be [Never].
 	Start, Replied, End time.Duration
 	Reply               Reply

@@ -99,7 +99,7 @@ func (p *callerProcess) bring(job *Job) {
 			if !admitted {
 				return
 			}
-			err := p.fleet.makeCall(context.Background(), &Call{Job: job, Worker: -1}, p.link, &permit)
+			err := p.fleet.makeCall(context.Background(), &Call{Job: job, Worker: -1, Member: permit.Key()}, p.link, &permit)
 			permit.Done()
 			permit.Cancel() // as a deferred one would; it must give nothing back
 			again = errors.As(err, new(*throttle.LimitedError))
@@ -113,6 +113,9 @@ func (p *callerProcess) wait(job *Job) (_ throttle.Permit, admitted bool) {
 	var needs []throttle.Need
 	for _, need := range job.Type.Needs {
 		asked := throttle.Need{Limit: need.Limit, Key: need.keyOf(job).key, Cost: need.Cost, Urgent: job.Type.Urgent}
+		if need.AnyOf {
+			asked.Key, asked.AnyOf = "", f.scenario.Members
+		}
 		if need.PerTenant {
 			asked.Tier = f.scenario.tierOf(need.Limit, job.Tenant)
 		}

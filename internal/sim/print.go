@@ -12,8 +12,8 @@ import (
 // String gives the scenario with a line for each of its parts.
 func (s Scenario) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %d workers of %d slots, Redis %s away, queues %v, pro tenants %+v, hours turn at %s\n",
-		s.Length, s.Workers, s.Slots, s.RoundTrip, s.Queues, s.ProTenants, s.Turn)
+	fmt.Fprintf(&b, "%s: %d workers of %d slots, Redis %s away, queues %v, pro tenants %+v, hours turn at %s, pool %v\n",
+		s.Length, s.Workers, s.Slots, s.RoundTrip, s.Queues, s.ProTenants, s.Turn, s.Members)
 	for _, name := range slices.Sorted(maps.Keys(s.Limits)) {
 		limit := s.Limits[name]
 		fmt.Fprintf(&b, "limit %s:", name)
@@ -41,6 +41,9 @@ func (c *Call) String() string {
 	caller := fmt.Sprintf("worker %d", c.Worker)
 	if c.Job.Direct {
 		caller = fmt.Sprintf("caller %d", c.Job.Load)
+	}
+	if c.Member != "" {
+		caller += " at " + c.Member
 	}
 	return fmt.Sprintf("%s %s starts %s (%s of %s, arrived %s, retried %d): %s at %s", seconds(c.Start), caller,
 		c.Job.ID, c.Job.Type.Name, TenantKey(c.Job.Tenant), seconds(c.Job.Arrived), c.Retried, cmp.Or(c.Reply, "no reply"), seconds(c.Replied))

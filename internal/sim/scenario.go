@@ -24,9 +24,11 @@ type Scenario struct {
 	Limits map[string]throttle.Limit
 	// ProTenants are in the tier [Pro] at each limit that has it.
 	ProTenants Tenants
-	Types      []TaskType
-	Loads      []Load
-	API        API
+	// Members are those of the pool that each need with AnyOf asks for.
+	Members []string
+	Types   []TaskType
+	Loads   []Load
+	API     API
 	// Changes are in order of time.
 	Changes []Change
 	Faults  []Fault
@@ -62,10 +64,27 @@ func (t TaskType) queue() string { return cmp.Or(t.Queue, "default") }
 type Need struct {
 	Limit     string
 	PerTenant bool
+	// AnyOf makes the key whichever of [Scenario.Members] has room.
+	AnyOf bool
 	// Cost is 1 if it is zero.
 	Cost int64
 	// Refund is the part of the cost that is settled back after an accepted call.
 	Refund int64
+
+	// member is set by the checks, to speak of one member of the pool.
+	member string
+}
+
+// at gives the need as it is for a call that has a member, if it asks for the pool.
+func (n Need) at(member string) Need {
+	if n.AnyOf {
+		n.member = member
+	}
+	return n
+}
+
+func (t TaskType) hasPool() bool {
+	return slices.ContainsFunc(t.Needs, func(n Need) bool { return n.AnyOf })
 }
 
 // A Load is Each jobs for each of some tenants, who take turns. The first comes at At, and the rest Every apart.

@@ -50,6 +50,7 @@ func TestPromisesHoldForNewSeeds(t *testing.T) {
 		t.Run("seeds", func(t *testing.T) { trySeeds(t, Generate, seed, atOnce) })
 		t.Run("isolation", func(t *testing.T) { trySeeds(t, GenerateIsolation, seed, atOnce) })
 		t.Run("policies", func(t *testing.T) { trySeeds(t, GeneratePolicies, seed, atOnce) })
+		t.Run("pools", func(t *testing.T) { trySeeds(t, GeneratePools, seed, atOnce) })
 	}
 }
 

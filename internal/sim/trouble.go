@@ -23,6 +23,8 @@ type Trouble struct {
 	Type    string
 	Tenants Tenants
 	Jobs    Jobs
+	// Member spares the calls that go to the pool's other members.
+	Member string
 	// OneJobIn picks the same jobs in every attempt.
 	OneJobIn int
 	// Once spares all but the first call of each job.
@@ -44,6 +46,10 @@ func (t Trouble) hits(job *Job) bool {
 		(t.Tenants.Count == 0 || t.Tenants.has(job.Tenant)) &&
 		(t.Jobs.Count == 0 || t.Jobs.has(job)) &&
 		(t.OneJobIn == 0 || job.Number%t.OneJobIn == 0)
+}
+
+func (t Trouble) hitsCall(call *Call) bool {
+	return t.hits(call.Job) && (t.Member == "" || t.Member == call.Member)
 }
 
 // picksJobs tells whether the trouble is with single jobs, whatever their type and tenant.

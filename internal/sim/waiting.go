@@ -33,7 +33,9 @@ func (e *evidence) waitingTicks(l *lane) (ticks []int) {
 		excused = append(excused, span{change.At, change.At + changeTakes})
 	}
 	for _, trouble := range e.s.API.Troubles {
-		excused = append(excused, trouble.felt())
+		if trouble.Member == "" { // the other members have to be used; see poolGauge
+			excused = append(excused, trouble.felt())
+		}
 	}
 	for _, s := range excused {
 		clear(waiting.during(s))

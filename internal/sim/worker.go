@@ -88,6 +88,9 @@ func (f *Fleet) rules(seen func(*Job)) worker.Rules {
 					return need.Cost, nil
 				}
 			}
+			if need.AnyOf {
+				rule.AnyOf = f.scenario.Members
+			}
 			if need.PerTenant {
 				rule.Key = func(task *asynq.Task) (string, error) { return TenantKey(f.jobOf(task).Tenant), nil }
 			}
@@ -120,7 +123,7 @@ func (p *workerProcess) ProcessTask(ctx context.Context, task *asynq.Task) error
 		return worker.Snooze(job.Type.Policy.Snooze)
 	}
 	retried, _ := asynq.GetRetryCount(ctx)
-	call := &Call{Job: p.fleet.jobOf(task), Worker: p.number, Retried: retried, Header: task.Headers()[jobHeader]}
+	call := &Call{Job: p.fleet.jobOf(task), Worker: p.number, Member: worker.Key(ctx), Retried: retried, Header: task.Headers()[jobHeader]}
 	return p.fleet.makeCall(ctx, call, p.link, taskReporter{})
 }
 
