@@ -2,6 +2,7 @@ package sluicetest
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -12,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/worker"
 )
 
 // history is what the workers did with each task. It learns that from their
@@ -35,7 +37,7 @@ type run struct {
 	failed bool
 }
 
-// started counts the runs of all tasks, ended or not.
+// started counts the runs of all tasks, ended or not, and the tasks that expired in place of a run.
 func (h *history) started() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -52,7 +54,9 @@ func (h *history) recordingFailures(next asynq.ErrorHandler) asynq.ErrorHandler 
 	return asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		id, _ := asynq.GetTaskID(ctx)
 		h.mu.Lock()
-		h.failures[id] = err
+		if h.failures[id] = err; errors.Is(err, worker.ErrExpired) {
+			h.starts++
+		}
 		h.mu.Unlock()
 		if next != nil {
 			next.HandleError(ctx, task, err)

@@ -77,8 +77,8 @@ func (e *Env) nextWork() (next time.Time, deciding bool) {
 
 func (e *Env) workTimes(q *queue.Queue) (times []time.Time, claimed bool) {
 	e.t.Helper()
-	keys := []string{q.Key("due"), q.Key("claimed"), q.Key("recheck"), q.Key("sweep")}
-	reply, err := nextWorkScript.Run(e.t.Context(), e.Redis, keys, q.AsynqKey("")).Int64Slice()
+	keys := []string{q.Key("due"), q.Key("claimed"), q.Key("recheck"), q.Key("sweep"), q.Key("expiries"), q.Key("sequences")}
+	reply, err := nextWorkScript.Run(e.t.Context(), e.Redis, keys, q.AsynqKey(""), e.Limiter.Now().UnixMicro()).Int64Slice()
 	e.check(err)
 	now, underWay, gate, asynqTimes := e.Limiter.Now(), reply[0] != nothingUnderWay, reply[1], reply[2:]
 	if underWay {

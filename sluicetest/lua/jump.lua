@@ -36,6 +36,13 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
         redis.call('ZINCRBY', key, '-' .. seconds, id)
       end
     end
+  elseif state == 'pending' then
+    -- An expiry counts from this time, which is in ns on the machine's clock too.
+    for _, id in ipairs(redis.call('LRANGE', key, 0, -1)) do
+      if micros ~= '0' and redis.call('HEXISTS', queue .. 't:' .. id, 'pending_since') == 1 then
+        redis.call('HINCRBY', queue .. 't:' .. id, 'pending_since', '-' .. micros .. '000')
+      end
+    end
   elseif not key:match('^asynq:servers:') and not key:match('^asynq:workers:') then -- heartbeats would have renewed those
     age(key)
   end

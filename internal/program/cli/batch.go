@@ -56,9 +56,6 @@ func (c *Batch) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if task.Policy.Merge != "" {
-		return fmt.Errorf("task %q has merge, so some lines would get no answer; use worker enqueue, or a task without merge", task.Type)
-	}
 	if c.ID != nil {
 		if err := batch.CheckID(*c.ID); err != nil {
 			return err
