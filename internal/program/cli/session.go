@@ -122,6 +122,7 @@ func (s *session) open(ctx context.Context) (err error) {
 	s.options = worker.Config{
 		Limiter:        s.limiter,
 		Tasks:          s.rules(),
+		Policies:       s.cfg.Policies(),
 		Schedules:      s.schedules(),
 		Logger:         s.log,
 		TracerProvider: s.telemetry.TracerProvider,
@@ -131,6 +132,7 @@ func (s *session) open(ctx context.Context) (err error) {
 	s.client, err = scheduler.NewClient(s.queue, scheduler.Config{
 		Limiter:        s.limiter,
 		Tasks:          s.options.Tasks,
+		Policies:       s.options.Policies,
 		Logger:         s.log,
 		TracerProvider: s.telemetry.TracerProvider,
 		MeterProvider:  s.telemetry.MeterProvider,
