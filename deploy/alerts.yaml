@@ -75,6 +75,17 @@ groups:
           summary: Tasks of type {{ $labels.sluice_task_type }} in queue {{ $labels.sluice_queue }} have failed for good
           description: "`worker tasks list --state failed` shows why, and `worker tasks retry` runs them again."
 
+      - alert: SluiceTasksExpiring
+        expr: |
+          sum by (sluice_queue, sluice_task_type) (
+            increase(sluice_task_outcomes_total{sluice_outcome="expired"}[15m]) > 0
+            or sluice_task_outcomes_total{sluice_outcome="expired"} > 0 unless sluice_task_outcomes_total offset 15m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks of type {{ $labels.sluice_task_type }} in queue {{ $labels.sluice_queue }} did not start in time
+          description: "`worker status` says what holds the type, and `worker tasks retry --state expired` runs them again."
+
       - alert: SluiceAPIErrors
         expr: |
           sum by (sluice_limit) (rate(sluice_api_replies_total{sluice_status_class=~"5xx|none"}[5m]))

@@ -122,6 +122,7 @@ tests:
       - {series: 'sluice_task_outcomes_total{sluice_queue="q", sluice_task_type="first", sluice_outcome="failed"}', values: _x30 1x30}
       - {series: 'sluice_task_outcomes_total{sluice_queue="q", sluice_task_type="fine", sluice_outcome="failed"}', values: _x30 0x30}
       - {series: 'sluice_task_outcomes_total{sluice_queue="q", sluice_task_type="fine", sluice_outcome="retry"}', values: _x30 1+1x30}
+      - {series: 'sluice_task_outcomes_total{sluice_queue="q", sluice_task_type="late", sluice_outcome="expired"}', values: 0x29 1x30}
       - {series: 'sluice_schedule_runs_total{sluice_schedule="first", sluice_outcome="failed"}', values: _x30 1x30}
       - {series: 'sluice_schedule_runs_total{sluice_schedule="again", sluice_outcome="failed"}', values: 1x29 2x30}
       - {series: 'sluice_schedule_runs_total{sluice_schedule="mended", sluice_outcome="failed"}', values: 1x60}
@@ -132,6 +133,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="SluiceTasksFailing", sluice_queue="q", sluice_task_type="lost"}', value: 1}
           - {labels: '{alertname="SluiceTasksFailing", sluice_queue="q", sluice_task_type="first"}', value: 1}
+          - {labels: '{alertname="SluiceTasksExpiring", sluice_queue="q", sluice_task_type="late"}', value: 1}
           - {labels: '{alertname="SluiceScheduleFailed", sluice_schedule="first"}', value: 1}
           - {labels: '{alertname="SluiceScheduleFailed", sluice_schedule="again"}', value: 1}
       - expr: *firing

@@ -39,13 +39,13 @@ func (t *Task) AssertFailed() error {
 // AssertExpired asserts that the task has ended because it did not start in time.
 func (t *Task) AssertExpired() {
 	t.env.t.Helper()
-	t.await("expired", func(o outcome) bool { return o.State == "archived" && errors.Is(o.failure, worker.ErrExpired) })
+	t.await("expired", func(o outcome) bool { return o.State == "expired" && errors.Is(o.failure, worker.ErrExpired) })
 }
 
 // AssertMerged asserts that the task has ended without succeeding or failing, as it does when a newer one takes its place.
 func (t *Task) AssertMerged() {
 	t.env.t.Helper()
-	t.await("merged", func(o outcome) bool { return (o.State == "" || o.State == "completed") && !o.done() })
+	t.await("merged", func(o outcome) bool { return o.State == "merged" || o.State == "" && !o.done() })
 }
 
 // AssertHeld asserts that the task is not in line at its limits now, once the workers have started all that they can.
@@ -110,7 +110,7 @@ func (t *Task) await(want string, holds func(outcome) bool) outcome {
 		if holds(o) {
 			return o
 		}
-		if o.done() || o.State == "archived" && o.failure != nil || time.Since(began) > t.env.patience {
+		if o.hasEnded() || time.Since(began) > t.env.patience {
 			t.env.t.Fatalf("sluicetest: want task %s %s, but it %s", t.ID, want, o)
 		}
 	}
@@ -141,6 +141,10 @@ func (o outcome) done() bool {
 	}
 	last := o.runs[len(o.runs)-1]
 	return !last.failed && last.deferredBy == ""
+}
+
+func (o outcome) hasEnded() bool {
+	return o.done() || o.State == "merged" || (o.State == "archived" || o.State == "expired") && o.failure != nil
 }
 
 func (o outcome) waitsFor(limit string) bool { return o.State == "waiting" && names(o.Limit, limit) }

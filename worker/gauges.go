@@ -3,8 +3,9 @@ package worker
 import (
 	"context"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/telemetry"
 )
 
@@ -26,17 +27,21 @@ func (s *Server) observe() (stop func(), err error) {
 }
 
 func (s *Server) load(ctx context.Context) ([]telemetry.QueueLoad, error) {
-	pipe := s.rdb.Pipeline()
-	pending, failed := make([]*redis.IntCmd, len(s.queues)), make([]*redis.IntCmd, len(s.queues))
-	for i, q := range s.queues {
-		pending[i], failed[i] = pipe.LLen(ctx, q.AsynqKey("pending")), pipe.ZCard(ctx, q.AsynqKey("archived"))
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
+	counts, err := stored.Count(ctx, s.queues)
+	if err != nil {
 		return nil, err
 	}
 	loads := make([]telemetry.QueueLoad, len(s.queues))
 	for i, q := range s.queues {
-		loads[i] = telemetry.QueueLoad{Queue: q.Name, Pending: pending[i].Val(), Failed: failed[i].Val()}
+		waiting, err := lanes.Of(q).WaitingByLimit(ctx)
+		if err != nil {
+			return nil, err
+		}
+		held := map[string]int64{}
+		for _, pseudoLimit := range policyLimits {
+			held[policyReasons[queue.GateOf(pseudoLimit, "").Kind]] = waiting[pseudoLimit]
+		}
+		loads[i] = telemetry.QueueLoad{Queue: q.Name, Pending: counts[i].Pending, Failed: counts[i].Failed, Expired: counts[i].Expired, Held: held}
 	}
 	return loads, nil
 }

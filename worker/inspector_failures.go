@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/status/causes"
@@ -28,7 +29,7 @@ func (s *snapshot) addFailures(ctx context.Context, status *Status) error {
 	}
 	for i, count := range counts {
 		q := &status.Queues[i]
-		q.Retrying, q.Failed, q.Expired = count.Retrying, count.Failed, count.Expired
+		q.Retrying, q.Failed, q.Expired, q.MergedToday = count.Retrying, count.Failed, count.Expired, count.MergedToday
 	}
 	status.Failures = byCause(sample)
 	return nil
@@ -97,11 +98,18 @@ func (s *snapshot) taskKeptByBatch(ctx context.Context, id string) (TaskStatus, 
 		if stored.State(t.State).IsArchived() {
 			return TaskStatus{
 				Now: s.now, ID: id, Type: t.Type, Queue: t.Queue, QueuePaused: s.queuePaused(t.Queue),
-				State: asynq.TaskStateArchived.String(), LastError: t.LastError, Retried: t.Retried, MaxRetry: t.MaxRetry,
+				State: archivedState(t.LastError), LastError: t.LastError, Retried: t.Retried, MaxRetry: t.MaxRetry,
 			}, nil
 		}
 	}
 	return TaskStatus{}, fmt.Errorf("task %q: %w", id, asynq.ErrTaskNotFound)
+}
+
+func archivedState(lastError string) string {
+	if outcome.IsExpired(lastError) {
+		return string(stored.Expired)
+	}
+	return asynq.TaskStateArchived.String()
 }
 
 func addLastFailure(task *TaskStatus, info *asynq.TaskInfo) {

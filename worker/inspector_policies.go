@@ -9,8 +9,8 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/queue/survey"
-	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/internal/status/report"
 )
@@ -18,10 +18,13 @@ import (
 // policyReasons has the reason for each kind of gate at which a policy holds tasks.
 var policyReasons = map[queue.GateKind]string{queue.ForHours: report.ForHours, queue.ForSnooze: report.ForSnooze, queue.ForSequence: report.ForOrder}
 
+// policyLimits stand in place of a limit where Redis counts those tasks.
+var policyLimits = []string{queue.OutOfHours, queue.Snoozed, queue.InSequence}
+
 // addPolicyWaits reports the tasks that policies hold, and takes those out of waiting.
 func (s *snapshot) addPolicyWaits(ctx context.Context, status *Status, waiting map[string]int64) error {
 	status.PolicyWaits = []PolicyWait{}
-	for _, pseudoLimit := range []string{queue.OutOfHours, queue.Snoozed, queue.InSequence} {
+	for _, pseudoLimit := range policyLimits {
 		held, err := heldTypes[UnknownType](ctx, s, pseudoLimit, waiting)
 		if err != nil {
 			return err
@@ -69,26 +72,29 @@ func (s *snapshot) namePolicy(task *TaskStatus, position survey.Position) bool {
 	return true
 }
 
-// policyOf gives nil for a type that has none.
-func (s *snapshot) policyOf(taskType string) *rules.Policy {
-	listed := map[string][]*rules.Policy{}
-	for name, policy := range s.policies {
-		listed[name] = []*rules.Policy{policy}
+// addTerms tells how a policy has ended the task, or when it will.
+func addTerms(task *TaskStatus, info *asynq.TaskInfo, position survey.Position) {
+	switch {
+	case info.State == asynq.TaskStateArchived:
+		task.State = archivedState(info.LastErr)
+	case position.MergedInto != "":
+		task.State, task.MergedInto = string(stored.Merged), position.MergedInto
+	case info.State != asynq.TaskStateActive && info.State != asynq.TaskStateCompleted:
+		task.Expires = position.Expires
 	}
-	return cmp.Or(rules.Of(listed, taskType)...)
 }
 
 // keepToHours moves an expected start that is outside the task's hours to when they next open.
 func (s *snapshot) keepToHours(task *TaskStatus, info *asynq.TaskInfo) {
 	defer func() { _ = recover() }() // the user's function may panic
-	policy := s.policyOf(task.Type)
+	policy := s.policies.Of(task.Type)
 	if policy == nil || policy.Hours == nil || task.ExpectedStart.IsZero() {
 		return
 	}
-	stored := asynq.NewTaskWithHeaders(info.Type, info.Payload, info.Headers)
-	if opens, _, err := policy.Hours.Next(stored, task.ExpectedStart); err == nil && opens.After(task.ExpectedStart) {
+	plain := asynq.NewTaskWithHeaders(info.Type, info.Payload, info.Headers)
+	if opens, _, err := policy.Hours.Next(plain, task.ExpectedStart); err == nil && opens.After(task.ExpectedStart) {
 		task.ExpectedStart, task.AtLeast, task.ForecastNote = opens, true, forecast.NoteHours
-	} else if opens, closes, err := policy.Hours.Next(stored, s.now); err == nil && task.Place > 0 && (opens.After(s.now) || closes.Before(task.ExpectedStart)) {
+	} else if opens, closes, err := policy.Hours.Next(plain, s.now); err == nil && task.Place > 0 && (opens.After(s.now) || closes.Before(task.ExpectedStart)) {
 		task.AtLeast, task.ForecastNote = true, forecast.NoteHours // the tasks ahead of it stop meanwhile
 	}
 }

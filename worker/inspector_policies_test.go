@@ -150,3 +150,34 @@ func TestExpiredTasksAreCountedListedRetriedAndDroppedApart(t *testing.T) {
 		expired(0)
 	})
 }
+
+func TestFailuresDoNotHideBehindExpiredTasksThatAsynqHasDeleted(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		w := watchPolicy(t, 1, worker.Policy{Expire: 5 * time.Second}, func(context.Context, *asynq.Task) error { return asynq.SkipRetry })
+		w.enqueue(watchedPayload{Tenant: "a"}, 4)
+		w.await("three expired tasks", func(s worker.Status) bool { return s.Queues[0].Expired == 3 })
+		w.says("a-2", "State expired", "gives it its whole time again")
+		w.check(asynq.NewInspectorFromRedisClient(w.rdb).DeleteTask("default", "a-2"))
+		if q := w.status(worker.StatusQuery{}).Queues[0]; q.Expired != 2 || q.Failed != 1 {
+			t.Errorf("got %+v", q)
+		}
+	})
+}
+
+func TestStatusCountsMergedTasksAndNamesTheOneThatTookTheirPlace(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		w := watchPolicy(t, 1, worker.Policy{Merge: watchedTenant}, nil)
+		w.enqueue(watchedPayload{Tenant: "a"}, 4, asynq.Retention(time.Hour))
+		w.await("three merged tasks", func(s worker.Status) bool { return s.Queues[0].MergedToday == 3 })
+		w.says("", "MERGED TODAY")
+		w.says("a-3", "State merged", "Merged into a-4")
+		var states []string
+		for task, err := range w.inspector.Tasks(t.Context(), worker.TaskFilter{IDs: []string{"a-1"}}) {
+			w.check(err)
+			states = append(states, task.State)
+		}
+		if len(states) != 1 || states[0] != "merged" {
+			t.Errorf("it is listed as %q", states)
+		}
+	})
+}

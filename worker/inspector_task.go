@@ -28,6 +28,7 @@ func (s *snapshot) task(ctx context.Context, id string) (TaskStatus, error) {
 		QueuePaused: s.queuePaused(info.Queue), State: info.State.String(),
 	}
 	addLastFailure(&task, info)
+	addTerms(&task, info, position)
 	if position.Rank == 0 {
 		if !task.QueuePaused && (info.State == asynq.TaskStateScheduled || info.State == asynq.TaskStateRetry) {
 			task.ExpectedStart = info.NextProcessAt

@@ -47,11 +47,14 @@ end
 -- archiveTask puts a task that is in none of asynq's lists in the archive, counts it as asynq
 -- does, and deletes some of the tasks there that are too old. See ArchiveFields in ../archive.go.
 --
+--   <base>expired  zset: the archive's expired tasks, with the same scores, so that they can be counted apart
+--
 -- args.archivedAt      now, in Unix seconds, as are the other times
 -- args.tooOldAt        tasks that were archived by then are too old
 -- args.today           the date in the names of asynq's daily counters
 -- args.todayExpiresAt  when those expire
-local function archiveTask(id, message)
+local function archiveTask(id, message, reason)
+  local EXPIRED = 'expired before it could start' -- see package outcome
   local archive = asynq .. 'archived'
   redis.call('ZADD', archive, args.archivedAt, id)
   redis.call('HSET', tasks .. id, 'state', 'archived', 'msg', message)
@@ -67,6 +70,11 @@ local function archiveTask(id, message)
   for _, old in ipairs(redis.call('ZRANGEBYSCORE', archive, '-inf', args.tooOldAt, 'LIMIT', '0', '100')) do
     redis.call('DEL', tasks .. old)
     redis.call('ZREM', archive, old)
+  end
+  if reason and string.sub(reason, 1, #EXPIRED) == EXPIRED then
+    local _, oldest = first(archive)
+    redis.call('ZREMRANGEBYSCORE', base .. 'expired', '-inf', '(' .. oldest)
+    redis.call('ZADD', base .. 'expired', args.archivedAt, id)
   end
 end
 

@@ -11,17 +11,14 @@ import (
 // These bound the cost of a sample, whatever the number and size of the tasks.
 const sampleTasks, sampleBytes = 400, 2 << 20
 
-// FailureCounts are one queue's tasks in the states Retrying, Failed or Unknown, and Expired.
-type FailureCounts struct{ Retrying, Failed, Expired int64 }
-
 // SampleFailures counts the failures of each queue, and reads some: the latest
 // that failed, and those that will be retried first. The queues share one Redis client.
-func SampleFailures(ctx context.Context, queues []*queue.Queue) ([]FailureCounts, []Task, error) {
+func SampleFailures(ctx context.Context, queues []*queue.Queue) ([]Counts, []Task, error) {
 	if len(queues) == 0 {
 		return nil, nil, nil
 	}
 	rdb := queues[0].Redis()
-	counts, err := countFailures(ctx, rdb, queues)
+	counts, err := Count(ctx, queues)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -36,25 +33,8 @@ func SampleFailures(ctx context.Context, queues []*queue.Queue) ([]FailureCounts
 	return counts, tasks, err
 }
 
-func countFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queue.Queue) ([]FailureCounts, error) {
-	pipe := rdb.Pipeline()
-	retrying, archived, expired := make([]*redis.IntCmd, len(queues)), make([]*redis.IntCmd, len(queues)), make([]*redis.IntCmd, len(queues))
-	for i, q := range queues {
-		retrying[i], archived[i] = pipe.ZCard(ctx, q.AsynqKey("retry")), pipe.ZCard(ctx, q.AsynqKey("archived"))
-		expired[i] = pipe.ZCard(ctx, q.Key("expired"))
-	}
-	_, err := pipe.Exec(ctx)
-	counts := make([]FailureCounts, len(queues))
-	for i := range counts {
-		// asynq's own Inspector takes tasks out of the archive alone.
-		n := min(expired[i].Val(), archived[i].Val())
-		counts[i] = FailureCounts{Retrying: retrying[i].Val(), Failed: archived[i].Val() - n, Expired: n}
-	}
-	return counts, err
-}
-
 // pickFailures takes from each set in turn, so that any start of the sample covers them evenly.
-func pickFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queue.Queue, counts []FailureCounts) ([]Ref, error) {
+func pickFailures(ctx context.Context, rdb redis.UniversalClient, queues []*queue.Queue, counts []Counts) ([]Ref, error) {
 	var sets int64
 	for _, count := range counts {
 		sets += min(count.Retrying, 1) + min(count.Failed+count.Expired, 1)

@@ -26,6 +26,7 @@ const (
 	Scheduled State = "scheduled" // for a later time, or for its aggregation group
 	Running   State = "running"
 	Done      State = "done"
+	Merged    State = "merged" // a newer task has taken its place
 )
 
 // IsArchived tells whether the task is in asynq's archive.
@@ -88,7 +89,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 	type reads struct{ hash, batchCopy, batchError *redis.SliceCmd }
 	pipe, all := rdb.Pipeline(), make([]reads, len(refs))
 	for i, ref := range refs {
-		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg", "sluice_lane")
+		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg", "sluice_lane", "sluice_merged")
 		if id, index, inBatch := ref.batch(); inBatch {
 			all[i].batchCopy = pipe.HMGet(ctx, ref.Queue.Key("batch-messages:"+id), index)
 			all[i].batchError = pipe.HMGet(ctx, ref.Queue.Key("batch-errors:"+id), index)
@@ -102,6 +103,9 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 		if message := field(r.hash, 2); message != "" {
 			t := newTask(refs[i], field(r.hash, 0), field(r.hash, 1), message)
 			t.LastLane = queue.ParseLane(field(r.hash, 3))
+			if field(r.hash, 4) != "" {
+				t.State = Merged
+			}
 			tasks = append(tasks, t)
 		} else if message := field(r.batchCopy, 0); message != "" {
 			// asynq's archive has dropped the task. The batch made its copy before the last failure was written.

@@ -33,6 +33,9 @@ type Position struct {
 	// Behind is the share of the lanes there that have their turn no later than this one.
 	Behind float64
 	Asks   queue.Asks
+	// Expires and MergedInto are set wherever the task is, if it has them.
+	Expires    time.Time
+	MergedInto string
 }
 
 // Find looks for a task in every queue. If several have the ID, one in which
@@ -41,7 +44,7 @@ func (s *Survey) Find(ctx context.Context, id string) (position Position, found 
 	tasks := make([]*redis.SliceCmd, len(s.queues))
 	err = s.read(ctx, func(pipe redis.Pipeliner) {
 		for i, q := range s.queues {
-			tasks[i] = pipe.HMGet(ctx, q.AsynqKey("t:"+id), "state", "sluice")
+			tasks[i] = pipe.HMGet(ctx, q.AsynqKey("t:"+id), "state", "sluice", "sluice_expiry", "sluice_merged")
 		}
 	})
 	if err != nil {
@@ -50,12 +53,19 @@ func (s *Survey) Find(ctx context.Context, id string) (position Position, found 
 	for i, task := range tasks {
 		state, _ := task.Val()[0].(string)
 		mark, _ := task.Val()[1].(string)
+		expiry, _ := task.Val()[2].(string)
+		mergedInto, _ := task.Val()[3].(string)
+		var expires time.Time
+		if at := queue.ParseExpiry(expiry).At; at > 0 {
+			expires = time.UnixMicro(at)
+		}
 		if lane := queue.ParseMark(mark).Lane; state == "scheduled" && !lane.IsZero() {
 			position, err = s.positionIn(ctx, QueueLane{s.queues[i], lane}, id)
+			position.Expires = expires
 			return position, true, err
 		}
 		if state != "" && !found {
-			position, found = Position{QueueLane: QueueLane{queue: s.queues[i]}}, true
+			position, found = Position{QueueLane: QueueLane{queue: s.queues[i]}, Expires: expires, MergedInto: mergedInto}, true
 		}
 	}
 	return position, found, nil

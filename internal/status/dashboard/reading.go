@@ -38,6 +38,8 @@ type wording struct {
 	// FailureNotes stand under the causes of failure.
 	FailureNotes []string    `json:"failure_notes,omitempty"`
 	APIs         []wordedAPI `json:"apis"`
+	// PolicyReasons has the words for each reason among the status's PolicyWaits.
+	PolicyReasons map[string]string `json:"policy_reasons"`
 }
 
 type wordedAPI struct {
@@ -52,7 +54,10 @@ type wordedAPI struct {
 func (r Reading) encode() ([]byte, error) {
 	words := wording{
 		Headline: statusview.HeadlineOf(r.Status), ClockKeeper: statusview.ClockKeeper(r.Status),
-		FailureNotes: statusview.FailureNotes(r.Status), APIs: []wordedAPI{},
+		FailureNotes: statusview.FailureNotes(r.Status), APIs: []wordedAPI{}, PolicyReasons: map[string]string{},
+	}
+	for _, wait := range r.Status.PolicyWaits {
+		words.PolicyReasons[wait.Reason] = statusview.PolicyReason(wait.Reason)
 	}
 	for _, api := range r.Status.APIs {
 		worded := wordedAPI{APIState: api, Condition: statusview.Condition(&api), Said: statusview.Words(api)}

@@ -220,4 +220,6 @@ type QueueStatus struct {
 	Retrying int64 `json:"retrying"`
 	Failed   int64 `json:"failed"`
 	Expired  int64 `json:"expired"`
+	// MergedToday counts the tasks whose place a newer one has taken since midnight UTC.
+	MergedToday int64 `json:"merged_today"`
 }

@@ -13,9 +13,11 @@ type TaskStatus struct {
 	Type        string    `json:"type"`
 	Queue       string    `json:"queue"`
 	QueuePaused bool      `json:"queue_paused"`
-	// State is "waiting" while the task is parked in a lane, and otherwise
-	// asynq's: "pending", "active", "scheduled", "retry" and so on.
+	// State is "waiting" while the task is parked in a lane, "expired" or "merged" if its policy has ended it,
+	// and otherwise asynq's: "pending", "active", "scheduled", "retry" and so on.
 	State string `json:"state"`
+	// MergedInto is the ID of the task that took its place. A merged task is kept only for its asynq.Retention.
+	MergedInto string `json:"merged_into,omitempty"`
 
 	// Urgent tells that a waiting task goes ahead of those that are not.
 	Urgent bool `json:"urgent,omitempty"`
@@ -61,7 +63,7 @@ type ListedTask struct {
 	ID    string `json:"id"`
 	Type  string `json:"type"`
 	Queue string `json:"queue"`
-	// State is "failed", "unknown", "expired", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running" or "done".
+	// State is "failed", "unknown", "expired", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running", "done" or "merged".
 	State   string      `json:"state"`
 	Limits  []TaskLimit `json:"limits"`
 	Payload []byte      `json:"-"`

@@ -9,15 +9,16 @@ import (
 
 // queues has columns for failures only if there are some, and then gives their causes.
 func (p *page) queues(status report.Status) {
-	var failures, expired int64
+	var failures, expired, merged int64
 	for _, queue := range status.Queues {
-		failures, expired = failures+queue.Retrying+queue.Failed, expired+queue.Expired
+		failures, expired, merged = failures+queue.Retrying+queue.Failed, expired+queue.Expired, merged+queue.MergedToday
 	}
-	p.table(len(status.Queues), "QUEUE", "RUNNING", "PENDING", when(failures > 0, "RETRYING"), when(failures > 0, "FAILED"), when(expired > 0, "EXPIRED"), "")
+	p.table(len(status.Queues), "QUEUE", "RUNNING", "PENDING", when(failures > 0, "RETRYING"), when(failures > 0, "FAILED"),
+		when(expired > 0, "EXPIRED"), when(merged > 0, "MERGED TODAY"), "")
 	for _, queue := range status.Queues {
 		p.row(escape(queue.Name), count(queue.Active), count(queue.Pending),
 			when(failures > 0, count(queue.Retrying)), when(failures > 0, count(queue.Failed)),
-			when(expired > 0, count(queue.Expired)), when(queue.Paused, "paused"))
+			when(expired > 0, count(queue.Expired)), when(merged > 0, count(queue.MergedToday)), when(queue.Paused, "paused"))
 	}
 	p.table(len(status.Failures), "FAILURES OF", "RETRYING", "FAILED", when(expired > 0, "EXPIRED"), "LATEST", "CAUSE")
 	for _, f := range status.Failures {
@@ -59,6 +60,9 @@ func (p *page) lastFailure(task report.TaskStatus) {
 	p.row("Last error", redact.Printable(task.LastError))
 	p.row("Last failed", p.ago(task.LastFailed))
 	switch {
+	case task.State == "merged":
+	case task.State == "expired":
+		p.row("Next retry", "none; `worker tasks retry` gives it its whole time again")
 	case task.State == "archived":
 		p.row("Next retry", fmt.Sprintf("none, after %d of %d; `worker tasks retry` runs it again", task.Retried, task.MaxRetry))
 	case task.State != "retry":

@@ -41,6 +41,9 @@ func (p *page) policies(status report.Status) {
 }
 
 func (p *page) policy(task report.TaskStatus) {
+	if task.MergedInto != "" {
+		p.row("Merged into", escape(task.MergedInto))
+	}
 	switch task.HeldFor {
 	case report.ForHours:
 		p.row("Held by", "its hours, which open "+p.future(task.HeldUntil))

@@ -11,5 +11,5 @@ if redis.call('LREM', asynq .. 'active', '0', args.id) == 0 then
   return redis.error_reply('NOT FOUND')
 end
 redis.call('ZREM', asynq .. 'lease', args.id)
-archiveTask(args.id, args.message)
+archiveTask(args.id, args.message, args.reason)
 return redis.status_reply('OK')

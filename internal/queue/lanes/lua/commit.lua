@@ -207,7 +207,7 @@ local function endTask(move, state, mark, message, call)
   if move.lane or move.from then
     redis.call('HSET', tasks .. id, 'sluice_lane', move.lane or move.from)
   end
-  archiveTask(id, message .. move.failure)
+  archiveTask(id, message .. move.failure, move.reason)
   return ENDED
 end
 

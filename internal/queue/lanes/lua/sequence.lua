@@ -65,6 +65,8 @@ local function mergeTwins(move)
     return false
   end
   merge(older, newer)
+  redis.call('INCR', base .. 'merged:' .. args.today)
+  redis.call('EXPIREAT', base .. 'merged:' .. args.today, args.todayExpiresAt)
   return true
 end
 

@@ -44,5 +44,6 @@ local function takeOut(task)
   if task.asynqState and task.asynqState ~= 'pending' then
     redis.call('ZREM', asynq .. task.asynqState, task.id)
   end
+  redis.call('ZREM', base .. 'expired', task.id)
 end
 

@@ -100,9 +100,9 @@ async function changeLimit(done, request) {
   if (["set", "reset"].includes(request.action)) fillFields(state);
 }
 
-function openControls(scope) {
+function openControls({ state = TASK_STATES[0], ...scope }) {
   visit?.leaving.abort();
-  visit = { scope, leaving: new AbortController(), changes: 0, state: TASK_STATES[0], listings: {} };
+  visit = { scope, leaving: new AbortController(), changes: 0, state, listings: {} };
   patch(byId("scope"), [el("span", scopeName(scope))]);
   for (const form of dialog.querySelectorAll("form")) form.reset();
   for (const id of ["limit-result", "tasks-result"]) setText(id, "");

@@ -12,10 +12,18 @@ function panel(id, title, items, view, foot, count = items.length) {
 
 function failureItem(failure, now) {
   return [
-    row(named(failure.type), failure.retrying > 0 && badge("warn", `${number(failure.retrying)} retrying`), failure.failed > 0 && badge("bad", `${number(failure.failed)} failed`)),
+    row(named(failure.type), failure.retrying > 0 && badge("warn", `${number(failure.retrying)} retrying`), failure.failed > 0 && badge("bad", `${number(failure.failed)} failed`),
+      failure.expired > 0 && badge("warn", `${number(failure.expired)} expired`)),
     el("p", quoted(failure.cause)),
     el("p.note", failure.latest && [ago(failure.latest, now), " · "], "such as ", el("code", visible(failure.example_id))),
-    failure.failed > 0 && manageButton({ type: failure.type }, "Review this type"),
+    (failure.failed > 0 || failure.expired > 0) && manageButton({ type: failure.type, state: failure.failed > 0 ? undefined : "expired" }, "Review this type"),
+  ];
+}
+
+function policyItem(wait, reasons, now) {
+  return [
+    row(named(wait.type), badge("quiet", `${number(wait.waiting)} waiting`)),
+    el("p.note", reasons[wait.reason], wait.until && [wait.at_least ? " · in at least " : " · in ", until(wait.until, now)]),
   ];
 }
 
@@ -73,7 +81,7 @@ function scheduleItem(schedule, now) {
 function queueItem(queue) {
   return [
     row(named(queue.name), queue.paused && badge("bad", "paused")),
-    el("p.note", [`${number(queue.active)} running`, ...counts(queue, { pending: "pending", retrying: "retrying", failed: "failed" })].join(" · ")),
+    el("p.note", [`${number(queue.active)} running`, ...counts(queue, { pending: "pending", retrying: "retrying", failed: "failed", expired: "expired", merged_today: "merged today" })].join(" · ")),
   ];
 }
 
@@ -83,6 +91,7 @@ function panels(status, words, now) {
   return [
     panel("failures", "Failures by cause", status.failures, (failure) => failureItem(failure, now), words.failure_notes?.map((note) => el("p.foot", sentence(note)))),
     panel("pauses", "Pauses", status.pauses, (pause) => pauseItem(pause, now), pausesFoot(status), status.pause_count),
+    panel("policies", "Held by policies", status.policy_waits ?? [], (wait) => policyItem(wait, words.policy_reasons, now)),
     panel("batches", "Batches", first(status.batches, (batch) => !batch.ended), (batch) => batchItem(batch, status.apis, now), batchesFoot(status.batches)),
     panel("schedules", "Schedules", first(status.schedules, (schedule) => schedule.run_error), (schedule) => scheduleItem(schedule, now)),
     panel("queues", "Queues", first(status.queues, (queue) => queue.paused), queueItem),

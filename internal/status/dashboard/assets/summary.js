@@ -19,15 +19,19 @@ function limitsFigure({ limits, waiting_for_limits }, now) {
 
 function summary(status, words, now) {
   const { limits, queues, failures } = status;
-  const [active, retrying, failed] = ["active", "retrying", "failed"].map((field) => sumOf(queues, field));
-  const latest = failures.map((failure) => failure.latest).filter(Boolean).sort((a, b) => unix(b) - unix(a))[0];
+  const [active, retrying, failed, expired, merged] = ["active", "retrying", "failed", "expired", "merged_today"].map((field) => sumOf(queues, field));
+  const latest = failures.filter((failure) => failure.retrying + failure.failed > 0).map((failure) => failure.latest).filter(Boolean).sort((a, b) => unix(b) - unix(a))[0];
+  const held = sumOf(status.policy_waits ?? [], "waiting");
   const observed = limits.filter(isObserved);
   return el("section.summary", headline(words.headline, status.holder, now), el("div.figures",
     limitsFigure(status, now),
     figure("pending", "Waiting for slots", number(status.waiting_for_slots), queues.some((queue) => queue.paused) && "or in a paused queue"),
+    held > 0 && figure("policy", "Held by policies", number(held)),
     figure("running", "Running", number(active)),
     figure(retrying > 0 ? "retrying.some" : "retrying", "Retrying", number(retrying)),
     figure(failed > 0 ? "failed.some" : "failed", "Failed", number(failed), [latest && ["latest error ", ago(latest, now), " "], manageButton({}, "Review")]),
+    expired > 0 && figure("expired", "Expired", number(expired), manageButton({ state: "expired" }, "Review")),
+    merged > 0 && figure("merged", "Merged", number(merged), "since 00:00 UTC"),
     observed.length > 0 && figure("observed", "Not enforced", plural(observed.length, "limit"), names(observed.map((limit) => limit.name)))));
 }
 
