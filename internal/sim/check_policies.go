@@ -23,6 +23,7 @@ var policyChecks = []check{
 	{NeverLost, "merges", checkMerges},
 	{NeverLost, "expiry", checkExpiry},
 	{NeverIdle, "all ended", checkAllEnded},
+	{NeverIdle, "prompt starts", checkPromptStarts},
 	{NeverInTheWay, "plain tasks", checkPlainTasks},
 	{InOrder, "sequences", checkSequences},
 	{InOrder, "hours", checkHours},
@@ -195,6 +196,32 @@ func checkAllEnded(e *evidence) (findings []finding) {
 			closed, p := e.open(job).to != Never, job.Type.Policy
 			if blocked = closed || blocked && p.Ordered; !blocked || p.Expire > 0 {
 				findings = append(findings, found(job.Arrived, "%s of value %d has not ended: %+v", job.ID, job.value(), job.Stored))
+			}
+		}
+	}
+	return findings
+}
+
+// checkPromptStarts is for runs with no trouble. Once its policy lets a task go, it or a rival has to start soon.
+func checkPromptStarts(e *evidence) (findings []finding) {
+	const soon = 1500 * time.Millisecond // every window is a second long
+	if len(e.s.Faults)+len(e.s.API.Troubles)+len(e.s.Changes)+e.s.API.Allows > 0 {
+		return nil
+	}
+	rivals := slices.DeleteFunc(e.runsOf(e.Jobs...), func(r run) bool { return r.job.Type.Policy == Policy{} })
+	for _, jobs := range e.twins(func(p Policy) bool { return p != Policy{} }) {
+		var earlierEnded time.Duration
+		for _, job := range jobs {
+			runs, free := e.runsOf(job), max(job.Arrived, e.open(job).from, earlierEnded)
+			startsSoon := func(r run) bool { return r.from >= free-e.clockDoubt() && r.from <= free+soon }
+			if len(runs) > 0 && runs[0].from > free+soon && !slices.ContainsFunc(rivals, startsSoon) {
+				findings = append(findings, found(free, "%s was free to start, and nothing did for %s", job.ID, soon))
+			}
+			if p := job.Type.Policy; p.Ordered || p.Merge {
+				earlierEnded = max(earlierEnded, job.ToldExpired)
+				for _, r := range runs {
+					earlierEnded = max(earlierEnded, r.to)
+				}
 			}
 		}
 	}

@@ -37,6 +37,12 @@ func GeneratePolicies(seed uint64) Scenario {
 			g.Length += leaseRecovery
 		}
 	}
+	switch at := g.between(200*ms, 4*time.Second); g.IntN(5) {
+	case 0:
+		g.Changes = []Change{{Kind: Pause, At: at, Limit: sharedLimit}, {Kind: Resume, At: at + g.between(500*ms, 5*time.Second), Limit: sharedLimit}}
+	case 1:
+		g.Changes = []Change{{Kind: Reload, At: at, Limit: sharedLimit, Rates: []throttle.Rate{{Count: pick[int64](g, 6, 50), Per: time.Second}}}}
+	}
 	return g.Scenario
 }
 

@@ -93,6 +93,11 @@ func TestEachCheckOfAPolicyNoticesARunWithoutIt(t *testing.T) {
 		{"hours", claim(Policy{Hours: true})},
 		{"snoozes", func(h *History) { claim(Policy{Snooze: time.Minute})(h); h.Jobs[last].Snoozes = []Snooze{{}} }},
 		{"all ended", func(h *History) { h.Jobs[last].Stored.State = asynq.TaskStateScheduled }},
+		{"prompt starts", func(h *History) {
+			claim(Policy{Ordered: true})(h)
+			late := h.Jobs[last].Calls[0]
+			h.Scenario.API, late.Start, late.End = API{}, late.Start+time.Minute, late.End+time.Minute
+		}},
 		{"plain tasks", func(h *History) { h.Jobs[last].Type = &TaskType{} }},
 	} {
 		find := policyChecks[slices.IndexFunc(policyChecks, func(each check) bool { return each.name == c.want })].find
