@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/status/statusview"
+	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -178,6 +179,64 @@ func TestStatusCountsMergedTasksAndNamesTheOneThatTookTheirPlace(t *testing.T) {
 		}
 		if len(states) != 1 || states[0] != "merged" {
 			t.Errorf("it is listed as %q", states)
+		}
+	})
+}
+
+// enqueueBatch names the batch after the type.
+func (w *watched) enqueueBatch(taskType string, count int) {
+	w.t.Helper()
+	client, err := scheduler.NewClient(w.rdb, scheduler.Config{Limiter: w.cfg.Limiter, Tasks: w.cfg.Tasks, Policies: w.cfg.Policies})
+	w.check(err)
+	_, err = client.EnqueueBatch(w.t.Context(), scheduler.Batch{ID: taskType, Tasks: func(yield func(*asynq.Task, error) bool) {
+		for i := 0; i < count && yield(asynq.NewTask(taskType, []byte(`{"tenant": "a"}`)), nil); i++ {
+		}
+	}})
+	w.check(err)
+}
+
+func TestABatchIsForecastByThePolicyOfItsOwnTasks(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		opens := time.Now().Add(3 * time.Hour).Truncate(time.Minute)
+		hourly := watchedRate(1, time.Hour)
+		w := watch(t, simulatedRedis(t), map[string]throttle.Limit{"a": hourly, "b": hourly, "c": hourly})
+		w.cfg.Tasks = worker.Rules{"late": {{Limit: "a"}}, "brief": {{Limit: "b"}}, "serial": {{Limit: "c"}}}
+		w.cfg.Policies = worker.Policies{"late": {Hours: hoursAround(3*time.Hour, 9*time.Hour)}, "brief": {Expire: 24 * time.Hour}, "serial": {Ordered: watchedTenant}}
+		var err error
+		w.inspector, err = worker.NewInspector(w.rdb, w.cfg)
+		w.check(err)
+		for taskType, count := range map[string]int{"late": 2, "brief": 3, "serial": 20} {
+			w.enqueueBatch(taskType, count)
+		}
+		time.Sleep(time.Second)
+		w.work(nil)
+		time.Sleep(10 * time.Second)
+		batches := map[string]scheduler.BatchInfo{}
+		for _, b := range w.status(worker.StatusQuery{}).Batches {
+			batches[b.ID] = b
+		}
+		if b := batches["late"]; b.ExpectedFinish.Sub(opens).Abs() > time.Second || !b.AtLeast {
+			t.Errorf("its hours open at %s, but got %+v", opens, b)
+		}
+		if b := batches["serial"]; !b.ExpectedFinish.IsZero() || !strings.Contains(b.ForecastNote, "ordered") {
+			t.Errorf("got %+v", b)
+		}
+		if b := batches["brief"]; b.AtLeast || b.ForecastNote != "" {
+			t.Errorf("got %+v", b)
+		}
+		w.wantAbout("the finish of two more tasks", batches["brief"].ExpectedFinish, time.Now(), 2*time.Hour)
+	})
+}
+
+func TestARetriedTaskOfABatchExpiresOnTime(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		w := watchPolicy(t, 1, worker.Policy{Expire: 10 * time.Second}, nil)
+		w.enqueueBatch("send", 51)
+		for range 2 {
+			time.Sleep(12 * time.Second)
+			if n, err := w.inspector.RetryTasks(t.Context(), worker.TaskFilter{State: "expired"}); n != 50 || err != nil {
+				t.Fatalf("%d had expired: %v", n, err)
+			}
 		}
 	})
 }

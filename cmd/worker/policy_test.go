@@ -89,6 +89,9 @@ func TestExpiredTasksAreListedAndRetriedByTheirState(t *testing.T) {
 	s.awaitLog(p, "working", 1)
 	s.start("enqueue --task call in.jsonl").exits(0)
 	s.awaitStatus("two expired tasks", func(status worker.Status) bool { return status.Queues[0].Expired == 2 && status.Queues[0].Failed == 0 })
+	if n := strings.Count(p.stderr.String(), "expired"); n != 1 {
+		t.Errorf("the log has %d lines about the expired tasks", n)
+	}
 	s.start("tasks list").exits(0, "0 failed tasks", "--state expired")
 	s.start("tasks list --state expired").exits(0, "2 expired tasks")
 	s.reload(p, shared+underPolicy("100/s", "expire: 1m"))

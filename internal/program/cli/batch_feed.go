@@ -65,6 +65,7 @@ func (r *batchRun) route(index int64) (l routedLine, err error) {
 	if l.needs, err = r.needsOf(l.payload); len(l.needs) > 0 {
 		l.route = rules.Route(l.needs, admit.Of(r.limiter))
 	}
+	l.route.ViaPending = r.in.task.Policy.ActsEarly()
 	return l, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/forecast"
@@ -45,7 +46,19 @@ func (w *finishWatch) read(ctx context.Context, info scheduler.BatchInfo) foreca
 		load.Tasks -= running
 	}
 	holder, _ := r.forecasts().Plan(ctx, plan)
-	return holder.Estimate
+	return underPolicy(holder.Estimate, r.in.task.Policy)
+}
+
+// underPolicy is for an estimate that only the limits have set.
+func underPolicy(e forecast.Estimate, p httptask.Policy) forecast.Estimate {
+	switch {
+	case e.At.IsZero() || e.AtLeast:
+	case p.HasHours():
+		e.AtLeast, e.Note = true, forecast.NoteHours
+	case p.Ordered+p.Merge != "":
+		e.AtLeast, e.Note = true, forecast.NoteSequence
+	}
+	return e
 }
 
 func (s *session) forecasts() *forecast.Reader {

@@ -66,6 +66,9 @@ func (c *Enqueue) enqueue(ctx context.Context, s *session, in *input, notify *as
 		}
 	}
 	say("Enqueueing %s as batch %q. If this is interrupted, the same command enqueues the rest.", tasks(in.total), id)
+	if path := in.task.Policy.Merge; path != "" {
+		say("A batch's tasks are never merged away, so every line runs, one at a time for each %s.", path)
+	}
 	var shown progress
 	shown.start(in.total)
 	info, err := s.client.EnqueueBatch(ctx, scheduler.Batch{

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/worker"
 )
 
 // retryDelay doubles from a second to an hour. A batch that someone is watching
@@ -15,6 +17,12 @@ func retryDelay(retried int, _ error, _ *asynq.Task) time.Duration {
 }
 
 func (s *session) logFailure(ctx context.Context, task *asynq.Task, err error) {
+	if errors.Is(err, worker.ErrExpired) { // a whole backlog may expire at once
+		s.expiryLog.Do(func() {
+			s.log.WarnContext(ctx, "tasks have expired before they could start", "type", task.Type())
+		})
+		return
+	}
 	id, _ := asynq.GetTaskID(ctx)
 	retried, _ := asynq.GetRetryCount(ctx)
 	retries, _ := asynq.GetMaxRetry(ctx)

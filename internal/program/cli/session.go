@@ -17,6 +17,7 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/program/config"
@@ -40,6 +41,7 @@ const (
 type session struct {
 	cfg       *config.Config
 	log       *slog.Logger
+	expiryLog rate.Sometimes
 	listen    string
 	hooks     []redis.Hook // for each client
 	telemetry *observe.Telemetry
@@ -65,7 +67,7 @@ func connect(ctx context.Context, cfg *config.Config, log *slog.Logger, listen s
 	if listen != "" && cfg.TokenFault != nil {
 		return nil, cfg.TokenFault
 	}
-	s := &session{cfg: cfg, log: log, listen: listen, hooks: hooks}
+	s := &session{cfg: cfg, log: log, expiryLog: rate.Sometimes{Interval: time.Minute}, listen: listen, hooks: hooks}
 	if err := s.open(ctx); err != nil {
 		s.close()
 		return nil, err

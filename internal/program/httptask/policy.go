@@ -28,7 +28,10 @@ func (p Policy) ForWorker() scheduler.Policy {
 }
 
 // IsZero tells whether the tasks may wait for ever, and start at any time and in any order.
-func (p Policy) IsZero() bool { return p.Expire == 0 && p.Merge+p.Ordered == "" && !p.HasHours() }
+func (p Policy) IsZero() bool { return !p.ActsEarly() && !p.HasHours() }
+
+// ActsEarly tells whether a worker has to see a task when it comes, and not only when its turn does.
+func (p Policy) ActsEarly() bool { return p.Expire > 0 || p.Merge+p.Ordered != "" }
 
 // HasHours tells whether the tasks start only at some times.
 func (p Policy) HasHours() bool { return p.Hours.From+p.Hours.To+p.Hours.Days != "" }

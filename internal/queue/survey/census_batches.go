@@ -15,10 +15,16 @@ import (
 // retriesRead is how many of a queue's latest retries are searched for a batch's.
 const retriesRead = 200
 
+// HeldRead is how many tasks of a lane that a policy holds are read to see which batches they are of.
+const HeldRead = 200
+
 // BatchFigures is where a batch's tasks wait.
 type BatchFigures struct {
 	// Ranks gives, for the batch's longest lanes in the census, the rank of its last task there.
+	// It is 0 if no task there has a place as early as the batch's last.
 	Ranks map[queue.Lane]int64
+	// Held has the lanes where a policy holds some of its tasks.
+	Held map[queue.Lane]bool
 	// LastRetry is when the last of its tasks that wait for a retry is due, on the machine's clock, or zero.
 	LastRetry time.Time
 	Cancelled bool
@@ -53,7 +59,13 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 		}
 	}
 	ranks := make([]map[queue.Lane]*redis.IntCmd, len(ids))
+	samples := map[queue.Lane]*redis.StringSliceCmd{}
 	err = c.read(ctx, func(pipe redis.Pipeliner) {
+		for _, lane := range c.Lanes {
+			if slices.ContainsFunc(lane.Lane.Gates(), isOfPolicy) {
+				samples[lane.Lane] = pipe.ZRandMember(ctx, QueueLane{c.q, lane.Lane}.key(), HeldRead)
+			}
+		}
 		for i := range ids {
 			ranks[i] = map[queue.Lane]*redis.IntCmd{}
 			lastPlace, _ := records[i].Val()[0].(string)
@@ -64,14 +76,25 @@ func (c *census) readBatches(ctx context.Context, ids []string) (map[string]Batc
 	})
 	batches := map[string]BatchFigures{}
 	for i, id := range ids {
-		batches[id] = BatchFigures{Ranks: map[queue.Lane]int64{}, LastRetry: lastRetry(id, retries.Val()), Cancelled: records[i].Val()[1] != nil}
+		batches[id] = BatchFigures{
+			Ranks: map[queue.Lane]int64{}, Held: map[queue.Lane]bool{}, LastRetry: lastRetry(id, retries.Val()), Cancelled: records[i].Val()[1] != nil,
+		}
 		for lane, rank := range ranks[i] {
-			if rank.Val() > 0 {
-				batches[id].Ranks[lane] = rank.Val()
+			batches[id].Ranks[lane] = rank.Val()
+		}
+	}
+	for lane, sample := range samples {
+		for _, taskID := range sample.Val() {
+			if id, _, inBatch := batch.ParseTaskID(taskID); inBatch && batches[id].Held != nil {
+				batches[id].Held[lane] = true
 			}
 		}
 	}
 	return batches, err
+}
+
+func isOfPolicy(gate queue.Gate) bool {
+	return gate.Kind == queue.ForHours || gate.Kind == queue.ForSnooze || gate.Kind == queue.ForSequence
 }
 
 // dropOthersFailingLanes takes away a batch's load in the lanes of failing types that are not its own.

@@ -5,6 +5,9 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/queue/survey"
+	"github.com/sluice/sluice/internal/rules"
 )
 
 // A Batch names a batch.
@@ -28,9 +31,11 @@ func (f *Forecast) Batch(name Batch, waiting int64) Estimate {
 	case q.stop.note != "":
 		return Estimate{Note: q.stop.note}
 	}
-	parts, retrying := f.upTo(name.Queue, b.Ranks, 0), !b.LastRetry.IsZero()
+	parts, retrying := f.partsOf(q, b, waiting), !b.LastRetry.IsZero()
 	if len(parts) == 0 && !retrying { // its tasks are pending, or in lanes that it does not list
-		parts = whole(f.linesThat(func(l *line) bool { return l.queue == q }))
+		parts = whole(f.linesThat(func(l *line) bool {
+			return l.queue == q && (l.heldBy.IsZero() || l.tasks > survey.HeldRead || l.copies > 1)
+		}))
 	}
 	e, _ := f.latest(parts)
 	if e.At.IsZero() {
@@ -43,6 +48,22 @@ func (f *Forecast) Batch(name Batch, waiting int64) Estimate {
 		e.Note = cmp.Or(e.Note, "some of its tasks wait for a retry")
 	}
 	return f.withPolicies(e, parts)
+}
+
+// partsOf gives the lines that a batch's tasks are known to be in, up to the last of them.
+func (f *Forecast) partsOf(q *queueState, b survey.BatchFigures, waiting int64) (parts []part) {
+	for _, l := range f.linesThat(func(l *line) bool { return l.queue == q }) {
+		rank, listed := b.Ranks[l.name]
+		if listed && slices.ContainsFunc(l.policies, (*rules.Policy).ActsEarly) {
+			rank += waiting // such tasks get their places from a worker, after the batch has noted its last
+		}
+		if b.Held[l.name] {
+			parts = append(parts, part{l, l.end})
+		} else if rank > 0 {
+			parts = append(parts, part{l, l.startOf(min(float64(rank), l.tasks), 0)})
+		}
+	}
+	return parts
 }
 
 type skipKey struct{}
