@@ -103,14 +103,14 @@ type Result struct {
 	Message string
 	// Gate is where a parked task waits.
 	Gate queue.Gate
-	// Merged means that a task which has joined and its twin are now one.
+	// Merged means that the task and its twin are now one.
 	Merged bool
 }
 
 // Commit gives a result for each move. It is safe to call again after an error.
 func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View, error) {
 	args := queue.Named("now", now, "attempt", c.Attempt, "leaseEnd", time.Now().Add(asynqLease).Unix(), "earliestRunAt", earliestRunAt())
-	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End || m.Action == Join }) {
+	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.Action == End || m.Action == Join || m.mayMerge() }) {
 		args = args.With(queue.ArchiveFields(time.Now())...).With("completion", queue.Completion(time.Now()))
 	}
 	if c.SearchEnd != 0 {
@@ -140,11 +140,19 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 	return results, s.memory.saw(readView(reply.Record("view"))), nil
 }
 
+// mayMerge tells whether the task waits on in its sequence, where a twin that came meanwhile may replace it.
+func (m *Move) mayMerge() bool {
+	return m.Task.InSequence && (m.Action == Leave || m.Action == Park || m.Action == ParkBehind)
+}
+
 // addTo adds the move with only the fields that its action reads, since each costs Redis time.
 func (m *Move) addTo(args queue.Args) queue.Args {
 	args = args.Item("moves", "action", string(m.Action), "id", m.Task.ID, "from", m.From)
 	if m.Expiry != nil && m.Action != End {
 		args = args.With("expiry", m.Expiry.String(), "expiresAt", m.Expiry.At, "oldExpiry", m.Task.Expiry.String())
+	}
+	if m.mayMerge() {
+		args = args.With("mayMerge", true)
 	}
 	switch m.Action {
 	case Join:

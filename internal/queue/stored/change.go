@@ -28,13 +28,15 @@ const (
 )
 
 // Retry puts a page of failed or retrying tasks back in line. A batch's failed tasks go straight
-// to the lane that routeOf gives, at consecutive places from now on. The others become pending.
+// to the lane that routeOf gives, at consecutive places from now on. The others become pending,
+// as do those whose expiry a worker has to note.
 func Retry(ctx context.Context, page []Task, routeOf func(Task) queue.Route, now time.Time) ([]Result, error) {
 	args := queue.PutArgs(now, "attempt", rand.Text())
 	for i, t := range page {
 		var route queue.Route
 		if _, _, inBatch := t.batch(); inBatch && t.State.inAsynq() == Failed {
 			route = routeOf(t)
+			route.ViaPending = route.ViaPending || t.State == Expired || !t.Message.Deadline.IsZero()
 		}
 		args = args.Item("tasks", "id", t.ID, "state", string(t.State.inAsynq()), "freshStart", t.Message.FreshStart()).With(route.Fields(now.UnixMicro() + int64(i))...)
 	}

@@ -9,7 +9,8 @@
 -- args.needsMemory    see ../../lua/full.lua
 -- args.startsOne      to start only the task whose turn it is, if it is among the moves
 -- args.searchEnd      the claimEnd of the search that found the tasks, if one did
--- args.moves          each has an id; from, its lane, if it is parked; expiry and expiresAt, to replace oldExpiry; and an action:
+-- args.moves          each has an id; from, its lane, if it is parked; expiry and expiresAt, to replace oldExpiry;
+--                     mayMerge, with args as for 'join', if it is in a sequence and is to wait on; and an action:
 --   'leave'   a pending task keeps its place, if that is given with its lane
 --   'park'    with the fields of a parking; see parking.lua
 --   'behind'  likewise, but with no gate. It parks the task only if others wait
@@ -338,5 +339,10 @@ end
 
 for _, move in ipairs(args.lanes or {}) do
   moveLane(move)
+end
+for i, move in ipairs(args.moves or {}) do
+  if move.mayMerge and mergeLate(move.id) then
+    results[i] = {'merged', 1, unpack(results[i] or {})}
+  end
 end
 return {'view', view(redis.call('ZCARD', claimed)), 'results', results}

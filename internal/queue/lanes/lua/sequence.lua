@@ -31,6 +31,8 @@ local function merge(older, newer)
   redis.call('ZADD', sequenceKey, 'LT', redis.call('ZSCORE', sequenceKey, older.id), newer.id)
   takeOutTwin(older)
   forgetTerms(older.id)
+  redis.call('INCR', base .. 'merged:' .. args.today)
+  redis.call('EXPIREAT', base .. 'merged:' .. args.today, args.todayExpiresAt)
   if older.place and newer.place and tonumber(older.place) < tonumber(newer.place) then
     takeOutTwin(newer)
     holdInSequence(newer.id, newer.sequence, older.place)
@@ -65,8 +67,22 @@ local function mergeTwins(move)
     return false
   end
   merge(older, newer)
-  redis.call('INCR', base .. 'merged:' .. args.today)
-  redis.call('EXPIREAT', base .. 'merged:' .. args.today, args.todayExpiresAt)
+  return true
+end
+
+-- mergeLate is for a task that waits on after a claim, during which a twin may have come. It tells whether they have merged.
+local function mergeLate(id)
+  local member = decodeMember(redis.call('HGET', tasks .. id, 'sluice_sequence'))
+  local newerId = member and member.twin and redis.call('HGET', base .. 'twins:' .. member.sequence, member.twin)
+  if not newerId or newerId == id or isFollowed(id) then
+    return false
+  end
+  local older, newer = waitingTwin(id, member.sequence), waitingTwin(newerId, member.sequence)
+  if not older or not newer then
+    return false
+  end
+  merge(older, newer)
+  advance(member.sequence)
   return true
 end
 
