@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
@@ -97,7 +98,21 @@ func (s *Scheduler) Start() {
 		s.jobs.Go(func() { admit.Of(s.cfg.Limiter).KeepLive(s.ctx) })
 		s.jobs.Go(func() { dispatch.KeepRechecking(s.ctx, admit.Of(s.cfg.Limiter), s.lanes) })
 		s.ticks.start(s.ctx, &s.jobs)
+		if len(s.cfg.Schedules) > 0 {
+			s.jobs.Go(s.publishSchedules)
+		}
 	})
+}
+
+// publishSchedules lets the worker command list the schedules, and ask for a run.
+func (s *Scheduler) publishSchedules() {
+	d, client := declared.Empty(), s.ticks.client
+	for _, each := range client.schedules {
+		d.Schedules[each.name] = declared.Schedule{Cron: each.Cron, Timezone: each.Timezone, Queue: each.queue.Name, Batch: each.Batch != nil}
+	}
+	publisher := declared.NewPublisher(admit.Of(s.cfg.Limiter), s.cfg.Logger, declared.Scheduler, s.cfg.Queues...)
+	publisher.Declare(d, client.RunSchedule)
+	publisher.Run(s.ctx)
 }
 
 // Stop ends the jobs and waits for them.

@@ -9,11 +9,13 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/clock"
 	"github.com/sluice/sluice/internal/queue/survey"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/activity"
+	"github.com/sluice/sluice/internal/status/differences"
 	"github.com/sluice/sluice/internal/status/forecast"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -194,6 +196,11 @@ func (s *snapshot) status(ctx context.Context, query StatusQuery) (Status, error
 	if status.SilentSince, err = s.silentSince(ctx); err != nil {
 		return Status{}, err
 	}
+	fleet, err := declared.Read(ctx, admit.Of(s.cfg.Limiter))
+	if err != nil {
+		return Status{}, err
+	}
+	status.Differences = differences.Of(fleet, declared.Declaration{})
 	status.PlainWorkers = s.plainWorkers(ctx)
 	if err := s.addTimes(ctx, &status); err != nil {
 		return Status{}, err

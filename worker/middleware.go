@@ -10,6 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
 )
@@ -28,6 +29,8 @@ const shortWait = time.Second
 //
 // Middleware cannot see the mux's patterns. So a type with no rules of its own takes
 // those of the longest name that it continues with ':', '.' or '/'.
+//
+// It publishes its limits and task types for the worker command, until the limiter is closed.
 func Middleware(cfg Config) (asynq.MiddlewareFunc, error) {
 	cfg, err := cfg.checked()
 	if err != nil {
@@ -43,6 +46,9 @@ func Middleware(cfg Config) (asynq.MiddlewareFunc, error) {
 	if m.runner, err = newRunner(cfg); err != nil {
 		return nil, err
 	}
+	m.publisher = declared.NewPublisher(m.runner.limiter, cfg.Logger, declared.Worker)
+	m.publisher.Declare(cfg.declaration(), nil)
+	m.runner.limiter.Go(m.publisher.Run)
 	return func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 			err := errPanicked // until process returns
@@ -54,9 +60,10 @@ func Middleware(cfg Config) (asynq.MiddlewareFunc, error) {
 }
 
 type middleware struct {
-	cfg     Config
-	runner  *runner
-	warning sync.Once
+	cfg       Config
+	runner    *runner
+	publisher *declared.Publisher
+	warning   sync.Once
 }
 
 // deferral is the error that Adapt's functions know.
@@ -74,6 +81,9 @@ const longestDeferral = time.Minute
 func (m *middleware) process(ctx context.Context, task *asynq.Task, next asynq.Handler) error {
 	queue, _ := asynq.GetQueueName(ctx)
 	id, _ := asynq.GetTaskID(ctx)
+	if queue != "" {
+		m.publisher.Serve(queue)
+	}
 	for counted := false; ; counted = true {
 		why, err := m.try(ctx, task, next)
 		if !why.Refusal.Refused() {

@@ -22,21 +22,21 @@ func (s *Server) reload(next reload.Config) error {
 	if s.stopExtras == nil {
 		return errors.New("worker: the server has shut down")
 	}
-	declared, err := throttle.New(s.rdb, throttle.Config{Limits: next.Limits, MeterProvider: noop.NewMeterProvider()})
+	trial, err := throttle.New(s.rdb, throttle.Config{Limits: next.Limits, MeterProvider: noop.NewMeterProvider()})
 	if err != nil {
 		return err
 	}
-	defer declared.Close()
+	defer trial.Close()
 	// Everything is checked against the new limits before any of it is in force.
 	cfg := s.cfg
-	cfg.Limiter, cfg.Tasks, cfg.Policies, cfg.Schedules = declared, next.Tasks, next.Policies, next.Schedules
+	cfg.Limiter, cfg.Tasks, cfg.Policies, cfg.Schedules = trial, next.Tasks, next.Policies, next.Schedules
 	if _, err := newTimedJobs(s.rdb, cfg.forScheduler(s.queueNames)); err != nil {
 		return err
 	}
 
 	// The limits come first, so that no rule names one that the limiter lacks.
 	cfg.Limiter = s.cfg.Limiter
-	s.runner.limiter.Redeclare(admit.Of(declared).Registry)
+	s.runner.limiter.Redeclare(admit.Of(trial).Registry)
 	s.dispatcher.Replace(cfg.setup(next.Handler, cfg.hasRules, next.Settings))
 	jobs, err := newTimedJobs(s.rdb, cfg.forScheduler(s.queueNames))
 	if err != nil {
@@ -45,6 +45,7 @@ func (s *Server) reload(next reload.Config) error {
 	old := s.jobs
 	s.jobs = jobs
 	jobs.start()
+	s.publisher.Declare(next.Declaration, nil)
 	s.background.Go(func() { old.stopWhenCaughtUp(s.running, jobs.startedAt) })
 	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/limit/iolock"
@@ -36,8 +37,9 @@ import (
 const asynqShutdownTimeout = 8 * time.Second
 
 // Server is an [asynq.Server] that keeps to its limits, with the same methods.
-// It also runs a [scheduler.Scheduler], and warns of each plain asynq worker
-// that shares one of its queues. It is safe for concurrent use.
+// It also runs a [scheduler.Scheduler], publishes its limits, task types and schedules for the
+// worker command, and warns of each plain asynq worker that shares one of its queues.
+// It is safe for concurrent use.
 type Server struct {
 	cfg        Config
 	rdb        redis.UniversalClient
@@ -49,6 +51,7 @@ type Server struct {
 	queueNames []string
 	unknown    unknownTypes
 	activity   *activity.Recorder
+	publisher  *declared.Publisher
 	slots      int
 	grace      time.Duration
 
@@ -164,15 +167,20 @@ func (s *Server) Start(handler asynq.Handler) error {
 		return err
 	}
 	setup := s.cfg.setup(handler, s.unknown.worthTrying, nil)
+	declaration, role := s.cfg.declaration(), declared.Worker
 	if program, reloads := handler.(*reload.Handler); reloads {
 		setup = s.cfg.setup(handler, s.cfg.hasRules, program.Settings)
 		program.Reload, program.AwaitRunning = s.reload, s.dispatcher.AwaitRunning
+		declaration, role = program.Declaration, cmp.Or(program.Role, role)
 	}
 	s.dispatcher.Start(setup)
 	s.jobs.start()
 	ctx, stopBackground := context.WithCancel(context.Background())
 	s.running = ctx
 	s.background.Go(func() { s.activity.Run(ctx) })
+	s.publisher = declared.NewPublisher(s.runner.limiter, s.cfg.Logger, role, s.queueNames...)
+	s.publisher.Declare(declaration, nil)
+	s.background.Go(func() { s.publisher.Run(ctx) })
 	go s.watchPlainWorkers(ctx) // an offer lapses by itself, so Shutdown need not wait for a slow Redis to answer it
 	s.stopExtras = func() {
 		stopObserving()

@@ -57,6 +57,10 @@ type (
 	PolicyWait = report.PolicyWait
 	// A PlainWorker is an asynq server that shares a queue with a [Server], and is not one.
 	PlainWorker = report.PlainWorker
+	// A Difference is a setting on which the workers disagree.
+	Difference = report.Difference
+	// A DeclaredValue is one side of a [Difference].
+	DeclaredValue = report.DeclaredValue
 	// A TaskLimit is a limit that a task must pass, with its key there.
 	TaskLimit = report.TaskLimit
 )

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/stored"
+	"github.com/sluice/sluice/internal/rules"
 )
 
 // A TaskFilter chooses tasks. A task must fit each field that is set.
@@ -80,7 +81,8 @@ func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func
 	if len(ids) == 0 {
 		filter.State = cmp.Or(filter.State, string(stored.Failed))
 	}
-	query := stored.Query{IDs: ids, State: stored.State(filter.State), Fits: func(t stored.Task) bool { return in.fits(t, filter) }}
+	leftOut := undecided{}
+	query := stored.Query{IDs: ids, State: stored.State(filter.State), Fits: func(t stored.Task) bool { return in.fits(t, filter, leftOut) }}
 	if filter.asksForLimit() {
 		query.MayHold = filter.mayBeIn
 	}
@@ -98,7 +100,9 @@ func (in *Inspector) eachPage(ctx context.Context, filter TaskFilter, visit func
 			}
 		}
 	}
-	if len(unseen) == 0 {
+	if len(leftOut) > 0 {
+		return leftOut.err(filter.Key)
+	} else if len(unseen) == 0 {
 		return nil
 	}
 	err = asynq.ErrTaskNotFound
@@ -143,14 +147,24 @@ func (f TaskFilter) mayBeIn(lane queue.Lane) bool {
 	return len(limits) == 0 || slices.ContainsFunc(limits, f.allowsLimit)
 }
 
-func (in *Inspector) fits(t stored.Task, f TaskFilter) bool {
-	fitsOtherwise := func() bool {
-		return allows(f.Type, t.Message.Type) && (!f.asksForLimit() || slices.ContainsFunc(in.limitsOf(t), f.allowsLimit))
+func (in *Inspector) fits(t stored.Task, f TaskFilter, leftOut undecided) bool {
+	tellOfUnknown := f.OnUnknown != nil && f.State == string(stored.Failed) && t.State == stored.Unknown
+	if !allows(f.Type, t.Message.Type) || !allows(f.State, string(t.State)) && !tellOfUnknown {
+		return false
 	}
-	if f.OnUnknown != nil && f.State == string(stored.Failed) && t.State == stored.Unknown && fitsOtherwise() {
+	if f.asksForLimit() {
+		limits := in.limitsOf(t)
+		if !slices.ContainsFunc(limits, f.allowsLimit) {
+			if !tellOfUnknown && slices.ContainsFunc(limits, f.mayAllowLimit) {
+				leftOut[t.Ref] = true
+			}
+			return false
+		}
+	}
+	if tellOfUnknown {
 		f.OnUnknown()
 	}
-	return allows(f.State, string(t.State)) && fitsOtherwise()
+	return !tellOfUnknown
 }
 
 func limitsOfLane(lane queue.Lane) []TaskLimit {
@@ -169,17 +183,22 @@ func limitsOfLane(lane queue.Lane) []TaskLimit {
 // limitsOf goes by a parked task's lane, as status does, and otherwise by the task's rules.
 func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
 	limits := limitsOfLane(t.Lane)
-	if len(limits) == 0 {
-		for _, need := range in.needsOfStored(t) {
-			limits = append(limits, TaskLimit{Limit: need.Limit, Key: need.Key})
-		}
+	if len(limits) > 0 {
+		return limits
+	}
+	needs, onlyWorkersKnow := in.needsOfStored(t)
+	if onlyWorkersKnow {
+		return in.limitsWithoutRules(t)
+	}
+	for _, need := range needs {
+		limits = append(limits, TaskLimit{Limit: need.Limit, Key: need.Key})
 	}
 	return limits
 }
 
 // needsOfStored gives none if a rule fails or panics, which may well be why the task failed.
-func (in *Inspector) needsOfStored(t stored.Task) (needs []limit.Need) {
+func (in *Inspector) needsOfStored(t stored.Task) (needs []limit.Need, onlyWorkersKnow bool) {
 	defer func() { _ = recover() }()
-	needs, _ = in.cfg.needsOf(asynq.NewTaskWithHeaders(t.Message.Type, t.Message.Payload, t.Message.Headers), guessPattern)
-	return needs
+	needs, err := in.cfg.needsOf(asynq.NewTaskWithHeaders(t.Message.Type, t.Message.Payload, t.Message.Headers), guessPattern)
+	return needs, errors.Is(err, rules.ErrElsewhere)
 }

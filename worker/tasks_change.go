@@ -24,7 +24,10 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 		return 0, err
 	}
 	limiter := admit.Of(in.cfg.Limiter)
-	routeOf := func(t stored.Task) queue.Route { return rules.Route(in.needsOfStored(t), limiter) }
+	routeOf := func(t stored.Task) queue.Route {
+		needs, _ := in.needsOfStored(t)
+		return rules.Route(needs, limiter)
+	}
 	var nextPlace time.Time
 	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, nil, func(page []stored.Task) ([]stored.Result, error) {
 		place := slices.MaxFunc([]time.Time{nextPlace, in.cfg.Limiter.Now()}, time.Time.Compare)

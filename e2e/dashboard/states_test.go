@@ -66,6 +66,15 @@ func TestPanelsShowTheRealStateWithDates(t *testing.T) {
 	page.snapshot("troubled")
 }
 
+func TestPageWarnsOfWorkersThatDisagree(t *testing.T) {
+	t.Parallel()
+	status := idle()
+	status.Differences = []worker.Difference{{Kind: "limit", Name: "<b>mail</b>", Setting: "rate", Values: []worker.DeclaredValue{
+		{Value: "5/1s", Workers: []string{"new:2"}}, {Value: "1/1s", Workers: []string{"old:1"}},
+	}}}
+	onStage(t, status).awaitText(".differences li", "Workers disagree on limit <b>mail</b>, rate: 5/1s on new:2; 1/1s on old:1.")
+}
+
 func TestEveryListHasACountAndOpens(t *testing.T) {
 	t.Parallel()
 	page := onStage(t, troubled())

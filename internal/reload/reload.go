@@ -4,6 +4,7 @@ package reload
 import (
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/throttle"
@@ -14,6 +15,9 @@ type Handler struct {
 	asynq.Handler
 	// Settings are by type of task.
 	Settings map[string]rules.Settings
+	// Declaration is published in place of the worker's own, since it names the fields that the rules read.
+	Declaration declared.Declaration
+	Role        declared.Role
 	// AwaitRunning is set by Start. After Stop, it waits for the tasks that are running, however long they take.
 	AwaitRunning func()
 	// Reload is set by Start. If it gives an error, nothing has changed.
@@ -22,10 +26,11 @@ type Handler struct {
 
 // Config is the part of a server's settings that can change while it runs.
 type Config struct {
-	Limits    map[string]throttle.Limit
-	Tasks     scheduler.Rules
-	Policies  scheduler.Policies
-	Schedules map[string]scheduler.Schedule
-	Handler   asynq.Handler
-	Settings  map[string]rules.Settings
+	Limits      map[string]throttle.Limit
+	Tasks       scheduler.Rules
+	Policies    scheduler.Policies
+	Schedules   map[string]scheduler.Schedule
+	Handler     asynq.Handler
+	Settings    map[string]rules.Settings
+	Declaration declared.Declaration
 }

@@ -23,13 +23,13 @@ type Batches struct {
 }
 
 type showBatches struct {
-	ConfigFlag
+	FleetFlags
 	JSONFlag
 	ID string `arg:"" optional:"" help:"The batch's ID."`
 }
 
 func (c *showBatches) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) (err error) {
+	return c.with(ctx, func(s *fleetSession) (err error) {
 		batches := make([]scheduler.BatchInfo, 1)
 		if c.ID == "" {
 			batches, err = s.client.Batches(ctx)
@@ -95,7 +95,7 @@ func describeAPI(api throttle.APIState) string {
 
 // BatchArg names the batch that a command acts on.
 type BatchArg struct {
-	ConfigFlag
+	FleetFlags
 	ID string `arg:"" help:"The batch's ID."`
 }
 
@@ -105,7 +105,7 @@ type batchFailures struct {
 }
 
 func (c *batchFailures) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
+	return c.with(ctx, func(s *fleetSession) error {
 		for failure, err := range s.client.BatchFailures(ctx, c.ID) {
 			if err == nil {
 				err = printAs(c.JSONFlag, failure, printFailure)
@@ -126,7 +126,7 @@ func printFailure(w io.Writer, f scheduler.Failure) error {
 type retryBatch struct{ BatchArg }
 
 func (c *retryBatch) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
+	return c.with(ctx, func(s *fleetSession) error {
 		n, err := s.client.RetryBatch(ctx, c.ID)
 		if n > 0 || err == nil {
 			fmt.Println(tasks(n), "will run again")
@@ -145,7 +145,7 @@ func (c *retryBatch) Run(ctx context.Context) error {
 type cancelBatch struct{ BatchArg }
 
 func (c *cancelBatch) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
+	return c.with(ctx, func(s *fleetSession) error {
 		if err := s.client.CancelBatch(ctx, c.ID); err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/program/config"
 )
 
-// ConfigFlag is the flag that all commands but demo share.
+// ConfigFlag is for the commands that need a config.
 type ConfigFlag struct {
 	Config string `short:"c" required:"" env:"SLUICE_CONFIG" placeholder:"FILE" help:"The YAML config file."`
 }
@@ -21,9 +21,13 @@ func (f ConfigFlag) load() (*config.Config, error) { return f.loadWith(config.Lo
 func (f ConfigFlag) loadWith(load func(file string) (*config.Config, error)) (*config.Config, error) {
 	cfg, err := loadConfigWith(load, f.Config)
 	if err == nil && cfg.Redis == nil {
-		err = &config.Error{File: f.Config, Field: "redis", Message: "this command needs a shared store; add a line such as redis: redis://127.0.0.1:6379/0"}
+		err = lacksRedis(f.Config)
 	}
 	return cfg, err
+}
+
+func lacksRedis(file string) error {
+	return &config.Error{File: file, Field: "redis", Message: "this command needs a shared store; add a line such as redis: redis://127.0.0.1:6379/0"}
 }
 
 // with runs a short command against the config's Redis. The command must call no API, since the API's secrets are not read.

@@ -26,9 +26,9 @@ type Limit struct {
 
 // LimitArg names the limit, or the one key of it, that a command acts on.
 type LimitArg struct {
-	ConfigFlag
+	FleetFlags
 	Key  *string `placeholder:"KEY" help:"Act on this key only."`
-	Name string  `arg:"" help:"The limit, from the config's limits."`
+	Name string  `arg:"" help:"The limit's name."`
 }
 
 // change applies a change, and prints what is then in force.
@@ -41,8 +41,8 @@ func (a LimitArg) change(ctx context.Context, apply func(l *throttle.Limiter, ke
 		}
 		subject += fmt.Sprintf(", key %q", key)
 	}
-	return a.with(ctx, func(s *session) error {
-		if _, err := s.cfg.Limit(a.Name); err != nil {
+	return a.with(ctx, func(s *fleetSession) error {
+		if _, err := s.limit(a.Name); err != nil {
 			return err
 		}
 		if err := s.loadLiveChanges(ctx); err != nil {
@@ -106,8 +106,8 @@ func (a TierArg) changeTier(ctx context.Context, apply func(l *throttle.Limiter,
 	case tier == "":
 		return errors.New("--tier is empty; leave it out to act on the whole limit")
 	}
-	return a.with(ctx, func(s *session) error {
-		limit, err := s.cfg.Limit(a.Name)
+	return a.with(ctx, func(s *fleetSession) error {
+		limit, err := s.limit(a.Name)
 		if err != nil {
 			return err
 		}

@@ -75,7 +75,8 @@ func (s *session) reload(cfg *config.Config) error {
 	options, calls := s.options, s.calls.WithTasks(next.httpTasks())
 	options.Tasks, options.Policies, options.Schedules = next.rules(), cfg.Policies(), next.schedules()
 	if err := s.handler.Reload(reload.Config{
-		Limits: cfg.Limits, Tasks: options.Tasks, Policies: options.Policies, Schedules: options.Schedules, Handler: calls, Settings: calls.Settings(),
+		Limits: cfg.Limits, Tasks: options.Tasks, Policies: options.Policies, Schedules: options.Schedules,
+		Handler: calls, Settings: calls.Settings(), Declaration: next.declaration(),
 	}); err != nil {
 		return err
 	}

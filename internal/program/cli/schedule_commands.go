@@ -6,34 +6,27 @@ import (
 	"io"
 	"os"
 
+	"github.com/sluice/sluice/internal/declared"
+	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/scheduler"
 )
 
-// Schedules is the group of commands on the config's schedules.
+// Schedules is the group of commands on schedules.
 type Schedules struct {
 	List listSchedules `cmd:"" default:"withargs" help:"Show how each schedule's latest run stands, and when the next is due."`
 	Run  runSchedule   `cmd:"" help:"Enqueue a run of a schedule now."`
 }
 
-// scheduleClient is for these commands alone, so that a faulty schedule does not stop the others.
-func (s *session) scheduleClient() (*scheduler.Client, error) {
-	o := s.options
-	return scheduler.NewClient(s.queue, scheduler.Config{
-		Limiter: o.Limiter, Tasks: o.Tasks, Schedules: o.Schedules, Logger: o.Logger,
-		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider, Propagator: o.Propagator,
-	})
-}
-
 type listSchedules struct {
-	ConfigFlag
+	FleetFlags
 	JSONFlag
 }
 
 func (c *listSchedules) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
-		client, err := s.scheduleClient()
+	return c.with(ctx, func(s *fleetSession) error {
+		client, err := s.clientWith(s.options.Schedules)
 		if err != nil {
 			return err
 		}
@@ -42,7 +35,7 @@ func (c *listSchedules) Run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case len(schedules) == 0:
-			fmt.Fprintln(os.Stderr, "The config has no schedules.")
+			fmt.Fprintln(os.Stderr, "There are no schedules.")
 			return nil
 		case !c.JSON:
 			return statusview.PrintSchedules(os.Stdout, schedules, s.limiter.Now())
@@ -57,27 +50,23 @@ func (c *listSchedules) Run(ctx context.Context) error {
 }
 
 type runSchedule struct {
-	ConfigFlag
+	FleetFlags
 	JSONFlag
-	Name string `arg:"" help:"The schedule, from the config's schedules."`
+	Name string `arg:"" help:"The schedule's name."`
 }
 
 func (c *runSchedule) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
-		schedule, err := s.cfg.Schedule(c.Name)
+	return c.with(ctx, func(s *fleetSession) error {
+		schedule, err := findDeclared(s.merged.Schedules, "schedule", c.Name)
 		if err != nil {
 			return err
 		}
-		client, err := s.scheduleClient()
-		if err != nil {
-			return err
-		}
-		run, err := client.RunSchedule(ctx, c.Name)
+		run, err := s.runSchedule(ctx, c.Name)
 		if err != nil {
 			return err
 		}
 		kind := "task"
-		if schedule.File != "" {
+		if schedule.Batch {
 			kind = "batch"
 		}
 		return printAs(c.JSONFlag, map[string]string{"run": run}, func(w io.Writer, _ map[string]string) error {
@@ -85,4 +74,19 @@ func (c *runSchedule) Run(ctx context.Context) error {
 			return err
 		})
 	})
+}
+
+// runSchedule prefers a worker, since a file's payload may be out of date.
+func (s *fleetSession) runSchedule(ctx context.Context, name string) (run string, err error) {
+	if s.fleet.RunsSchedule(name) {
+		return declared.AskToRun(ctx, admit.Of(s.limiter), name)
+	}
+	if inFile, found := s.file.Schedules[name]; !found || inFile != s.merged.Schedules[name] {
+		return "", fmt.Errorf("no worker that has the schedule %q is running, and Redis does not hold its tasks: start one, or give its config with --config", name)
+	}
+	client, err := s.clientWith(map[string]scheduler.Schedule{name: s.schedules()[name]})
+	if err != nil {
+		return "", err
+	}
+	return client.RunSchedule(ctx, name)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/httptask"
@@ -185,7 +186,10 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 	if s.dialAPI != nil {
 		s.calls.DialWith(s.dialAPI)
 	}
-	s.handler = &reload.Handler{Handler: wrap(s.calls), Settings: s.calls.Settings()}
+	s.handler = &reload.Handler{Handler: wrap(s.calls), Settings: s.calls.Settings(), Declaration: s.declaration()}
+	if s.forBatch {
+		s.handler.Role = declared.Batch
+	}
 	s.onClose(func() {
 		s.calls.Close()
 		s.closing.Wait()

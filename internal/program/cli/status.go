@@ -6,13 +6,14 @@ import (
 	"io"
 	"os"
 
+	"github.com/sluice/sluice/internal/status/differences"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/worker"
 )
 
 // Status is the status command.
 type Status struct {
-	ConfigFlag
+	FleetFlags
 	JSONFlag
 	Task   string `placeholder:"ID" help:"Say what holds this one task, and when it should start."`
 	Search string `placeholder:"TEXT" help:"List only the keys that contain this text."`
@@ -21,7 +22,7 @@ type Status struct {
 
 // Run prints the state of the fleet, or of one task.
 func (c *Status) Run(ctx context.Context) error {
-	return c.with(ctx, func(s *session) error {
+	return c.with(ctx, func(s *fleetSession) error {
 		inspector, err := worker.NewInspector(s.queue, s.options)
 		if err != nil {
 			return err
@@ -37,6 +38,7 @@ func (c *Status) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		status.Differences = differences.Of(s.fleet, s.file)
 		return printAs(c.JSONFlag, status, statusview.Print)
 	})
 }

@@ -25,7 +25,7 @@ type Tasks struct {
 
 // TaskFlags choose tasks. The filters are pointers, since an empty one, as from an unset shell variable, must not mean every task.
 type TaskFlags struct {
-	ConfigFlag
+	FleetFlags
 	JSONFlag
 	State *string  `enum:"failed,unknown,expired,retrying,waiting" placeholder:"STATE" help:"failed, unknown, expired, retrying or waiting. The default is failed, or with IDs any state."`
 	Task  *string  `short:"t" placeholder:"TYPE" help:"Only tasks of this type."`
@@ -70,7 +70,7 @@ func (f TaskFlags) count(n int64) string {
 
 // inspect runs a command, and then helps a user who may not know that the state has a default.
 func (f TaskFlags) inspect(ctx context.Context, command func(*worker.Inspector, worker.TaskFilter) (found int64, err error)) error {
-	return f.with(ctx, func(s *session) error {
+	return f.with(ctx, func(s *fleetSession) error {
 		inspector, err := worker.NewInspector(s.queue, s.options)
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -101,17 +102,25 @@ func count(values ...value) (n int) {
 }
 
 func readRedisURL(v value) *redis.Options {
-	text := v.word("")
+	options, err := parseRedisURL(v.word(""), "goes under the password key")
+	v.check(err)
+	return cmp.Or(options, &redis.Options{})
+}
+
+// RedisAt describes the single server at a URL. Its error never has the password.
+func RedisAt(text string) (*Redis, error) {
+	options, err := parseRedisURL(text, "must be percent-encoded")
+	return RedisWith(options), err
+}
+
+func parseRedisURL(text, passwordAdvice string) (*redis.Options, error) {
 	// An unescaped / ? or # in a password moves the rest of it into other parts
 	// of the URL, and parsers quote those parts in their errors.
 	u, err := url.Parse(text)
 	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") || (u.Host == "" && u.Scheme != "unix") {
-		v.fail("must be a URL such as redis://user:password@host:6379/0; a password with / ? # or % in it goes under the password key")
-		return &redis.Options{}
+		return nil, errors.New("must be a URL such as redis://user:password@host:6379/0; a password with / ? # or % in it " + passwordAdvice)
 	}
-	options, err := redis.ParseURL(text)
-	v.check(err)
-	return cmp.Or(options, &redis.Options{})
+	return redis.ParseURL(text)
 }
 
 func readAddresses(v value) []string {

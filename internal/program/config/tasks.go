@@ -39,9 +39,6 @@ func (c *Config) Task(name string) (*Task, error) { return find(c.Tasks, "task",
 // Limit finds a limit, or says which there are.
 func (c *Config) Limit(name string) (throttle.Limit, error) { return find(c.Limits, "limit", name) }
 
-// Schedule finds a schedule, or says which there are.
-func (c *Config) Schedule(name string) (Schedule, error) { return find(c.Schedules, "schedule", name) }
-
 func find[T any](declared map[string]T, kind, name string) (T, error) {
 	found, ok := declared[name]
 	if !ok {

@@ -40,6 +40,8 @@ type wording struct {
 	APIs         []wordedAPI `json:"apis"`
 	// PolicyReasons has the words for each reason among the status's PolicyWaits.
 	PolicyReasons map[string]string `json:"policy_reasons"`
+	// Differences say where the workers disagree.
+	Differences []string `json:"differences,omitempty"`
 }
 
 type wordedAPI struct {
@@ -55,6 +57,7 @@ func (r Reading) encode() ([]byte, error) {
 	words := wording{
 		Headline: statusview.HeadlineOf(r.Status), ClockKeeper: statusview.ClockKeeper(r.Status),
 		FailureNotes: statusview.FailureNotes(r.Status), APIs: []wordedAPI{}, PolicyReasons: map[string]string{},
+		Differences: statusview.DifferenceNotes(r.Status.Differences),
 	}
 	for _, wait := range r.Status.PolicyWaits {
 		words.PolicyReasons[wait.Reason] = statusview.PolicyReason(wait.Reason)

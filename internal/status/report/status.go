@@ -45,6 +45,8 @@ type Status struct {
 	SilentSince time.Time `json:"silent_since,omitzero"`
 	// PlainWorkers are the asynq servers that share a queue with a worker.Server, and are not one.
 	PlainWorkers []PlainWorker `json:"plain_workers"`
+	// Differences are the settings on which the workers disagree.
+	Differences []Difference `json:"differences"`
 }
 
 // A PlainWorker runs the tasks that it takes with no limit, unless it uses worker.Middleware.

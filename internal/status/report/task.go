@@ -80,4 +80,6 @@ type ListedTask struct {
 type TaskLimit struct {
 	Limit string `json:"limit"`
 	Key   string `json:"key"`
+	// KeyUnknown tells that a command cannot work out the key, and no worker has recorded it.
+	KeyUnknown bool `json:"key_unknown,omitempty"`
 }

@@ -16,6 +16,9 @@ import (
 func Print(w io.Writer, status report.Status) error {
 	p := newPage(status.Now)
 	p.headline(status)
+	for _, note := range DifferenceNotes(status.Differences) {
+		p.row(note)
+	}
 	for _, limit := range status.Limits {
 		if limit.Mode == throttle.Observe {
 			p.observed(limit)

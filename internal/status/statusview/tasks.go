@@ -42,7 +42,7 @@ func limitsOfTask(t report.ListedTask) string {
 	}
 	names := make([]string, len(t.Limits))
 	for i, l := range t.Limits {
-		names[i] = escape(l.Limit) + when(l.Key != "", "="+escape(l.Key))
+		names[i] = escape(l.Limit) + when(l.Key != "", "="+escape(l.Key)) + when(l.KeyUnknown, "=?")
 	}
 	return strings.Join(names, ",")
 }

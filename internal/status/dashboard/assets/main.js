@@ -21,7 +21,7 @@ function draw() {
   const focused = !dialog.open && document.activeElement?.dataset.scope;
   patch(byId("view"), [
     summary(status, words, now),
-    el("div.limits", warnings(status),
+    el("div.limits", warnings(status, words),
       cards.length ? cards : el("p.card.empty", "No limits are declared.")),
     el("aside", panels(status, words, now)),
   ]);

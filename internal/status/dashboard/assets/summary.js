@@ -45,8 +45,9 @@ function heldTypes(id, title, advice, types) {
 }
 
 // warnings tells of the faults in a deployment that no limit's card would show.
-function warnings({ plain_workers, unknown_types, rule_failures }) {
+function warnings({ plain_workers, unknown_types, rule_failures }, { differences = [] }) {
   return [
+    warning("differences", "The workers do not declare the same settings.", "Each goes by its own, as during a deploy.", differences, (note) => note),
     warning("plain", `Limits can be exceeded: ${plural(plain_workers.length, "asynq worker")} without Sluice.`,
       "Such a worker runs the tasks that it takes with no limit, unless it uses worker.Middleware.", plain_workers,
       ({ host, pid, queues }) => [named(host), el("span.note", ` PID ${pid}, on `, names(queues))]),
