@@ -66,7 +66,7 @@ schedules: {nightly: {}}`)
 		"enqueue -t ":                      {"mail:send"},
 		"enqueue --format j":               {"jsonl", "json"},
 		"tasks ":                           {"list", "retry", "drop"},
-		"tasks retry --state ":             {"failed", "unknown", "retrying", "waiting"},
+		"tasks retry --state ":             {"failed", "unknown", "expired", "retrying", "waiting"},
 		"tasks list --limit s":             {"search"},
 		"tasks drop --task ":               {"mail:send"},
 		"schedules ":                       {"list", "run"},
