@@ -26,7 +26,9 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	limiter := admit.Of(in.cfg.Limiter)
 	routeOf := func(t stored.Task) queue.Route {
 		needs, _ := in.needsOfStored(t)
-		return rules.Route(needs, limiter)
+		route := rules.Route(needs, limiter)
+		route.ViaPending = in.policies.Of(t.Message.Type).ActsEarly()
+		return route
 	}
 	var nextPlace time.Time
 	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, nil, func(page []stored.Task) ([]stored.Result, error) {

@@ -114,3 +114,9 @@ func TestAReloadThatDropsTheHoursLetsTheirTasksGo(t *testing.T) {
 	s.reload(p, shared+underPolicy("100/s", "expire: 1h"))
 	s.await("three calls", func() bool { return api.calls.Load() == 3 })
 }
+
+func TestADryRunOfOrderedLinesGivesALowerBound(t *testing.T) {
+	s := newSite(t, underPolicy("1/min", "ordered: shop"), &echo{})
+	s.write("in.csv", "id,shop\n1,a\n2,a\n")
+	s.start("batch --dry-run --task call in.csv").exits(0, "Time: at least", "since ordered tasks")
+}

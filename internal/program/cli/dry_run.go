@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
@@ -123,14 +124,14 @@ func (r *batchRun) printWorkload(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(load.byLimit)) {
 		printLine("Cost: %d at limit %s", load.byLimit[name].cost, name)
 	}
-	if err := r.printDuration(ctx, load); err != nil {
+	if err := r.printDuration(ctx, load, r.in.task.Policy); err != nil {
 		return err
 	}
 	printLine("Nothing was sent.")
 	return nil
 }
 
-func (s *session) printDuration(ctx context.Context, load *workload) error {
+func (s *session) printDuration(ctx context.Context, load *workload, policy httptask.Policy) error {
 	byLimit := map[string][]*keyLoad{}
 	for name, limit := range load.byLimit {
 		byLimit[name] = slices.Collect(maps.Values(limit.byKey))
@@ -140,6 +141,7 @@ func (s *session) printDuration(ctx context.Context, load *workload) error {
 	if err != nil {
 		return err
 	}
+	binds.Estimate = underPolicy(binds.Estimate, policy)
 	subject := "limit " + binds.Limit
 	if binds.Key != "" {
 		subject += fmt.Sprintf(", key %q", binds.Key)
