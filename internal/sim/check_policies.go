@@ -230,9 +230,17 @@ func checkPromptStarts(e *evidence) (findings []finding) {
 }
 
 // checkPlainTasks is for local work with no policy, which nothing should hold up.
+// Only other local work may, if it came earlier and can start at once: the pending list is first in, first out.
 func checkPlainTasks(e *evidence) (findings []finding) {
 	for _, job := range e.tasks() {
-		soon := job.Arrived + time.Second
+		free := job.Arrived
+		for _, other := range e.Jobs {
+			p := other.Type.Policy
+			if len(other.Type.Needs) == 0 && !p.Ordered && !p.Merge && !p.Hours && other.Type != job.Type && other.Arrival < job.Arrival && other.Started() < job.Started() {
+				free = max(free, other.Started())
+			}
+		}
+		soon := free + time.Second
 		if len(job.Type.Needs) == 0 && job.Type.Policy == (Policy{}) && job.Started() > soon && !anyOverlaps(e.faulty, span{job.Arrived, soon}) {
 			findings = append(findings, found(job.Arrived, "%s has no limit and no policy, and started at %s", job.ID, seconds(job.Started())))
 		}

@@ -67,7 +67,8 @@ func (d *dealer) EvalSha(_ context.Context, sha string, _ []string, _ ...any) *r
 
 // newNowhere gives a client whose every call fails at once.
 func newNowhere() *redis.Client {
-	return redis.NewClient(&redis.Options{MaxRetries: -1, Dialer: func(context.Context, string, string) (net.Conn, error) {
+	// The address is never dialled. With none, go-redis would look up "localhost" for each client.
+	return redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", MaxRetries: -1, Dialer: func(context.Context, string, string) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		return ours, theirs.Close()
 	}})
