@@ -15,6 +15,7 @@ type Policy struct {
 	Expire time.Duration
 	// Merge names what a task updates. Of a queue's waiting tasks with the same type, keys and name,
 	// only the newest runs, in the place of the oldest. One that comes while its twin runs goes afterwards.
+	// An empty name is an error.
 	Merge func(*asynq.Task) (string, error)
 	// Ordered names a task's sequence. A queue's tasks with the same policy and name run one at a
 	// time and in order: the next starts only when the last is done or has failed for good.

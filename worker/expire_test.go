@@ -3,12 +3,15 @@ package worker_test
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/worker"
 )
@@ -175,6 +178,24 @@ func TestEveryTaskEitherRunsOrExpiresOnceInAFleet(t *testing.T) {
 		}
 		if calls := f.api.Calls(); len(calls) < 4*5*4 || calls[len(calls)-1].At.Sub(enqueued) > 5*time.Second+jitter {
 			t.Errorf("%d tasks ran, the last after %s; want at least 80, all within 5s", len(calls), calls[len(calls)-1].At.Sub(enqueued))
+		}
+	})
+}
+
+func TestTheErrorHandlerHearsOfAnExpiryWhoseReplyWasLost(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, every(1, time.Hour), worker.Policy{Expire: 5 * time.Second})
+		var isLost atomic.Bool
+		f.workerRedis = f.hookedRedis(afterCommand(func(cmd redis.Cmder) {
+			if cmd.Err() == nil && slices.Contains(cmd.Args(), any("failure")) && isLost.CompareAndSwap(false, true) {
+				cmd.SetErr(io.ErrUnexpectedEOF)
+			}
+		}))
+		f.start()
+		ids := f.add("a 1", "a 2")
+		f.wantExpiryAfter(5*time.Second, ids[1:], 0)
+		if !isLost.Load() {
+			t.Error("no reply was lost")
 		}
 	})
 }

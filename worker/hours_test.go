@@ -1,6 +1,7 @@
 package worker_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -56,5 +57,18 @@ func TestEachTaskHasTheHoursOfItsOwnZone(t *testing.T) {
 		if q := f.queue(); q.Scheduled != 1 || f.task(ids[1]).LastErr == "" {
 			t.Errorf("the queue is %+v, want Berlin to wait and the unknown zone to fail", q)
 		}
+	})
+}
+
+func TestOnlyOpenHoursCountTowardThePushbackTimeout(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(100), worker.Policy{Hours: worker.Hours{From: "00:02", To: "00:01"}})
+		f.timeout = 25 * time.Second
+		f.work = func(ctx context.Context, _ string, _ int) error { return worker.Pushback(ctx, "", 10*time.Second) }
+		time.Sleep(time.Until(time.Now().Truncate(time.Hour).Add(55 * time.Second)))
+		f.start()
+		f.add("a")
+		f.settle()
+		f.wantStarts("", "a", "a", "a", "a") // after about 0, 10, 20 and 30 s that count
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -134,4 +135,43 @@ func isAscending(payloads []string) bool {
 		}
 	}
 	return true
+}
+
+func TestTwinsMergeAcrossAChangeOfLimits(t *testing.T) {
+	byKey := worker.Rule{Limit: "api", Key: payloadKey}
+	pool := func(members ...string) worker.Rule { return worker.Rule{Limit: "wide", AnyOf: members} }
+	for name, c := range map[string]struct{ before, after []worker.Rule }{
+		"a pool grows":            {[]worker.Rule{byKey, pool("east")}, []worker.Rule{byKey, pool("east", "west")}},
+		"a shared limit is added": {[]worker.Rule{byKey}, []worker.Rule{byKey, {Limit: "wide"}}},
+		"the type turns urgent":   {[]worker.Rule{byKey}, []worker.Rule{{Limit: "api", Key: payloadKey, Urgent: true}}},
+	} {
+		runSimulated(t, name, func(t *testing.T) {
+			f := newPolicyFleet(t, every(1, 5*time.Second), worker.Policy{Merge: word(1)})
+			f.limits["wide"], f.rules["call"] = perSecond(100), c.before
+			old := f.start()
+			f.add("a first", "a x 1")
+			f.started(1)
+			f.parked(1)
+			old.Shutdown()
+			f.rules["call"] = c.after
+			f.add("a x 2")
+			f.start()
+			f.settle()
+			f.wantStarts("a x", "a x 2")
+		})
+	}
+}
+
+func TestTasksWithAnEmptyValueFailAndAreNotMerged(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(10), worker.Policy{Merge: func(*asynq.Task) (string, error) { return "", nil }})
+		ids := f.add("a 1", "a 2")
+		f.start()
+		f.settle()
+		for _, id := range ids {
+			if task := f.task(id); task.State != asynq.TaskStateArchived || !strings.Contains(task.LastErr, "merge: the value is empty") {
+				t.Errorf("the task is %s with the error %q, want it archived for its empty value", task.State, task.LastErr)
+			}
+		}
+	})
 }

@@ -164,3 +164,36 @@ func TestTasksThatWaitedBeforeTheirTypeWasOrderedKeepTheirTurn(t *testing.T) {
 		f.wantStarts("", "a x 1", "a x 2", "a x 3", "a x 4")
 	})
 }
+
+func TestATaskWhoseRulePanicsKeepsItsTurn(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(100), worker.Policy{Ordered: word(1)})
+		mendedAt := time.Now().Add(2 * time.Second)
+		f.rules["call"] = []worker.Rule{{Limit: "api", Key: func(task *asynq.Task) (string, error) {
+			if string(task.Payload()) == "a x 1" && time.Now().Before(mendedAt) {
+				panic("the tenant is not in the cache")
+			}
+			return payloadKey(task)
+		}}}
+		f.add("a x 1", "a x 2")
+		f.start()
+		f.settle()
+		f.wantStarts("", "a x 1", "a x 2")
+	})
+}
+
+func TestAPolicyWithAStarOrdersSeveralTypesTogether(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(100), worker.Policy{})
+		f.rules = worker.Rules{"order:placed": {{Limit: "api"}}, "order:paid": nil}
+		f.policies = worker.Policies{"order:*": {Ordered: word(1)}}
+		f.work = func(context.Context, string, int) error { time.Sleep(2 * time.Second); return nil }
+		f.enqueue(1, "order:placed", "a x 1")
+		f.enqueue(1, "order:paid", "a x 2")
+		f.start()
+		time.Sleep(time.Second)
+		f.wantStarts("", "a x 1")
+		f.settle()
+		f.wantStarts("", "a x 1", "a x 2")
+	})
+}

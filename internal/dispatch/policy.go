@@ -25,8 +25,8 @@ func (c *candidate) applyPolicy(policy *rules.Policy, message queue.Message, now
 		c.err = expired(message)
 		return
 	}
-	waitsForNow := errors.Is(c.err, errUnknownType) || errors.Is(c.err, rules.ErrTemporary)
-	if policy == nil || c.err != nil && !waitsForNow {
+	mayYetRun := errors.Is(c.err, errUnknownType) || errors.Is(c.err, rules.ErrTemporary) || errors.Is(c.err, errRulePanicked)
+	if policy == nil || c.err != nil && !mayYetRun {
 		return
 	}
 	// Without its keys, a task's twins are not known.
@@ -88,8 +88,7 @@ func (c *candidate) findSequence(policy *rules.Policy, message queue.Message) {
 		c.err = err
 		return
 	}
-	// The keys count, so that no tenant's task replaces another's.
-	twin := queue.Digest(c.taskType, c.ownLane().String(), merge)
+	twin := queue.Digest(c.taskType, tenantOf(c.needs), merge)
 	c.fate, c.membership = joins, &queue.Membership{Sequence: queue.SequenceName(policy.Name, ordered), Retention: message.Retention}
 	if policy.Ordered == nil {
 		c.membership.Sequence = queue.SequenceName(policy.Name, twin)
@@ -98,6 +97,18 @@ func (c *candidate) findSequence(policy *rules.Policy, message queue.Message) {
 	if policy.Merge != nil && c.err == nil && message.LastFailed.IsZero() {
 		c.membership.Twin = twin
 	}
+}
+
+// tenantOf names the keys that a task's rules have read from it, so that no tenant's task replaces another's.
+// Pools and shared limits are left out, or a change to those would let an old task run after its newer twin.
+func tenantOf(needs []limit.Need) string {
+	var gates []queue.Gate
+	for _, need := range needs {
+		if need.Key != "" && !limit.IsPool(need.Key) {
+			gates = append(gates, queue.GateOf(need.Limit, need.Key))
+		}
+	}
+	return queue.LaneOf(gates...).String()
 }
 
 func (c *candidate) checkHours(hours *rules.Hours, message queue.Message, now int64) {
@@ -132,6 +143,7 @@ func (d *decision) parkUntilOpen(c *candidate) {
 	if to := c.hoursParking(); to.Lane == c.from {
 		d.move(c, lanes.Move{Action: lanes.Leave})
 	} else {
+		c.Wait.Since = min(c.Wait.Since+c.lookAgainAt-d.now, c.lookAgainAt) // closed hours are no part of its time of being pushed back
 		d.move(c, lanes.Move{Action: lanes.Park, Parking: to})
 	}
 }

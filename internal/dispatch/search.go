@@ -136,7 +136,12 @@ func (d *Dispatcher) seeTo(q *queueState, request lanes.SearchRequest, found lan
 			dec.move(c, lanes.Move{Action: lanes.Leave})
 		}
 	}
-	results, after, err := d.cfg.Queues[q.name].Store.Commit(d.gone, d.now(), dec.commit)
+	// A commit that fails may still have ended tasks, and only sending it again can tell.
+	var results []lanes.Result
+	err = d.Retry(d.stopping, func() (err error) {
+		results, after, err = d.cfg.Queues[q.name].Store.Commit(d.gone, d.now(), dec.commit)
+		return err
+	})
 	if err != nil {
 		return nil, after, err
 	}

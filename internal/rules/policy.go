@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -116,6 +117,9 @@ func (p *Policy) Values(task *asynq.Task) (ordered, merge string, err error) {
 	if p.Merge != nil {
 		if merge, err = p.Merge(task); err != nil {
 			return "", "", fmt.Errorf("merge: %w", err)
+		}
+		if merge == "" { // as a missing field decodes, and unrelated tasks would replace each other
+			return "", "", errors.New("merge: the value is empty")
 		}
 	}
 	return ordered, merge, nil
