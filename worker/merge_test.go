@@ -10,6 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -60,19 +61,21 @@ func TestATwinThatComesDuringARunGoesAfterIt(t *testing.T) {
 	})
 }
 
-func TestAnOldTwinNeverRunsAfterANewOne(t *testing.T) {
+func TestANewTwinReplacesOneThatHasRunAndWaitsAgain(t *testing.T) {
 	for name, c := range map[string]struct {
-		pause time.Duration
-		want  []string
+		pause  time.Duration
+		result error
 	}{
-		"it fails after the new one came":   {0, []string{"a x 1", "a x 1", "a x 2"}},
-		"it waits for a retry by that time": {2 * time.Second, []string{"a x 1", "a x 2"}},
+		"it fails after the new one came":   {0, errors.New("failed")},
+		"it snoozes after the new one came": {0, worker.Snooze(time.Hour)},
+		"it waits for a retry by that time": {2 * time.Second, errors.New("failed")},
 	} {
 		runSimulated(t, name, func(t *testing.T) {
 			f := newPolicyFleet(t, perSecond(100), worker.Policy{Merge: word(1)})
-			f.work = func(_ context.Context, payload string, run int) error {
-				if time.Sleep(time.Second); payload == "a x 1" && run == 1 {
-					return errors.New("failed")
+			f.asynq.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return time.Hour }
+			f.work = func(_ context.Context, payload string, _ int) error {
+				if time.Sleep(time.Second); payload == "a x 1" {
+					return c.result
 				}
 				return nil
 			}
@@ -81,10 +84,67 @@ func TestAnOldTwinNeverRunsAfterANewOne(t *testing.T) {
 			f.started(1)
 			time.Sleep(c.pause)
 			f.add("a x 2")
+			time.Sleep(7 * time.Second)
+			f.wantStarts("", "a x 1", "a x 2")
 			f.settle()
-			f.wantStarts("", c.want...)
 		})
 	}
+}
+
+// addBatch enqueues the batch "b", with one task.
+func (f *policyFleet) addBatch(payload string) *scheduler.Client {
+	f.t.Helper()
+	client, err := scheduler.NewClient(f.rdb, scheduler.Config{Limiter: f.limiter(), Tasks: f.rules, Policies: f.policies})
+	f.check(err)
+	_, err = client.EnqueueBatch(f.t.Context(), scheduler.Batch{ID: "b", Tasks: func(yield func(*asynq.Task, error) bool) {
+		yield(asynq.NewTask("call", []byte(payload)), nil)
+	}})
+	f.check(err)
+	return client
+}
+
+func TestABatchsTaskReplacesNoOther(t *testing.T) {
+	runSimulated(t, "it is cancelled", func(t *testing.T) {
+		f := newPolicyFleet(t, every(1, 5*time.Second), worker.Policy{Merge: word(1)})
+		f.start()
+		f.add("a first", "a x 1")
+		client := f.addBatch("a x 2")
+		time.Sleep(time.Second)
+		f.check(client.CancelBatch(t.Context(), "b"))
+		time.Sleep(12 * time.Second)
+		f.wantStarts("a x", "a x 1")
+	})
+	runSimulated(t, "it has failed, and is retried", func(t *testing.T) {
+		f := newPolicyFleet(t, every(1, 5*time.Second), worker.Policy{Merge: word(1)})
+		f.work = func(context.Context, string, int) error { return asynq.SkipRetry }
+		f.start()
+		client := f.addBatch("a x 1")
+		time.Sleep(time.Second)
+		f.add("a x 2")
+		_, err := client.RetryBatch(t.Context(), "b")
+		f.check(err)
+		f.settle()
+		f.wantStarts("", "a x 1", "a x 2", "a x 1")
+	})
+}
+
+func TestANewTwinDoesNotPassABatchsTask(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		f := newPolicyFleet(t, perSecond(100), worker.Policy{Merge: word(1)})
+		f.work = func(_ context.Context, payload string, run int) error {
+			if time.Sleep(time.Second); payload == "a x 1" && run == 1 {
+				return worker.Snooze(12 * time.Second)
+			}
+			return nil
+		}
+		f.start()
+		f.add("a x 1")
+		f.started(1)
+		f.addBatch("a x 2")
+		f.add("a x 3")
+		f.settle()
+		f.wantStarts("", "a x 1", "a x 1", "a x 2", "a x 3")
+	})
 }
 
 func TestAMergedTaskIsKeptForItsRetentionAndFreesItsUniqueLock(t *testing.T) {

@@ -89,7 +89,7 @@ func (d *Dispatcher) search(q *queueState, missed string) {
 			break
 		}
 		more, request.Missed, request.Seen, request.Finishes = found.More, "", nil, false
-		if len(found.Pending)+len(found.Expiring) > 0 {
+		if len(found.Pending)+len(found.Ending) > 0 {
 			request.Seen, found.View, err = d.seeTo(q, request, found)
 			more, request.Finishes = true, !found.More || request.Seen == nil
 		}
@@ -128,11 +128,11 @@ func (d *Dispatcher) seeTo(q *queueState, request lanes.SearchRequest, found lan
 			stayed = lanes.CursorAt(task)
 		}
 	}
-	for _, expiring := range found.Expiring {
-		c := d.examine(expiring.Task)
-		if c.from = expiring.From; c.fate == ends {
+	for _, ending := range found.Ending {
+		c := d.examine(ending.Task)
+		if c.from = ending.From; c.fate == ends {
 			dec.end(c)
-		} else { // this worker's policy gives it longer
+		} else { // this worker's policy gives it longer, or the commit merges it
 			dec.move(c, lanes.Move{Action: lanes.Leave})
 		}
 	}

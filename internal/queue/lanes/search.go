@@ -31,8 +31,8 @@ type SearchRequest struct {
 // Found is the reply to a search. If it has any tasks, another search has to follow, so that other workers may make one.
 type Found struct {
 	// Pending are oldest first.
-	Pending  []Task
-	Expiring []Expiring
+	Pending []Task
+	Ending  []Ending
 	// Last is the newest task that was looked at, and Kept the newest of those that is not in Pending.
 	Last, Kept Cursor
 	// More means that the search has stopped short, and Busy that another worker is making one.
@@ -40,8 +40,8 @@ type Found struct {
 	View       View
 }
 
-// Expiring is a waiting task whose expiry is due.
-type Expiring struct {
+// Ending is a waiting task whose expiry is due, or that has a newer twin.
+type Ending struct {
 	Task Task
 	// From is its lane, or zero if it is pending or waits for a retry.
 	From queue.Lane
@@ -65,12 +65,12 @@ func (s Store) Search(ctx context.Context, r SearchRequest) (Found, error) {
 		return Found{}, fmt.Errorf("queue %q: %w", s.queue.Name, err)
 	}
 	return Found{
-		Pending: queue.Records(reply, "pending", readTask), Expiring: queue.Records(reply, "expiring", readExpiring),
+		Pending: queue.Records(reply, "pending", readTask), Ending: queue.Records(reply, "ending", readEnding),
 		Last: Cursor(reply.Text("last")), Kept: Cursor(reply.Text("kept")),
 		More: reply.Has("more"), Busy: reply.Has("busy"), View: s.memory.saw(readView(reply.Record("view"))),
 	}, nil
 }
 
-func readExpiring(r queue.Reply) Expiring {
-	return Expiring{Task: readTask(r.Record("task")), From: queue.ParseLane(r.Text("from"))}
+func readEnding(r queue.Reply) Ending {
+	return Ending{Task: readTask(r.Record("task")), From: queue.ParseLane(r.Text("from"))}
 }

@@ -46,6 +46,21 @@ local function nextCheck()
   return string.format('%d', (math.floor(args.now / 1e6) + 5 + math.floor(redis.call('ZCARD', sequences) / 1000)) * 1e6)
 end
 
+-- nextTwin gives the ID of a task's next twin, if that is near it in their sequence, and the sequence.
+local function nextTwin(id)
+  local MOST_LOOKED_AT = 100
+  local member = decodeMember(redis.call('HGET', tasks .. id, 'sluice_sequence'))
+  local newest = member and member.twin and redis.call('HGET', base .. 'twins:' .. member.sequence, member.twin)
+  local key = newest and newest ~= id and base .. 'sequence:' .. member.sequence
+  local rank = key and redis.call('ZRANK', key, id)
+  for _, otherId in ipairs(rank and redis.call('ZRANGE', key, rank + 1, rank + MOST_LOOKED_AT) or {}) do
+    local other = decodeMember(redis.call('HGET', tasks .. otherId, 'sluice_sequence'))
+    if other and other.twin == member.twin then
+      return otherId, member.sequence
+    end
+  end
+end
+
 -- forgetTerms takes a task out of these sets, and gives the sequence that it was in.
 local function forgetTerms(id)
   local expiry, text = unpack(redis.call('HMGET', tasks .. id, 'sluice_expiry', 'sluice_sequence'))

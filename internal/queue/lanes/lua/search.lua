@@ -1,6 +1,6 @@
 -- Finds the tasks that cannot wait for a round to come to them: pending ones that may be urgent or have terms, wherever
--- in the list they are, and those whose expiry is due. It also checks sequences. One worker searches at a time, and
--- each pending task is looked at about once, so a long list costs no more than it took to enqueue.
+-- in the list they are, and those whose expiry is due or whose twin may replace them. It also checks sequences.
+-- One worker searches at a time, and each pending task is looked at about once, so a long list costs no more than it took to enqueue.
 --
 --   <base>searched:<digest of the types>  hash: "by" and "until" -> the worker that is searching; "last" and "kept" -> the
 --       newest task that has been seen to, and one to fall back on. Each is "<since when it is pending> <ID>", since a retry brings an ID back
@@ -124,7 +124,7 @@ end
 
 -- 2. Find the waiting tasks whose expiry is due.
 
-local expiring = {}
+local ending = {}
 local dueIds = args.finishes and {} or redis.call('ZRANGEBYSCORE', expiries, '-inf', now, 'LIMIT', '0', MOST_FOUND)
 for _, id in ipairs(dueIds) do
   if bytes > 2 * MOST_BYTES then
@@ -136,7 +136,7 @@ for _, id in ipairs(dueIds) do
   if state == 'active' then -- it may yet have to wait again
     redis.call('ZADD', expiries, string.format('%d', now + 1e6), id)
   elseif (isParked or state == 'pending' or state == 'retry') and redis.call('HEXISTS', tasks .. id, 'sluice_expiry') == 1 then
-    expiring[#expiring + 1], bytes = {'task', record, 'from', isParked}, bytes + #message
+    ending[#ending + 1], bytes = {'task', record, 'from', isParked}, bytes + #message
   else
     redis.call('ZREM', expiries, id)
   end
@@ -149,10 +149,17 @@ local dueSequences = redis.call('ZRANGEBYSCORE', sequences, '-inf', isCaughtUp a
 for _, sequence in ipairs(dueSequences) do
   redis.call('ZADD', sequences, nextCheck(), sequence)
   advance(sequence)
+  local id = first(base .. 'sequence:' .. sequence)
+  if id and bytes <= 2 * MOST_BYTES and nextTwin(id) then -- it could not be replaced when that came, as during a run
+    local record, state, message, mark = readTask(id)
+    if state == 'scheduled' or state == 'retry' then
+      ending[#ending + 1], bytes = {'task', record, 'from', state == 'scheduled' and laneOf(mark)}, bytes + #message
+    end
+  end
 end
 
 redis.call('DEL', searched)
-local hasWork = #found + #expiring > 0
+local hasWork = #found + #ending > 0
 if hasWork then
   redis.call('HSET', searched, 'by', args.worker, 'until', args.claimEnd)
 end
@@ -162,5 +169,5 @@ end
 redis.call('PEXPIRE', searched, '30000')
 return {
   'view', view(redis.call('ZCARD', claimed)), 'more', more or #dueIds == MOST_FOUND or #dueSequences == MOST_FOUND,
-  'pending', found, 'expiring', expiring, 'last', lastId and cursorAt(lastId) or false, 'kept', keptId and cursorAt(keptId) or false,
+  'pending', found, 'ending', ending, 'last', lastId and cursorAt(lastId) or false, 'kept', keptId and cursorAt(keptId) or false,
 }

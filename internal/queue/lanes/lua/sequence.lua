@@ -50,6 +50,11 @@ local function merge(older, newer)
   redis.call('HDEL', key, 'sluice', 'sluice_hold')
 end
 
+-- mayReplace keeps a batch's tasks out of merging. A batch can be cancelled, or have an old task retried, and the other's update would be lost.
+local function mayReplace(newerId, olderId)
+  return not batchOf(newerId) and not isFollowed(olderId)
+end
+
 -- mergeTwins is for a task that has just joined, and tells whether it has merged with another.
 local function mergeTwins(move)
   local twins = base .. 'twins:' .. move.sequence
@@ -63,26 +68,25 @@ local function mergeTwins(move)
     older, newer = newer, older
   end
   redis.call('HSET', twins, move.twin, newer.id)
-  if isFollowed(older.id) then
+  if not mayReplace(newer.id, older.id) then
     return false
   end
   merge(older, newer)
   return true
 end
 
--- mergeLate is for a task that waits on after a claim, during which a twin may have come. It tells whether they have merged.
+-- mergeLate is for a task that waits on after a claim or a run, during which a twin may have come. It tells whether they have merged.
 local function mergeLate(id)
-  local member = decodeMember(redis.call('HGET', tasks .. id, 'sluice_sequence'))
-  local newerId = member and member.twin and redis.call('HGET', base .. 'twins:' .. member.sequence, member.twin)
-  if not newerId or newerId == id or isFollowed(id) then
+  local newerId, sequence = nextTwin(id)
+  if not newerId or not mayReplace(newerId, id) then
     return false
   end
-  local older, newer = waitingTwin(id, member.sequence), waitingTwin(newerId, member.sequence)
+  local older, newer = waitingTwin(id, sequence), waitingTwin(newerId, sequence)
   if not older or not newer then
     return false
   end
   merge(older, newer)
-  advance(member.sequence)
+  advance(sequence)
   return true
 end
 
