@@ -199,3 +199,28 @@ func TestTheErrorHandlerHearsOfAnExpiryWhoseReplyWasLost(t *testing.T) {
 		}
 	})
 }
+
+func TestATaskWhoseTokenOpensJustAfterItsExpiryDoesNotStart(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const life = 3 * time.Second
+		f := newPolicyFleet(t, perSecond(1), worker.Policy{Expire: life})
+		f.startFarAway()
+		time.Sleep(time.Second)
+		// Each key's token opens at another time before or after the expiry of its waiting task.
+		deadlines := map[string]time.Time{}
+		for key := range 40 {
+			f.enqueue(3, "plain", "k"+strconv.Itoa(key))
+			time.Sleep(time.Duration(key) * 15 * time.Millisecond)
+			deadlines[f.add("k" + strconv.Itoa(key))[0]] = time.Now().Add(life)
+		}
+		f.settle()
+		for _, call := range f.api.Calls() {
+			if deadline, expires := deadlines[call.ID]; expires && call.At.Sub(deadline) > 30*time.Millisecond {
+				t.Errorf("a task started %s after it expired", call.At.Sub(deadline))
+			}
+		}
+		if expired := f.expiredCount(); expired == 0 || expired == len(deadlines) {
+			t.Errorf("%d of %d expired, want some to run", expired, len(deadlines))
+		}
+	})
+}

@@ -380,6 +380,8 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 		switch result := results[i]; {
 		case result.Outcome == lanes.Started && (c.refused() || c.verdict.Err != nil): // see pass.go
 			slotless = append(slotless, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
+		case result.Outcome == lanes.Started && d.isTooLate(c):
+			slotless = append(slotless, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
 		case result.Outcome == lanes.Started && result.Message == c.Message:
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
@@ -426,6 +428,11 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 	d.reportEnded(r.queue.name, dec.tasks, results)
 	d.sendBack(slotless, askedAt)
 	d.putBack(unwanted)
+}
+
+// isTooLate tells whether a task will have expired, or its hours have closed, by the time that its tokens open.
+func (d *Dispatcher) isTooLate(c *candidate) bool {
+	return c.startBy != queue.Never && d.now()+max(time.Until(c.opensAt), 0).Microseconds() >= c.startBy
 }
 
 // reasonLine is why a task waits that was never refused: others are ahead of it.

@@ -98,9 +98,8 @@ func (e *evidence) open(job *Job) span {
 }
 
 // inTime tells whether a start came before a moment, allowing for the way from the decision to the handler.
-// That is three round trips, and the six by which tokens may be taken ahead.
 func (e *evidence) inTime(start, last time.Duration) bool {
-	return start <= last+e.clockDoubt()+e.roundTrips(3+6) || anyOverlaps(e.faulty, span{last, start})
+	return start <= last+e.clockDoubt()+e.roundTrips(3) || anyOverlaps(e.faulty, span{last, start})
 }
 
 // checkSequences holds tasks that merge to the same rule, or an older update could land on a newer one.
