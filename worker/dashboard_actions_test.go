@@ -98,6 +98,12 @@ func TestOnlyAnAuthorisedRequestFromThePageActs(t *testing.T) {
 	a.logged(`from=127.0.0.1:4000 forwarded_for=192.0.2.7 user=ops action=pause limit=mail key="" for="" result=done`)
 }
 
+func TestStatusGivesAKeysRateWithoutItsUse(t *testing.T) {
+	if got := newActing(t).status(worker.StatusQuery{}).Limits[0].Keys[0].Rates[0].Rate; got != "1000/1h" {
+		t.Errorf("the rate is %q", got)
+	}
+}
+
 func TestABadActionSaysWhyAndChangesNothing(t *testing.T) {
 	a := newActing(t)
 	for body, want := range map[string]string{
