@@ -50,7 +50,7 @@ func TestEachBatchAndRunEnqueuesOneTaskWithItsCounts(t *testing.T) {
 	api := &hook{}
 	s := newSite(t, notifying, api)
 	s.write("in.jsonl", numbered(3))
-	s.start("check").exits(0)
+	s.start("check").exits(0, "enqueues tell when a run ends")
 	s.start("run")
 	s.start("run")
 	for i, step := range []struct {

@@ -155,6 +155,9 @@ func printPolicy(p httptask.Policy) {
 
 func printSchedule(ctx context.Context, limiter *throttle.Limiter, name string, s config.Schedule) error {
 	printLine("schedule %s: %s, task %s", name, s.Cron, s.Task.Type)
+	if s.Notify != nil {
+		printLine("  enqueues %s when a run ends", s.Notify.Type())
+	}
 	next := time.Now()
 	for range runsShown {
 		next = s.Spec.Next(next)
