@@ -2,12 +2,16 @@ package worker_test
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/testkit/redistest"
+	"github.com/sluice/sluice/worker"
 )
 
 func TestABacklogDrainsFromAFullRedisAndKeepsItsLeases(t *testing.T) {
@@ -33,5 +37,31 @@ func TestABacklogDrainsFromAFullRedisAndKeepsItsLeases(t *testing.T) {
 	f.parked(0)
 	if q := f.queue(); q.ProcessedTotal != 30 || q.FailedTotal != 0 {
 		t.Errorf("the queue is %+v", q)
+	}
+}
+
+func TestAWorkerSaysWhenASequenceFindsNoMemoryAndKeepsItsOrder(t *testing.T) {
+	const tasks = 1400
+	t.Parallel()
+	f := withPolicy(fleetOn(t, redistest.Real(t).Client(t), perSecond(10_000)), worker.Policy{Ordered: word(1)})
+	held, release := context.WithCancel(t.Context())
+	f.work = func(context.Context, string, int) error { <-held.Done(); return nil }
+	for n := range tasks {
+		f.add(fmt.Sprintf("a x %04d", n))
+	}
+	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	var log lockedLog
+	server, err := worker.NewServer(f.rdb, f.asynq, worker.Config{
+		Limiter: f.limiter(), Tasks: f.rules, Policies: f.policies, Logger: slog.New(slog.NewTextHandler(&log, nil)),
+	})
+	f.check(err)
+	f.check(server.Start(f))
+	defer server.Shutdown()
+	defer release()
+	f.until("the worker says why tasks stay pending", func() bool { return strings.Contains(log.String(), "short of memory") })
+	release()
+	f.started(tasks)
+	if ran := f.startsWith(""); !isAscending(ran) {
+		t.Errorf("ran %q, want each once and in order", ran)
 	}
 }

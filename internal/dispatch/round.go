@@ -387,9 +387,7 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 		case result.Outcome == lanes.Started: // it was edited since the claim, so its needs may be others
 			unwanted = append(unwanted, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
 		case result.Outcome == lanes.NoRoom:
-			d.memoryWarning.Do(func() {
-				d.cfg.Logger.Warn("Redis is short of memory, so tasks stay pending and those behind them wait: raise maxmemory", "queue", r.queue.name)
-			})
+			d.warnOfMemory(r.queue.name)
 		case result.Outcome == lanes.Parked && c.fate == awaitsHours:
 			d.countDeferral(r.queue.name, result.Gate, ReasonHours)
 		case result.Outcome == lanes.Parked && c.fate == awaitsRule:

@@ -81,6 +81,7 @@ func (d *Dispatcher) search(q *queueState, missed string) {
 	store, rules := d.cfg.Queues[q.name].Store, d.setup.Load().Rules
 	request := lanes.SearchRequest{Worker: d.name, UrgentTypes: rules.UrgentTypes, OtherTypes: rules.EarlyTypes, Missed: missed}
 	var err error
+	var pause time.Duration
 	for more := true; more && err == nil; {
 		request.Now = d.now()
 		request.ClaimEnd = claimEndFrom(request.Now, store.RoundTrip())
@@ -92,6 +93,9 @@ func (d *Dispatcher) search(q *queueState, missed string) {
 		if len(found.Pending)+len(found.Ending) > 0 {
 			request.Seen, found.View, err = d.seeTo(q, request, found)
 			more, request.Finishes = true, !found.More || request.Seen == nil
+			if request.Seen == nil { // the next search would only read the same tasks again
+				pause = retryPause
+			}
 		}
 		if err == nil {
 			d.update(func(_ *planner, now time.Time) {
@@ -102,7 +106,7 @@ func (d *Dispatcher) search(q *queueState, missed string) {
 		}
 	}
 	d.update(func(_ *planner, now time.Time) {
-		if q.search.running, q.search.endedAt = false, now; err != nil {
+		if q.search.running, q.search.endedAt = false, now.Add(pause); err != nil {
 			q.search.endedAt = now.Add(retryPause)
 		}
 	})
@@ -151,8 +155,15 @@ func (d *Dispatcher) seeTo(q *queueState, request lanes.SearchRequest, found lan
 	}
 	for i, c := range dec.tasks {
 		if c.fate == joins && results[i].Outcome == lanes.NoRoom {
+			d.warnOfMemory(q.name)
 			return nil, after, nil
 		}
 	}
 	return []lanes.Cursor{found.Last, stayed, found.Kept}, after, nil
+}
+
+func (d *Dispatcher) warnOfMemory(queueName string) {
+	d.memoryWarning.Do(func() {
+		d.cfg.Logger.Warn("Redis is short of memory, so tasks stay pending and those behind them wait: raise maxmemory", "queue", queueName)
+	})
 }

@@ -102,8 +102,10 @@ local function view(claimedCount, hasNoGates)
   end
   local pendingCount = redis.call('LLEN', pending)
   local gate, dueAt, _, secondDueAt = unpack(hasNoGates and {} or redis.call('ZRANGE', due, '0', '1', 'WITHSCORES'))
-  if not gate then -- while tasks are pending, searches come anyway
-    return {'pending', pendingCount, 'claimed', claimedCount, 'searchDue', pendingCount == 0 and searchDue()}
+  if not gate and pendingCount == 0 then
+    return {'pending', 0, 'claimed', claimedCount, 'searchDue', searchDue()}
+  elseif not gate then -- searches come anyway. Tasks that are held in sequences take memory, though they stand at no gate
+    return {'pending', pendingCount, 'claimed', claimedCount, 'scheduled', redis.call('ZCARD', asynq .. 'scheduled')}
   end
   local width = widthOf(gate)
   local record = {
