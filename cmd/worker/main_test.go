@@ -122,7 +122,7 @@ func TestWorkersShareALimit(t *testing.T) {
 	s.calledOnceEach(api, 10)
 	s.start("limit resume api").exits(0)
 	s.await("25 done", func() bool { return s.batch("b").Done >= 25 })
-	s.start("limit reset api").exits(0, "10/", "from the config")
+	s.start("limit reset api").exits(0, "10/", "as declared")
 	second.signal(os.Interrupt).exits(0)
 	s.calledOnceEach(api, 25)
 	for line := range strings.Lines(first.stderr.String() + second.stderr.String()) {

@@ -41,7 +41,7 @@ func TestPromisesHoldForPools(t *testing.T) {
 			Verify(t, Run(t, s))
 		})
 	}
-	trySeeds(t, GeneratePools, 0, 3)
+	trySeeds(t, GeneratePools, 0, 5)
 }
 
 func TestTheChecksNoticeAPoolThatIsMisused(t *testing.T) {

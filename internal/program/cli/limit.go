@@ -69,7 +69,7 @@ func (a LimitArg) change(ctx context.Context, apply func(l *throttle.Limiter, ke
 }
 
 func describeState(usage throttle.Usage) string {
-	text := "(from the config)"
+	text := "(as declared)"
 	if usage.Live {
 		text = "(set live)"
 	}
