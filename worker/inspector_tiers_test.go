@@ -62,6 +62,7 @@ func TestUrgentTaskIsCountedAndExpectedAheadOfTheBacklog(t *testing.T) {
 	w.cfg.Tasks["alert"] = []worker.Rule{{Limit: "mail", Key: watchedTenant}, {Limit: "api", Urgent: true}}
 	w.work(nil)
 	w.enqueue(watchedPayload{Tenant: "acme"}, 11)
+	w.awaitBacklog(10) // so that acme has had the only token
 	w.enqueue(watchedPayload{Tenant: "globex"}, 10)
 	w.awaitBacklog(20)
 	for i := range 3 {

@@ -18,7 +18,7 @@ func newClock(t *testing.T, rdb *redis.Client) *Clock {
 	return New(p, keys.DefaultPrefix, time.Now())
 }
 
-func sync(t *testing.T, wantLease bool, clocks ...*Clock) {
+func syncAll(t *testing.T, wantLease bool, clocks ...*Clock) {
 	t.Helper()
 	for _, c := range clocks {
 		if err := c.Sync(t.Context(), wantLease); err != nil {
@@ -53,11 +53,11 @@ func TestWorkersFollowTheRecordAndNotTheirWallClocks(t *testing.T) {
 	rdb := redistest.Client(t)
 	first, second := newClock(t, rdb), newClock(t, rdb)
 	began := time.Now()
-	sync(t, false, first)
+	syncAll(t, false, first)
 	firstSync := time.Since(began) // the record can be behind by that much
 	shiftRecord(t, rdb, first, time.Hour)
 	time.Sleep(300 * time.Millisecond) // so that the record has an age to allow for
-	sync(t, false, second, first)
+	syncAll(t, false, second, first)
 	lead(t, second, time.Hour, firstSync+250*time.Millisecond)
 
 	now := time.Now()
@@ -73,21 +73,21 @@ func TestSharedTimeNeverStepsBack(t *testing.T) {
 	rdb := redistest.Client(t)
 	survivor := newClock(t, rdb)
 	began := time.Now()
-	sync(t, false, survivor)
+	syncAll(t, false, survivor)
 	shiftRecord(t, rdb, survivor, time.Hour)
-	sync(t, false, survivor)
+	syncAll(t, false, survivor)
 	for name, upset := range map[string]func(){
 		"Redis's clock steps back": func() { shiftRecord(t, rdb, survivor, -time.Minute) },
 		"the record is lost":       func() { rdb.FlushAll(t.Context()) },
 		"a newcomer starts it anew": func() {
 			rdb.FlushAll(t.Context())
-			sync(t, false, newClock(t, rdb))
+			syncAll(t, false, newClock(t, rdb))
 		},
 	} {
 		before := survivor.Now()
 		upset()
 		newcomer := newClock(t, rdb)
-		sync(t, false, survivor, newcomer)
+		syncAll(t, false, survivor, newcomer)
 		if survivor.Now().Before(before) {
 			t.Errorf("%s: time stepped back", name)
 		}
@@ -99,16 +99,16 @@ func TestTheLeasePassesOnAndOnlyItsHolderSlews(t *testing.T) {
 	redistest.InBubble(t, func(t *testing.T) {
 		rdb := redistest.Simulated(t)
 		holder, other := newClock(t, rdb), newClock(t, rdb)
-		sync(t, false, holder)
+		syncAll(t, false, holder)
 		shiftRecord(t, rdb, holder, time.Hour)
 		record := func() int64 { n, _ := rdb.Get(t.Context(), holder.keys[0]).Int64(); return n }
 		start := record()
-		sync(t, true, holder, other)
+		syncAll(t, true, holder, other)
 		if got := other.Lease().Holder; got != holder.name || record() != start-slewStep {
 			t.Fatalf("the holder is %q and the record moved by %d, want %q and one step", got, record()-start, holder.name)
 		}
 		time.Sleep(LeaseTTL + 50*time.Millisecond)
-		sync(t, true, other)
+		syncAll(t, true, other)
 		if got := other.Lease().Holder; got != other.name || record() != start-2*slewStep {
 			t.Errorf("after the takeover the holder is %q and the record has moved by %d", got, record()-start)
 		}

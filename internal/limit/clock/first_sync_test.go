@@ -11,9 +11,9 @@ func TestConnectingAddsNothingToTheDoubtOfTheFirstReading(t *testing.T) {
 	redistest.InBubble(t, func(t *testing.T) {
 		const trip = 20 * time.Millisecond
 		store := redistest.Simulated(t)
-		sync(t, false, newClock(t, store))
+		syncAll(t, false, newClock(t, store))
 		c := newClock(t, redistest.Delayed(t, store, trip))
-		sync(t, false, c)
+		syncAll(t, false, c)
 		earliest, latest := c.Bounds(time.Since(c.start))
 		if doubt := Micros(latest - earliest); doubt > trip+2*time.Millisecond {
 			t.Errorf("the clock is in doubt by %s, with Redis %s away", doubt, trip)
