@@ -101,7 +101,7 @@ func TestAGoServicesBatchIsRetriedUnderItsOwnKeys(t *testing.T) {
 	client, err := scheduler.NewClient(rdb, scheduler.Config{Limiter: cfg.Limiter, Tasks: cfg.Tasks})
 	s.check(err)
 	_, err = client.EnqueueBatch(s.Context(), scheduler.Batch{ID: "b", Tasks: func(yield func(*asynq.Task, error) bool) {
-		_ = yield(asynq.NewTask("call", []byte("ab")), nil) && yield(asynq.NewTask("call", []byte("ab")), nil)
+		_ = yield(asynq.NewTask("call", []byte("ab")), nil) && yield(asynq.NewTask("call", []byte("ab"), asynq.MaxRetry(0)), nil)
 	}})
 	s.check(err)
 	var calls atomic.Int64
