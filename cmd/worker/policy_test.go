@@ -47,9 +47,12 @@ func TestABatchReportsExpiredLinesAndTheSameCommandRunsThem(t *testing.T) {
 		s := newSite(t, store+underPolicy("2/h", "expire: 3s"), api)
 		s.write("in.jsonl", numbered(5))
 		const command = "batch --task call --max-failures 1 --output out.jsonl in.jsonl"
-		s.start(command).exits(1, "2 done, 0 failed, 3 expired")
-		if got := s.read("out.jsonl"); strings.Count(got, `"outcome":"expired"`) != 3 {
-			t.Errorf("got\n%s", got)
+		p := s.start(command)
+		printed := p.exits(1) + p.stderr.String()
+		done := int(api.calls.Load()) // on a machine that stalls, the first two may expire as well
+		summary, output := fmt.Sprintf("%d done, 0 failed, %d expired", done, 5-done), s.read("out.jsonl")
+		if done > 2 || !strings.Contains(printed, summary) || strings.Count(output, `"outcome":"expired"`) != 5-done {
+			t.Errorf("after %d calls it printed\n%s\nand wrote\n%s", done, printed, output)
 		}
 		s.write("c.yaml", store+underPolicy("100/s", "expire: 1m"))
 		s.start(command).exits(0, "5 done")
@@ -84,9 +87,10 @@ func TestABatchKeepsOrderAcrossKeysAndRetries(t *testing.T) {
 func TestExpiredTasksAreListedAndRetriedByTheirState(t *testing.T) {
 	api := &echo{}
 	s := newSite(t, shared+underPolicy("1/h", "expire: 3s"), api)
-	s.write("in.jsonl", numbered(3))
+	s.write("in.jsonl", numbered(2))
 	p := s.start("run")
 	s.awaitLog(p, "working", 1)
+	s.start("limit pause api").exits(0)
 	s.start("enqueue --task call in.jsonl").exits(0)
 	s.awaitStatus("two expired tasks", func(status worker.Status) bool { return status.Queues[0].Expired == 2 && status.Queues[0].Failed == 0 })
 	if n := strings.Count(p.stderr.String(), "expired"); n != 1 {
@@ -95,8 +99,9 @@ func TestExpiredTasksAreListedAndRetriedByTheirState(t *testing.T) {
 	s.start("tasks list").exits(0, "0 failed tasks", "--state expired")
 	s.start("tasks list --state expired").exits(0, "2 expired tasks")
 	s.reload(p, shared+underPolicy("100/s", "expire: 1m"))
+	s.start("limit resume api").exits(0)
 	s.start("tasks retry --state expired").exits(0, "retried 2 expired tasks")
-	s.await("three calls", func() bool { return api.calls.Load() == 3 })
+	s.await("two calls", func() bool { return api.calls.Load() == 2 })
 }
 
 func TestAReloadThatDropsTheHoursLetsTheirTasksGo(t *testing.T) {

@@ -337,15 +337,17 @@ func (d *Dispatcher) commitGroups(r *round, groups []*group, askedAt time.Time) 
 	// If the shared clock has stepped during the round, a refusal may be from before that, and its wait must not count from after it.
 	dec.now = min(dec.now, r.sharedStart+(time.Since(r.localStart)+limit.ShortestStep).Microseconds())
 	dec.stopping, dec.roundTrip = d.stopping.Err() != nil, d.store(r).RoundTrip()
-	for _, g := range groups {
+	takers := make([]*candidate, len(groups))
+	for i, g := range groups {
 		dec.add(g)
 		d.sendHome(dec, g)
 		dec.leftSome = dec.leftSome || g.leftSome
+		takers[i] = g.lastSlotTaker() // once the tasks have started, their handlers may change them
 	}
 	d.commit(r, dec, confirmed, askedAt)
 	d.releaseHeads(groups)
-	for _, g := range groups {
-		if c := g.lastSlotTaker(); c != nil {
+	for i, g := range groups {
+		if c := takers[i]; c != nil {
 			d.update(func(_ *planner, now time.Time) { d.peekAfter(c, r.queue, g.gate, now) })
 		}
 	}

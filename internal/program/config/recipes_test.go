@@ -115,7 +115,7 @@ func TestLLMRecipeWaitsForASlowAnswerAndFailsACutOne(t *testing.T) {
 }
 
 func TestExamplesInTheManualLoad(t *testing.T) {
-	for _, name := range []string{"config.md", "go.md", "limits.md", "monitoring.md", "replies.md", "scheduling.md"} {
+	for _, name := range []string{"config.md", "limits.md", "monitoring.md", "policies.md", "pools.md", "replies.md", "scheduling.md"} {
 		page, err := os.ReadFile("../../../docs/" + name)
 		if err != nil {
 			t.Fatal(err)

@@ -26,7 +26,7 @@ func TestTheManualNamesEveryMetricAndNoOther(t *testing.T) {
 		t.Fatal(err)
 	}
 	stop, err := tasks.ObserveLoad(1, func(context.Context) ([]telemetry.QueueLoad, error) {
-		return []telemetry.QueueLoad{{Queue: "default"}}, nil
+		return []telemetry.QueueLoad{{Queue: "default", Held: map[string]int64{"hours": 0}}}, nil
 	})
 	if err != nil {
 		t.Fatal(err)
