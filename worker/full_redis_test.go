@@ -41,13 +41,14 @@ func TestABacklogDrainsFromAFullRedisAndKeepsItsLeases(t *testing.T) {
 }
 
 func TestAWorkerSaysWhenASequenceFindsNoMemoryAndKeepsItsOrder(t *testing.T) {
-	const tasks = 1400
+	const tasks, sequences = 1400, 20
 	t.Parallel()
 	f := withPolicy(fleetOn(t, redistest.Real(t).Client(t), perSecond(10_000)), worker.Policy{Ordered: word(1)})
+	f.asynq.Concurrency = 2 * sequences
 	held, release := context.WithCancel(t.Context())
 	f.work = func(context.Context, string, int) error { <-held.Done(); return nil }
 	for n := range tasks {
-		f.add(fmt.Sprintf("a x %04d", n))
+		f.add(fmt.Sprintf("a s%02d %04d", n%sequences, n))
 	}
 	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	var log lockedLog
@@ -61,7 +62,9 @@ func TestAWorkerSaysWhenASequenceFindsNoMemoryAndKeepsItsOrder(t *testing.T) {
 	f.until("the worker says why tasks stay pending", func() bool { return strings.Contains(log.String(), "short of memory") })
 	release()
 	f.started(tasks)
-	if ran := f.startsWith(""); !isAscending(ran) {
-		t.Errorf("ran %q, want each once and in order", ran)
+	for sequence := range sequences {
+		if ran := f.startsWith(fmt.Sprintf("a s%02d", sequence)); !isAscending(ran) {
+			t.Errorf("ran %q, want each once and in order", ran)
+		}
 	}
 }

@@ -43,7 +43,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	page.await("body", "a page without payloads", func(text string) bool { return !strings.Contains(text, "hunter2") })
 
 	must(t, cfg.Limiter.Pause(t.Context(), "mail", "acme", 0))
-	page.awaitText(".pauses .row", "mail / acmeuntil resumed")
+	page.awaitText(".pauses .row:first-child", "mail / acmeuntil resumed")
 	page.search(" <B>X ")
 	page.awaitText("td.key", "<b>x</b>")
 

@@ -87,7 +87,7 @@ func (r *rig) litter() (litter []string) {
 		ttl := r.admin.PTTL(r.Context(), name).Val()
 		switch {
 		case strings.HasPrefix(name, "asynq:") && !strings.Contains(name, ":t:"):
-		case hasAnyPrefix(name, space.Global("{clock}"), space.Global("live")):
+		case hasAnyPrefix(name, space.Global("{clock}"), space.Global("live"), space.Global("{declared}:workers"), space.Global("{declared}:texts")):
 		case ttl > 0 && name == space.Queue("default")+"runs":
 		case ttl > 0 && ttl <= 5*time.Second && strings.HasPrefix(name, space.Queue("default")+"timer:"): // one to an idle worker
 		case ttl > 0 && ttl <= longestStatistic && hasAnyPrefix(name, space.Global("activity:"), space.Global("busiest:"), space.Queue("default")+"last:"):

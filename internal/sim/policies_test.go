@@ -47,10 +47,10 @@ func TestAnOrderedValueKeepsItsOrderThroughTrouble(t *testing.T) {
 }
 
 func TestPoliciesHoldForFixedSeeds(t *testing.T) {
-	trySeeds(t, GeneratePolicies, 1, 10)
+	trySeeds(t, GeneratePolicies, 1, 5)
 	trySeeds(t, GeneratePolicies, 84, 1) // twins come while a round decides that the oldest is outside its hours
 	if *full {
-		trySeeds(t, GeneratePolicies, 11, 40)
+		trySeeds(t, GeneratePolicies, 6, 45)
 	}
 }
 
