@@ -120,6 +120,11 @@ func TestAWorkerTakesOverEachKindOfWaitingTask(t *testing.T) {
 		expect(t, "tasks of an unknown type", named("novel", first), []string{"novel-2", "novel-1"})
 		expect(t, "tasks behind a breaker", named("payment", first), []string{"payment-2", "payment-1"})
 
+		// The limiter keeps room for urgent tasks only once it has refused them.
+		eventually(t, "the worker has tried each gate", func() bool {
+			const ofQueue = "sluice:v1:q:{default}:"
+			return must(rdb.Exists(ctx, ofQueue+"recheck", ofQueue+"claimed").Result()) == 0
+		})
 		expect(t, "urgent tasks, which came after the others", afterRaising("desk", 4+2, 2), []string{"alarm-2", "alarm-1"})
 		expect(t, "ordinary tasks", afterRaising("desk", 10, 3), []string{"ticket-2", "ticket-1", "ticket-pending"})
 		expect(t, "heavy tasks", afterRaising("words", 8+2*7, 2), []string{"essay-2", "essay-1"})

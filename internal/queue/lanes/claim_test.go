@@ -131,6 +131,11 @@ func TestUrgentGatesAreRecheckedFirst(t *testing.T) {
 		f.parkMove("ordinary", laneFor("k"), gateFor("k"), f.now+hour),
 		f.parkMove("urgent", urgent, urgent.WaitsAt(gateFor("k")), f.now+hour),
 	}})
+	sweep := f.request(0)
+	sweep.Sweep = true
+	if marked := f.send(sweep).View.Rechecks; marked != 2 {
+		t.Fatalf("the sweep has marked %d gates, want both", marked)
+	}
 	f.check(f.Recheck(t.Context(), "api", f.now))
 	f.wantClaimed(f.claim(1), "urgent")
 	f.wantClaimed(f.claim(1), "ordinary")

@@ -9,7 +9,8 @@ local page = redis.call('ZSCAN', due, args.cursor, 'MATCH', args.pattern, 'COUNT
 for i = 1, #page[2], 2 do
   if tonumber(page[2][i + 1]) > tonumber(args.now) then
     -- Urgent gates go first, since the limiter keeps no room for urgent tasks that it has not yet refused.
-    redis.call('ZADD', base .. 'recheck', 'NX', decodeGate(page[2][i]).urgent and '0' or args.now, page[2][i])
+    -- That holds also for one that a sweep has marked already.
+    redis.call('ZADD', base .. 'recheck', 'LT', decodeGate(page[2][i]).urgent and '0' or args.now, page[2][i])
     ring()
   end
 end
