@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/internal/limit/admit"
-	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/status/forecast"
 )
 
@@ -19,8 +18,7 @@ func (c *Client) addFinishes(ctx context.Context, infos []BatchInfo) {
 	if len(query.Batches) == 0 || forecast.Skipped(ctx) {
 		return
 	}
-	policies, _ := rules.CheckPolicies(c.cfg.Policies) // NewClient has checked them
-	f, err := forecast.NewReader(c.rdb, admit.Of(c.cfg.Limiter), c.cfg.Tasks, policies).Read(ctx, query)
+	f, err := forecast.NewReader(c.rdb, admit.Of(c.cfg.Limiter), c.cfg.Tasks, c.policies).Read(ctx, query)
 	for i := range infos {
 		switch info := &infos[i]; {
 		case info.Ended:

@@ -380,9 +380,7 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 	var started, slotless, unwanted []*Pickup
 	for i, c := range dec.tasks {
 		switch result := results[i]; {
-		case result.Outcome == lanes.Started && (c.refused() || c.verdict.Err != nil): // see pass.go
-			slotless = append(slotless, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
-		case result.Outcome == lanes.Started && d.isTooLate(c):
+		case result.Outcome == lanes.Started && (c.refused() || c.verdict.Err != nil || d.isTooLate(c)): // pass.go starts a task before its verdict
 			slotless = append(slotless, d.newPickup(r.queue, dec.commit.Attempt, queue.Gate{}, c))
 		case result.Outcome == lanes.Started && result.Message == c.Message:
 			started = append(started, d.newPickup(r.queue, dec.commit.Attempt, dec.commit.Moves[i].Gate, c))

@@ -105,11 +105,10 @@ func (d *Dispatcher) search(q *queueState, missed string) {
 			})
 		}
 	}
-	d.update(func(_ *planner, now time.Time) {
-		if q.search.running, q.search.endedAt = false, now.Add(pause); err != nil {
-			q.search.endedAt = now.Add(retryPause)
-		}
-	})
+	if err != nil {
+		pause = retryPause
+	}
+	d.update(func(_ *planner, now time.Time) { q.search.running, q.search.endedAt = false, now.Add(pause) })
 }
 
 // seeTo commits what a search has found. It gives the cursors to go on from, or nil if some tasks have to be found again.
