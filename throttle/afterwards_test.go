@@ -99,6 +99,10 @@ func TestALostCountComesBackWithItsCorrections(t *testing.T) {
 					}
 					tl.expectUsed(l, "", c.want)
 					tl.must(tl.rdb.FlushAll(tl.Context()).Err())
+					if c.want > 0 {
+						tl.offer(l, 1, 0, costing(50000))
+						tl.at(5 * time.Second)
+					}
 					tl.offer(l, 1, 1, costing(50000))
 					tl.expectUsed(l, "", c.want+50000)
 				})
@@ -122,6 +126,7 @@ func TestAChargeAfterALossAddsToTheRestoredCount(t *testing.T) {
 					tl.must(tl.rdb.HSet(ctx, key, older).Err())
 				}
 				tl.must(p.Settle(ctx, "api", 9000))
+				tl.at(4 * time.Second)
 				tl.offer(l, 1, 1, costing(50000))
 				tl.expectUsed(l, "", 67000)
 			})

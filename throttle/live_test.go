@@ -139,10 +139,46 @@ func TestASurvivorRestoresWhatRedisLost(t *testing.T) {
 		}
 		tl.must(tl.rdb.FlushAll(tl.Context()).Err())
 		tl.at(time.Minute)
+		tl.offer(survivor, 10, 0)
+		tl.at(time.Minute + 2*time.Second)
 		tl.offer(survivor, 10, 3)
 		tl.at(2 * time.Minute)
 		newcomer := tl.limiter(limit)
 		tl.offer(newcomer, 10, 3, idle)
 		tl.offer(newcomer, 1, 0, Need{Limit: "api", Key: "held"})
+	})
+}
+
+func TestALostQuotaWaitsForTheNewestCount(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		limit := Limit{Rates: rates("10/day")}
+		early, late := tl.limiter(limit), tl.limiter(limit)
+		tl.offer(early, 1, 1)
+		tl.at(time.Second)
+		tl.offer(late, 9, 9)
+		for _, lostAt := range []time.Duration{time.Minute, 2 * time.Minute} {
+			tl.at(lostAt)
+			tl.must(tl.rdb.Del(tl.Context(), early.core().Limit("api").Key("").RedisKey).Err())
+			tl.offer(early, 5, 0)
+			tl.at(lostAt + 500*time.Millisecond)
+			tl.offer(late, 5, 0)
+			tl.at(lostAt + 5*time.Second)
+			tl.offer(early, 5, 0)
+			tl.expectUsed(early, "", 10)
+		}
+	})
+}
+
+func TestASecondLossIsNoticedWithNoTakeBetween(t *testing.T) {
+	onTimeline(t, func(tl timeline) {
+		l := tl.limiter(Limit{Rates: rates("10/day")})
+		tl.offer(l, 10, 10)
+		tl.must(tl.rdb.FlushAll(tl.Context()).Err())
+		tl.at(time.Minute)
+		tl.offer(l, 1, 1, Need{Limit: "api", Key: "other"})
+		tl.at(2 * time.Minute)
+		tl.expectUsed(l, "", 10)
+		tl.must(tl.rdb.Del(tl.Context(), l.core().Limit("api").Key("").RedisKey).Err())
+		tl.offer(l, 5, 0)
 	})
 }

@@ -61,12 +61,14 @@ func (k *Key) restore(ctx context.Context) error {
 		return nil
 	}
 	at := k.at(b, now, now)
+	var restored ledger.Version
 	if at.Now < seen.KeepUntil {
 		at.Stamp = seen.LastStamp
-		raised, err := c.ledgers.Restore(ctx, at, seen.Used)
+		version, raised, err := c.ledgers.Restore(ctx, at, seen.Used)
 		if err != nil {
 			return err
 		}
+		restored = version
 		if raised {
 			c.warnOfLoss(ctx, k.Limit.Name)
 		}
@@ -75,7 +77,7 @@ func (k *Key) restore(ctx context.Context) error {
 	defer k.mu.Unlock()
 	if k.seen.Version == seen.Version {
 		// The counts stay, should Redis lose them again before the next take.
-		k.seen.Version = ledger.Version{}
+		k.seen.Version = restored
 	}
 	return nil
 }

@@ -56,9 +56,11 @@ func (s *Store) Correct(ctx context.Context, at At, c Correction) (Snapshot, err
 }
 
 // Restore raises each window to what it held at at.Stamp, and tells whether any needed it.
-func (s *Store) Restore(ctx context.Context, at At, used []int64) (bool, error) {
-	raised, err := s.pipe.Run(ctx, at.call(restoreScript, func(i int, _ Window) int64 { return used[i] }, nil)).Int()
-	return raised > 0, err
+// It gives the ledger's version, or the zero value if there is no ledger.
+func (s *Store) Restore(ctx context.Context, at At, used []int64) (_ Version, raised bool, _ error) {
+	reply, err := s.run(ctx, at.call(restoreScript, func(i int, _ Window) int64 { return used[i] }, nil))
+	snapshot, _ := readHead(reply.text("head"))
+	return snapshot.Version, reply.number("raised") > 0, err
 }
 
 // Renew extends holder's slot, and tells whether it had lapsed.

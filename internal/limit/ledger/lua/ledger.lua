@@ -14,7 +14,7 @@
 --          With "~" after its name it is an ordinary window: what a reserve leaves to calls that are not urgent
 --   tier   the tier that the key's last call named
 --   pause  the API's pushback: "<endsAt> <backoffs in a row> <spent when it was refused>"
---   ramp   a cap for the gentle restart after a pause
+--   ramp   a cap for the gentle restart after a pause, or a short hold after a lost count
 --   hint   a cap from the room that the API reported
 --          both: "<from> <endsAt> <tokens left> <tokens that open each µs> <spent when reported>"
 --   want, turns, urgent, slotLine   who waits for room; see turns.lua, urgent.lua and slot_line.lua
