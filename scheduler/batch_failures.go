@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hibiken/asynq"
-
 	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/batch"
@@ -89,7 +87,7 @@ func (c *Client) routeAgain(id string, encoded []byte) (queue.Route, error) {
 	if err != nil {
 		return queue.Route{}, err
 	}
-	route, err := c.route(asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers))
+	route, err := c.route(message.Task())
 	return inBatch(id, route), err
 }
 

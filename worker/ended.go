@@ -59,7 +59,7 @@ func (r endReporter) report(tasks []dispatch.EndedTask) {
 		return
 	}
 	for i, m := range messages {
-		r.errorHandler.HandleError(contexts[i], asynq.NewTaskWithHeaders(m.Type, m.Payload, m.Headers), errs[i])
+		r.errorHandler.HandleError(contexts[i], m.Task(), errs[i])
 	}
 }
 

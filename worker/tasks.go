@@ -199,6 +199,6 @@ func (in *Inspector) limitsOf(t stored.Task) []TaskLimit {
 // needsOfStored gives none if a rule fails or panics, which may well be why the task failed.
 func (in *Inspector) needsOfStored(t stored.Task) (needs []limit.Need, onlyWorkersKnow bool) {
 	defer func() { _ = recover() }()
-	needs, err := in.cfg.needsOf(asynq.NewTaskWithHeaders(t.Message.Type, t.Message.Payload, t.Message.Headers), guessPattern)
+	needs, err := in.cfg.needsOf(t.Message.Task(), guessPattern)
 	return needs, errors.Is(err, rules.ErrElsewhere)
 }

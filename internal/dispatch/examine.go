@@ -59,7 +59,7 @@ func (d *Dispatcher) applyRules(task lanes.Task) *candidate {
 
 func (d *Dispatcher) findNeeds(c *candidate, message queue.Message) {
 	defer c.recoverRule()
-	c.needs, c.err = c.setup.Needs(taskOf(message))
+	c.needs, c.err = c.setup.Needs(message.Task())
 	c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
 	c.allowance = d.estimates.allowanceFor(c)
 }

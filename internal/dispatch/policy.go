@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hibiken/asynq"
-
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/queue"
@@ -83,7 +81,7 @@ func expired(message queue.Message) error {
 }
 
 func (c *candidate) findSequence(policy *rules.Policy, message queue.Message) {
-	ordered, merge, err := policy.Values(taskOf(message))
+	ordered, merge, err := policy.Values(message.Task())
 	if err != nil {
 		c.err = err
 		return
@@ -112,7 +110,7 @@ func tenantOf(needs []limit.Need) string {
 }
 
 func (c *candidate) checkHours(hours *rules.Hours, message queue.Message, now int64) {
-	opens, closes, err := hours.Next(taskOf(message), time.UnixMicro(now))
+	opens, closes, err := hours.Next(message.Task(), time.UnixMicro(now))
 	switch {
 	case err != nil:
 		c.err = err
@@ -121,10 +119,6 @@ func (c *candidate) checkHours(hours *rules.Hours, message queue.Message, now in
 	default:
 		c.startBy = min(c.startBy, closes.UnixMicro())
 	}
-}
-
-func taskOf(message queue.Message) *asynq.Task {
-	return asynq.NewTaskWithHeaders(message.Type, message.Payload, message.Headers)
 }
 
 // join puts a task in its sequence. It goes to its own lane when it is the first there.

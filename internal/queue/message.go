@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -22,6 +23,9 @@ type Message struct {
 	Retention         time.Duration
 	UniqueLock        string // a key, or empty
 }
+
+// Task gives the task as the user's rules and handlers see it.
+func (m Message) Task() *asynq.Task { return asynq.NewTaskWithHeaders(m.Type, m.Payload, m.Headers) }
 
 // The fields of asynq's protobuf.
 const (

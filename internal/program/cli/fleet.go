@@ -64,15 +64,6 @@ func joinFleet(ctx context.Context, connected *session) (s *fleetSession, err er
 	return s, err
 }
 
-// clientWith takes only the schedules that a command needs, so that a faulty one does not stop the others.
-func (s *fleetSession) clientWith(schedules map[string]scheduler.Schedule) (*scheduler.Client, error) {
-	o := s.options
-	return scheduler.NewClient(s.queue, scheduler.Config{
-		Limiter: o.Limiter, Tasks: o.Tasks, Policies: o.Policies, Schedules: schedules, Logger: o.Logger,
-		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider, Propagator: o.Propagator,
-	})
-}
-
 func (s *fleetSession) limit(name string) (declared.Limit, error) {
 	return findDeclared(s.merged.Limits, "limit", name)
 }

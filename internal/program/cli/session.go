@@ -132,16 +132,17 @@ func (s *session) open(ctx context.Context) (err error) {
 		MeterProvider:  s.telemetry.MeterProvider,
 		Propagator:     s.telemetry.Propagator,
 	}
-	s.client, err = scheduler.NewClient(s.queue, scheduler.Config{
-		Limiter:        s.limiter,
-		Tasks:          s.options.Tasks,
-		Policies:       s.options.Policies,
-		Logger:         s.log,
-		TracerProvider: s.telemetry.TracerProvider,
-		MeterProvider:  s.telemetry.MeterProvider,
-		Propagator:     s.telemetry.Propagator,
-	})
+	s.client, err = s.clientWith(nil)
 	return err
+}
+
+// clientWith takes only the schedules that a command needs, so that a faulty one does not stop the others.
+func (s *session) clientWith(schedules map[string]scheduler.Schedule) (*scheduler.Client, error) {
+	o := s.options
+	return scheduler.NewClient(s.queue, scheduler.Config{
+		Limiter: o.Limiter, Tasks: o.Tasks, Policies: o.Policies, Schedules: schedules, Logger: o.Logger,
+		TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider, Propagator: o.Propagator,
+	})
 }
 
 func (s *session) rules() worker.Rules {

@@ -25,6 +25,13 @@ local function notifyOfRun(id, state, reason)
   end
 end
 
+-- freeUniqueLock deletes asynq's lock on a unique task, if there is one and the task still holds it.
+local function freeUniqueLock(lock, id)
+  if lock and lock ~= '' and redis.call('GET', lock) == id then
+    redis.call('DEL', lock)
+  end
+end
+
 -- isFollowed tells whether a batch or a schedule waits to hear how a task ends.
 local function isFollowed(id)
   return batchOf(id) or scheduleOf(id) or redis.call('EXISTS', base .. 'notice:' .. id) == 1

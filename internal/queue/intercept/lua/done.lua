@@ -29,9 +29,7 @@ local function retire(task)
     return 'NOT FOUND'
   end
   done[#done + 1] = id
-  if task.uniqueLock and redis.call('GET', task.uniqueLock) == id then
-    redis.call('DEL', task.uniqueLock)
-  end
+  freeUniqueLock(task.uniqueLock, id)
   return ''
 end
 

@@ -38,9 +38,7 @@ local function merge(older, newer)
     holdInSequence(newer.id, newer.sequence, older.place)
   end
   local message, uniqueLock = unpack(redis.call('HMGET', key, 'msg', 'unique_key'))
-  if uniqueLock and uniqueLock ~= '' and redis.call('GET', uniqueLock) == older.id then
-    redis.call('DEL', uniqueLock)
-  end
+  freeUniqueLock(uniqueLock, older.id)
   if older.retention == '0' then
     redis.call('DEL', key)
     return

@@ -29,9 +29,7 @@ local function drop(id, state)
   if schedule and (state ~= 'failed' or redis.call('HGET', schedule, 'noted_run') ~= id) then
     noteRun(schedule, id, state == 'failed' and 'failed' or 'cancelled', '')
   end
-  if task.uniqueKey and task.uniqueKey ~= '' and redis.call('GET', task.uniqueKey) == id then
-    redis.call('DEL', task.uniqueKey)
-  end
+  freeUniqueLock(task.uniqueKey, id)
   endTerms(id)
   redis.call('DEL', tasks .. id)
   return CHANGED
