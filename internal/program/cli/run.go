@@ -95,12 +95,16 @@ func (s *session) serveDashboard() error {
 	if err := s.inspect(s.options); err != nil {
 		return err
 	}
+	s.closingSite = make(chan struct{})
 	s.page = dashboard.NewEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.dashboard.Load()).ServeHTTP(w, r) }))
 	site, err := observe.Serve(s.listen, observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ready})
 	if err != nil {
 		return err
 	}
-	s.onClose(func() { site.Close() })
+	s.onClose(func() {
+		close(s.closingSite)
+		site.Shutdown(shutdownGrace)
+	})
 	s.listen = site.Addr() // with the port that :0 chose
 	if s.cfg.Token == "" && !site.OnLoopback() {
 		s.log.Warn(observe.HowToOpen, "url", "http://"+s.listen)

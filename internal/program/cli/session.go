@@ -34,7 +34,7 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// shutdownGrace is how long a worker that stops waits for Redis, once its calls have ended.
+	// shutdownGrace is how long a worker that stops waits for Redis, and then for its HTTP clients, once its calls have ended.
 	shutdownGrace = 25 * time.Second
 )
 
@@ -61,6 +61,8 @@ type session struct {
 	dashboard atomic.Pointer[http.Handler]
 	page      *dashboard.Ending // serves that dashboard; nil unless the session listens
 	closing   sync.WaitGroup    // for the calls that were replaced
+
+	closingSite chan struct{} // closed when the site takes no more requests, so that those that only wait can end
 }
 
 // connect opens a session. If the session starts a worker, it serves HTTP at listen.
