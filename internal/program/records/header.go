@@ -15,11 +15,7 @@ type header struct {
 // readHeader reads the header, which is the first row from line on that is not empty.
 // It gives io.EOF for an empty file.
 func readHeader(rows rowSource, line int64, paths []string) (h header, err error) {
-	h.row, err = nextFilled(rows)
-	for err == nil && h.line < line {
-		h.row, err = nextFilled(rows)
-	}
-	if err != nil {
+	if h.row, err = firstFrom(rows, line); err != nil {
 		return h, err
 	}
 	columns, width := map[string]int{}, 0
@@ -34,6 +30,14 @@ func readHeader(rows rowSource, line int64, paths []string) (h header, err error
 	}
 	h.keys = respell(h.cells[:width], paths)
 	return h, nil
+}
+
+func firstFrom(rows rowSource, line int64) (row, error) {
+	for {
+		if next, err := nextFilled(rows); err != nil || next.line >= line {
+			return next, err
+		}
+	}
 }
 
 // respell gives a column the spelling of a path, if no other column fits that

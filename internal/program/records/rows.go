@@ -94,10 +94,19 @@ func (r *rowReader) fit(next row, h header) (row, error) {
 			`put its cell in quotes and write it as "", and if the cell has several lines, save the file as CSV`)
 	}
 	if i := slices.IndexFunc(next.cells, isShortenedNumber); i >= 0 {
-		return next, fmt.Errorf("column %d holds %s, which is how a spreadsheet saves a long number without its last digits; "+
-			"give the workbook itself, or write the number in full", i+1, next.cells[i])
+		return next, shortenedError{i, next.cells[i]}
 	}
 	return next, nil
+}
+
+type shortenedError struct {
+	index int
+	cell  string
+}
+
+func (e shortenedError) Error() string {
+	return fmt.Sprintf("column %d holds %s, which is how a spreadsheet saves a long number without its last digits; "+
+		"give the workbook itself, or write the number in full", e.index+1, e.cell)
 }
 
 // shortenedNumber is how Excel shows a number of 12 to 20 digits, such as a phone's or an order's, and so saves it as text.
