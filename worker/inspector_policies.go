@@ -79,6 +79,8 @@ func addTerms(task *TaskStatus, info *asynq.TaskInfo, position survey.Position) 
 		task.State = archivedState(info.LastErr)
 	case position.MergedInto != "":
 		task.State, task.MergedInto = string(stored.Merged), position.MergedInto
+	case position.Cancelled:
+		task.State = string(stored.Cancelled)
 	case info.State != asynq.TaskStateActive && info.State != asynq.TaskStateCompleted:
 		task.Expires = position.Expires
 	}

@@ -57,3 +57,17 @@ func Drop(ctx context.Context, page []Task) (results []Result, err error) {
 	}
 	return results, err
 }
+
+// Cancel ends a task that is waiting, scheduled or retrying. The task stays for its retention, unless it
+// is a batch's. The result is also [MovedOn] if an earlier run's call may have been carried out.
+func Cancel(ctx context.Context, t Task) (Result, error) {
+	args := queue.PutArgs(time.Time{}, "attempt", rand.Text()).Item("tasks", "id", t.ID, "state", string(t.State), "sparesCall", true)
+	if now := time.Now(); t.Message.Retention > 0 {
+		args = args.With("keptUntil", now.Add(t.Message.Retention).Unix(), "completion", queue.Completion(now))
+	}
+	reply, err := t.Queue.Run(ctx, dropScript, args).Text()
+	if err != nil {
+		return 0, err
+	}
+	return Result(reply[0]), nil
+}

@@ -27,7 +27,11 @@ const (
 	Running   State = "running"
 	Done      State = "done"
 	Merged    State = "merged" // a newer task has taken its place
+	Cancelled State = "cancelled"
 )
+
+// HasEnded tells whether nothing more happens to the task, unless a person retries it.
+func (s State) HasEnded() bool { return s.IsArchived() || s == Done || s == Merged || s == Cancelled }
 
 // IsArchived tells whether the task is in asynq's archive.
 func (s State) IsArchived() bool { return s == Failed || s == Unknown || s == Expired }
@@ -73,6 +77,20 @@ type Task struct {
 	LastLane queue.Lane
 	// NextRetry is zero unless the task is retrying.
 	NextRetry time.Time
+	// MergedInto is the ID of the task that took its place, if one has.
+	MergedInto string
+}
+
+// Reply reads what the task's handler has stored as its result. The error is [redis.Nil] if the task is gone.
+func (r Ref) Reply(ctx context.Context) ([]byte, error) {
+	hash := r.Queue.Redis().HMGet(ctx, r.key(), "state", "result")
+	if hash.Err() != nil {
+		return nil, hash.Err()
+	}
+	if field(hash, 0) == "" {
+		return nil, redis.Nil
+	}
+	return []byte(field(hash, 1)), nil
 }
 
 // Read gives those of the tasks that exist. Their queues share one Redis client.
@@ -89,7 +107,7 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 	type reads struct{ hash, batchCopy, batchError *redis.SliceCmd }
 	pipe, all := rdb.Pipeline(), make([]reads, len(refs))
 	for i, ref := range refs {
-		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg", "sluice_lane", "sluice_merged")
+		all[i].hash = pipe.HMGet(ctx, ref.key(), "state", "sluice", "msg", "sluice_lane", "sluice_merged", "sluice_cancelled")
 		if id, index, inBatch := ref.batch(); inBatch {
 			all[i].batchCopy = pipe.HMGet(ctx, ref.Queue.Key("batch-messages:"+id), index)
 			all[i].batchError = pipe.HMGet(ctx, ref.Queue.Key("batch-errors:"+id), index)
@@ -103,8 +121,10 @@ func read(ctx context.Context, rdb redis.UniversalClient, refs []Ref, fits func(
 		if message := field(r.hash, 2); message != "" {
 			t := newTask(refs[i], field(r.hash, 0), field(r.hash, 1), message)
 			t.LastLane = queue.ParseLane(field(r.hash, 3))
-			if field(r.hash, 4) != "" {
+			if t.MergedInto = field(r.hash, 4); t.MergedInto != "" {
 				t.State = Merged
+			} else if field(r.hash, 5) != "" {
+				t.State = Cancelled
 			}
 			tasks = append(tasks, t)
 		} else if message := field(r.batchCopy, 0); message != "" {

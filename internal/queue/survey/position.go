@@ -33,9 +33,10 @@ type Position struct {
 	// Behind is the share of the lanes there that have their turn no later than this one.
 	Behind float64
 	Asks   queue.Asks
-	// Expires and MergedInto are set wherever the task is, if it has them.
+	// Expires, MergedInto and Cancelled are set wherever the task is, if it has them.
 	Expires    time.Time
 	MergedInto string
+	Cancelled  bool
 }
 
 // Find looks for a task in every queue. If several have the ID, one in which
@@ -44,7 +45,7 @@ func (s *Survey) Find(ctx context.Context, id string) (position Position, found 
 	tasks := make([]*redis.SliceCmd, len(s.queues))
 	err = s.read(ctx, func(pipe redis.Pipeliner) {
 		for i, q := range s.queues {
-			tasks[i] = pipe.HMGet(ctx, q.AsynqKey("t:"+id), "state", "sluice", "sluice_expiry", "sluice_merged")
+			tasks[i] = pipe.HMGet(ctx, q.AsynqKey("t:"+id), "state", "sluice", "sluice_expiry", "sluice_merged", "sluice_cancelled")
 		}
 	})
 	if err != nil {
@@ -65,7 +66,7 @@ func (s *Survey) Find(ctx context.Context, id string) (position Position, found 
 			return position, true, err
 		}
 		if state != "" && !found {
-			position, found = Position{QueueLane: QueueLane{queue: s.queues[i]}, Expires: expires, MergedInto: mergedInto}, true
+			position, found = Position{QueueLane: QueueLane{queue: s.queues[i]}, Expires: expires, MergedInto: mergedInto, Cancelled: task.Val()[4] != nil}, true
 		}
 	}
 	return position, found, nil

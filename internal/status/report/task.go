@@ -14,7 +14,7 @@ type TaskStatus struct {
 	Queue       string    `json:"queue"`
 	QueuePaused bool      `json:"queue_paused"`
 	// State is "waiting" while the task is parked in a lane, "expired" or "merged" if its policy has ended it,
-	// and otherwise asynq's: "pending", "active", "scheduled", "retry" and so on.
+	// "cancelled" if the tasks API has, and otherwise asynq's: "pending", "active", "scheduled", "retry" and so on.
 	State string `json:"state"`
 	// MergedInto is the ID of the task that took its place. A merged task is kept only for its asynq.Retention.
 	MergedInto string `json:"merged_into,omitempty"`
@@ -63,7 +63,7 @@ type ListedTask struct {
 	ID    string `json:"id"`
 	Type  string `json:"type"`
 	Queue string `json:"queue"`
-	// State is "failed", "unknown", "expired", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running", "done" or "merged".
+	// State is "failed", "unknown", "expired", "retrying" or "waiting". A task found by its ID may also be "scheduled", "running", "done", "merged" or "cancelled".
 	State   string      `json:"state"`
 	Limits  []TaskLimit `json:"limits"`
 	Payload []byte      `json:"-"`

@@ -60,7 +60,7 @@ func (p *page) lastFailure(task report.TaskStatus) {
 	p.row("Last error", redact.Printable(task.LastError))
 	p.row("Last failed", p.ago(task.LastFailed))
 	switch {
-	case task.State == "merged":
+	case task.State == "merged" || task.State == "cancelled":
 	case task.State == "expired":
 		p.row("Next retry", "none; `worker tasks retry` gives it its whole time again")
 	case task.State == "archived":

@@ -32,6 +32,8 @@ local function find(id)
     task.state = 'retrying'
   elseif asynqState == 'pending' or asynqState == 'scheduled' and task.lane then
     task.state = 'waiting'
+  elseif asynqState == 'scheduled' then
+    task.state = 'scheduled'
   end
   return task
 end
