@@ -18,7 +18,12 @@ import (
 
 func parseExample(t *testing.T, name string, text []byte) *Config {
 	t.Helper()
-	c, err := Parse(name, text, func(string) (string, bool) { return "http://localhost", true })
+	c, err := Parse(name, text, func(variable string) (string, bool) {
+		if variable == "WEBHOOK_SECRET" {
+			return signingSecret, true
+		}
+		return "http://localhost", true
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -105,6 +105,7 @@ func (c *Config) readTask(v value) *Task {
 	}
 	readURL(f["url"].forCalls(), &task.Task)
 	readHeaders(f["headers"].forCalls(), &task.Task)
+	readSign(f["sign"].forCalls(), &task.Task)
 	readBody(f["body"], &task.Task)
 	if !f["limits"].faulty() {
 		f["url"].check(task.CheckHost())

@@ -145,9 +145,15 @@ func (h *Handler) send(ctx context.Context, t *Task, v values) ([]byte, error) {
 	}
 	first, detoured := req, false
 	for redirects := 0; ; redirects++ {
+		// A request that has left its origin has no credentials.
+		atHome := redirects == 0 || len(req.Header) > 0
+		if atHome {
+			if err := t.sign(req, v); err != nil {
+				return nil, err // a secret file may yet be put right
+			}
+		}
 		x := t.roundTrip(h.transport, req)
-		// A request that has left its origin has no credentials to be stale.
-		if x.resp != nil && len(req.Header) > 0 && h.isStale(t, v, first, token, x.resp) {
+		if x.resp != nil && atHome && h.isStale(t, v, first, token, x.resp) {
 			return nil, errStale
 		}
 		t.observe(req, &x)

@@ -97,8 +97,13 @@ func (t *Task) fillHeader(name string, v values) (string, error) {
 	if !live {
 		parts = LiveText{{Text: t.Headers[name]}}
 	}
+	return parts.fill(name, v)
+}
+
+// fill gives the text with its placeholders filled, for the header of this name.
+func (l LiveText) fill(name string, v values) (string, error) {
 	var out strings.Builder
-	for _, part := range parts {
+	for _, part := range l {
 		pieces, err := parsePieces(part.Text)
 		if err != nil {
 			return "", err

@@ -76,10 +76,10 @@ func (t *Task) taken(cause error) error {
 }
 
 // IsRepeatable tells whether a call that may have been carried out is safe to send again.
-// With a pool, an idempotency key does not make it so: the next member would not know the key.
+// The API tells a repeat by its idempotency key, or by the ID of a signed call. The next member of a pool would know neither.
 func (t *Task) IsRepeatable() bool {
 	idempotent := []string{http.MethodGet, http.MethodHead, http.MethodPut, http.MethodDelete}
-	return t.Repeatable || t.hasIdempotencyKey() && t.Pool() == nil || slices.Contains(idempotent, t.Method)
+	return t.Repeatable || (t.hasIdempotencyKey() || t.Sign != nil) && t.Pool() == nil || slices.Contains(idempotent, t.Method)
 }
 
 // hasIdempotencyKey goes by the two names that net/http knows, since it resends such a request by itself.

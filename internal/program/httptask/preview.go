@@ -30,6 +30,11 @@ func (t *Task) Preview(payload []byte) (string, error) {
 	if t.OAuth2 != nil {
 		req.Header.Set("Authorization", "Bearer "+redacted)
 	}
+	if t.Sign != nil {
+		for _, name := range signingHeaders {
+			req.Header.Set(name, redacted)
+		}
+	}
 	address := *req.URL
 	if address.User != nil && req.Header.Get("Authorization") == "" {
 		req.Header.Set("Authorization", "Basic "+redacted) // as net/http will send it

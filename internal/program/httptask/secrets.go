@@ -59,6 +59,7 @@ func (t *Task) hide(text string) string {
 	if t.OAuth2 != nil {
 		t.OAuth2.addSecrets(secrets)
 	}
+	t.addSigningSecrets(secrets)
 	maps.Copy(secrets, t.Secrets)
 	return secrets.Hide(text)
 }

@@ -38,6 +38,7 @@ type Task struct {
 
 	LiveHeaders map[string]LiveText // those of Headers that come from files
 	OAuth2      *OAuth2             // nil if the task needs no access token
+	Sign        LiveText            // the secrets that sign each call, as Standard Webhooks has it; nil for none
 }
 
 // A Limit says how a task is counted against one named limit.

@@ -151,6 +151,7 @@ var Task = mapping(keys{
 	"method":     text().about("The HTTP method. POST by default."),
 	"headers":    named(text()).about("Request headers. A value may hold {{path}}, filled from the payload, and {{task.id}}."),
 	"oauth2":     ref("oauth2").about("Gets and renews the Authorization header."),
+	"sign":       text().about("A whsec_ secret that signs each call as Standard Webhooks has it. The call is then repeatable."),
 	"body":       content().about("A mapping or list in which {{path}} is filled, or the path of the part to send. By default, the payload."),
 	"timeout":    duration.about("For the whole call. 10m by default."),
 	"repeatable": boolean.about("A call whose answer never came may be sent again."),

@@ -195,7 +195,7 @@ var spellings = []string{
 	"Sliding", "BUCKET", "Input-Tokens", "Observe", "JSON", "Warn", "Done", "Latest", "Allow", "0123456789abcdef",
 	"{a: 1}", "{a: {weight: 2}}", "{a: {concurrency: 1}}", "{a: {url: 'http://h'}}", "{tokens: a}", "{master: m, addrs: 'h:1'}",
 	"{token_url: 'http://h', client_id: 1, refresh_token: b}", "{status: 404, then: done}",
-	"8:30", "'24:00'", "Mon-Fri", "'{{zone}}'", "{from: '08:00'}",
+	"8:30", "'24:00'", "Mon-Fri", "'{{zone}}'", "{from: '08:00'}", "whsec_c2l4dGVlbiBieXRlcyBhbmQgdGhlbiBzb21l",
 }
 
 func TestSchemaAcceptsWhatTheLoaderAccepts(t *testing.T) {
