@@ -29,12 +29,23 @@ func (s Secrets) Hide(text string) string {
 		if len(secret) < minSecretBytes {
 			continue
 		}
-		quoted := strconv.Quote(secret)
-		for _, form := range append(jsonForms(secret), secret, quoted[1:len(quoted)-1], url.QueryEscape(secret), url.PathEscape(secret), strings.ReplaceAll(url.QueryEscape(secret), "+", "%20")) {
+		for _, form := range Forms(secret) {
 			pairs = append(pairs, form, s[secret])
 		}
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// Forms gives a secret as it is, quoted, in JSON and URL-escaped, each form once.
+func Forms(secret string) []string {
+	inQuery := url.QueryEscape(secret)
+	if inQuery == secret {
+		return []string{secret}
+	}
+	quoted := strconv.Quote(secret)
+	forms := append(jsonForms(secret), secret, quoted[1:len(quoted)-1], inQuery, url.PathEscape(secret), strings.ReplaceAll(inQuery, "+", "%20"))
+	slices.Sort(forms)
+	return slices.Compact(forms)
 }
 
 // jsonForms gives text as JSON encoders write it. They differ over HTML's signs and the slash.
