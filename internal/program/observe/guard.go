@@ -1,14 +1,12 @@
 package observe
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 
-	"github.com/sluice/sluice/internal/problem"
+	"github.com/sluice/sluice/internal/token"
 )
 
 // HowToOpen is for the user of a site that is not on loopback and has no token.
@@ -26,30 +24,10 @@ func guard(private http.Handler, token string, onLoopback bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, HowToOpen, http.StatusForbidden) })
 }
 
-// guardForPrograms asks for the token on loopback too, since any web page can have a browser post there.
-func guardForPrograms(next http.Handler, token string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case token == "":
-			(&problem.Problem{Status: http.StatusForbidden, Detail: "this is served only with a token: set token in the config"}).Write(w)
-		case !HasToken(r, token):
-			w.Header().Set("WWW-Authenticate", `Bearer realm="Sluice"`)
-			(&problem.Problem{Status: http.StatusUnauthorized, Detail: "this needs Sluice's token: send it as Authorization: Bearer, or as X-Api-Key"}).Write(w)
-		default:
-			next.ServeHTTP(w, r)
-		}
-	})
-}
-
 // HasToken tells whether a request carries the token. No request carries an empty one.
-func HasToken(r *http.Request, token string) bool {
-	return isToken(tokenOf(r), token) || isToken(r.Header.Get("X-Api-Key"), token)
-}
-
-func isToken(given, token string) bool {
-	// Hashes have one length, so the time of a comparison tells nothing of the token's.
-	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token))
-	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+func HasToken(r *http.Request, want string) bool {
+	_, password, _ := r.BasicAuth()
+	return token.IsIn(r.Header, want) || takesPassword(r) && token.Matches(password, want)
 }
 
 func requireToken(next http.Handler, token string) http.Handler {
@@ -64,16 +42,6 @@ func requireToken(next http.Handler, token string) http.Handler {
 		w.Header().Add("WWW-Authenticate", `Bearer realm="Sluice"`)
 		http.Error(w, "this needs the token: send it as Authorization: Bearer, or sign in to the dashboard with it as the password, under any name", http.StatusUnauthorized)
 	})
-}
-
-func tokenOf(r *http.Request) string {
-	if _, password, ok := r.BasicAuth(); ok && takesPassword(r) {
-		return password
-	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
 }
 
 // takesPassword is true only for the dashboard, which checks where an action comes from. A browser

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/supported"
+	"github.com/sluice/sluice/internal/token"
 )
 
 const (
@@ -62,7 +63,7 @@ func (s Site) handler(onLoopback bool) http.Handler {
 }
 
 func (s Site) forPrograms(h http.Handler) http.Handler {
-	return guardForPrograms(whileProgressing(h), s.Token)
+	return token.Require(whileProgressing(h), s.Token)
 }
 
 func (s Site) ready(w http.ResponseWriter, r *http.Request) {
