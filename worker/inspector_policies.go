@@ -25,7 +25,7 @@ var policyLimits = []string{queue.OutOfHours, queue.Snoozed, queue.InSequence}
 func (s *snapshot) addPolicyWaits(ctx context.Context, status *Status, waiting map[string]int64) error {
 	status.PolicyWaits = []PolicyWait{}
 	for _, pseudoLimit := range policyLimits {
-		held, err := heldTypes[UnknownType](ctx, s, pseudoLimit, waiting)
+		held, err := heldTypes(ctx, s, pseudoLimit, waiting)
 		if err != nil {
 			return err
 		}

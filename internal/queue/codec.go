@@ -18,6 +18,7 @@ import (
 //	=batch%3A<batch>     ForBatch
 //	=%21<task ID>        ForTask
 //	%21rule=<type>       ForRule
+//	%21rule=<type>%0A<lack>  ForRule, from LackLane
 //	%21type=<type>       ForUnknownType
 //	%21type=#t<type>     ForType
 //	%21none=<type>       ForNoLimit
@@ -53,6 +54,7 @@ const (
 	gateSeparator, urgentLaneSign      = "&", "=urgent&"
 	apartSign                          = gateSeparator + "="
 	failingGateSign, failingLaneSign   = "f", "failing "
+	lackSign                           = "\n"
 	noGate                             = "-"
 )
 
@@ -82,6 +84,14 @@ func GateOf(limit, key string) Gate {
 		}
 	}
 	return Gate{Limit: limit, Key: key}
+}
+
+// SplitLack reads the name of a ForRule gate. lack is empty unless that is from [LackLane].
+func SplitLack(name string) (taskType, lack string) {
+	if i := strings.LastIndex(name, lackSign); i >= 0 {
+		return name[:i], name[i+len(lackSign):]
+	}
+	return name, ""
 }
 
 // Split is the inverse of GateOf. The limit is empty for a gate whose tasks are not counted.

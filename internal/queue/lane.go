@@ -32,6 +32,12 @@ func RuleLane(taskType, taskID string) (Lane, Gate) {
 	return LaneOf(Gate{Kind: ForRule, Name: taskType}).Alone(taskID)
 }
 
+// LackLane gives the lane, and the gate, where a type's tasks wait that all lack one thing. lack is one line of text.
+func LackLane(taskType, lack string) (Lane, Gate) {
+	gate := Gate{Kind: ForRule, Name: taskType + lackSign + lack}
+	return LaneOf(gate), gate
+}
+
 // SnoozeLane gives the lane, and the gate, where a task that has snoozed waits alone.
 func SnoozeLane(taskType, taskID string) (Lane, Gate) {
 	return LaneOf(Gate{Kind: ForSnooze, Name: taskType}).Alone(taskID)

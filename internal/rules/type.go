@@ -13,4 +13,6 @@ type Type struct {
 type Settings struct {
 	// Once means that a task's call must not be made again if it may have been carried out.
 	Once bool
+	// Check, if set, may hold or fail a task as a rule can, also in a type that has no limits.
+	Check func(payload []byte) error
 }

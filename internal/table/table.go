@@ -46,17 +46,18 @@ type View struct {
 	file    *File
 	columns []string
 	check   func(Row) error
+	keys    []string
 }
 
 // A Row has a view's cells by their column's name. None is empty.
 type Row map[string]string
 
-// View refuses the file, now and after each edit, if it lacks one of the columns or if check refuses a row.
+// View refuses the file, now and after each edit, if it lacks one of the columns or keys, or if check refuses a row.
 // check may be nil. Its errors name the column, and never quote the cell.
-func (f *File) View(columns []string, check func(Row) error) (*View, error) {
+func (f *File) View(columns []string, check func(Row) error, keys ...string) (*View, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	v := &View{file: f, columns: columns, check: check}
+	v := &View{file: f, columns: columns, check: check, keys: keys}
 	if err := v.accept(f.current.Load()); err != nil {
 		return nil, err
 	}
@@ -68,13 +69,14 @@ func (f *File) View(columns []string, check func(Row) error) (*View, error) {
 func (v *View) File() *File { return v.file }
 
 // Row gives the row whose first column is key. A row in which one of the view's cells is empty counts as missing.
-func (v *View) Row(key string) (Row, error) {
-	current := v.file.current.Load()
+func (v *View) Row(key string) (Row, error) { return v.rowIn(v.file.current.Load(), key) }
+
+func (v *View) rowIn(current *version, key string) (Row, error) {
 	i, found := current.byKey[key]
 	if !found {
 		return nil, fmt.Errorf("%s has %w for %.100q", current.name, ErrNoRow, key)
 	}
-	indexes, _ := v.indexesIn(current) // the view has accepted this version
+	indexes, _ := v.indexesIn(current) // accept has found them
 	row := Row{}
 	if empty := v.fill(row, current.rows[i], indexes); empty != "" {
 		return nil, fmt.Errorf("%s has %w for %.100q with a value in column %q", current.name, ErrNoRow, key, empty)
@@ -106,6 +108,11 @@ func (v *View) accept(next *version) error {
 	indexes, err := v.indexesIn(next)
 	if err != nil {
 		return faultAt(v.file.path, next.header.Line, err)
+	}
+	for _, key := range v.keys {
+		if _, err := v.rowIn(next, key); err != nil {
+			return err
+		}
 	}
 	if v.check == nil {
 		return nil

@@ -53,6 +53,9 @@ func (c *Check) Run(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Tasks)) {
 		task := cfg.Tasks[name]
 		printLine("task %s: %s, queue %s, %s", name, task.Method, task.Queue, describeTaskLimits(task.Limits))
+		if l := task.Lookup; l != nil {
+			printLine("  takes %s from %s by %s, which has %d rows", strings.Join(task.Columns(), ", "), l.Rows.File().Path(), l.By, l.Rows.File().Len())
+		}
 		printPolicy(task.Policy)
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Schedules)) {

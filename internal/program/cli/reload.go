@@ -82,6 +82,7 @@ func (s *session) reload(cfg *config.Config) error {
 	}
 	s.closing.Go(s.calls.AwaitTokens) // its calls in progress go on
 	s.calls = calls
+	s.watchLookups(cfg)
 	return s.inspect(options)
 }
 

@@ -62,6 +62,8 @@ type session struct {
 	page      *dashboard.Ending // serves that dashboard; nil unless the session listens
 	closing   sync.WaitGroup    // for the calls that were replaced
 
+	stopWatching func() // the lookup files
+
 	closingSite chan struct{} // closed when the site takes no more requests, so that those that only wait can end
 }
 
@@ -193,7 +195,9 @@ func (s *session) startWorker(queues map[string]int, wrap asynq.MiddlewareFunc, 
 	if s.forBatch {
 		s.handler.Role = declared.Batch
 	}
+	s.watchLookups(s.cfg)
 	s.onClose(func() {
+		s.stopWatching()
 		s.calls.Close()
 		s.closing.Wait()
 	})

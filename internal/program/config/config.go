@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/keys"
 	"github.com/sluice/sluice/internal/program/schema"
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -31,6 +32,7 @@ type Config struct {
 	Limits      map[string]throttle.Limit
 	Tasks       map[string]*Task
 	Schedules   map[string]Schedule
+	Lookups     map[string]*table.File // the tasks' lookup files, by path
 }
 
 // Load reads a file, with variables from the environment.
@@ -72,6 +74,7 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 		Listen:      readListen(f["listen"]),
 		KeyLabels:   f["key_labels"].boolean(),
 		Limits:      readLimits(f["limits"]),
+		Lookups:     map[string]*table.File{},
 	}
 	if c.Redis == nil && c.LimitsRedis != nil && !f["redis"].faulty() {
 		f["limits_redis"].fail("needs redis too, for the queue")

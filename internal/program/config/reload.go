@@ -31,5 +31,6 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	}
 	merged = new(*c)
 	merged.Limits, merged.Tasks, merged.Schedules = next.Limits, next.Tasks, next.Schedules
+	merged.Lookups = next.Lookups
 	return merged, needRestart
 }

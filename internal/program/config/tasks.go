@@ -97,6 +97,7 @@ func (c *Config) readTask(v value) *Task {
 			Limits:     limits,
 			Replies:    readReplies(f["replies"], limits),
 			Policy:     readPolicy(f),
+			Lookup:     readLookup(f["lookup"]),
 			Secrets:    redact.Secrets{},
 		},
 		Type:      v.name,
@@ -112,6 +113,10 @@ func (c *Config) readTask(v value) *Task {
 	}
 	checkPool(f["limits"], &task.Task)
 	task.OAuth2 = c.readOAuth2(f["oauth2"].forCalls(), &task.Task)
+	if task.Lookup != nil && !v.faulty() {
+		c.openLookup(f["lookup"], &task.Task)
+		c.keepTenantsApart(f["lookup"], task)
+	}
 	if len(c.Queues) > 0 && c.Queues[task.Queue] == 0 {
 		f["queue"].check(fmt.Errorf("queue %q is not under queues, so no worker would run this task", task.Queue))
 	}

@@ -125,14 +125,14 @@ func (e waitError) Unwrap() error { return e.wait }
 
 // isStale tells whether a reply refuses credentials that another try would not carry.
 func (h *Handler) isStale(t *Task, v values, req *http.Request, token *accessToken, resp *http.Response) bool {
-	if token == nil && len(t.LiveHeaders) == 0 {
+	if token == nil && len(t.LiveHeaders) == 0 && v.row == nil {
 		return false
 	}
 	if resp.StatusCode != http.StatusUnauthorized {
 		if token != nil && resp.StatusCode < http.StatusInternalServerError {
 			t.OAuth2.accept(token)
 		}
-	} else if h.unauthorized.add(v.id) < mostUnauthorized && (t.headersChanged(v, req) || token != nil && t.OAuth2.refuse(token)) {
+	} else if h.unauthorized.add(v.id) < mostUnauthorized && (t.headersChanged(v, req) || t.rowChanged(v) || token != nil && t.OAuth2.refuse(token)) {
 		return true
 	}
 	h.unauthorized.forget(v.id)

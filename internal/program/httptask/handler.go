@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/rules"
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -68,7 +69,7 @@ const RequestHeader = "sluice-request"
 func (h *Handler) Settings() map[string]rules.Settings {
 	settings := map[string]rules.Settings{}
 	for taskType, t := range h.tasks {
-		settings[taskType] = rules.Settings{Once: !t.IsRepeatable()}
+		settings[taskType] = rules.Settings{Once: !t.IsRepeatable(), Check: t.CheckRow}
 	}
 	return settings
 }
@@ -111,11 +112,17 @@ func (h *Handler) Call(ctx context.Context, task *asynq.Task) ([]byte, error) {
 
 // call returns the body of a successful reply.
 func (h *Handler) call(ctx context.Context, t *Task, id string, payload []byte) ([]byte, error) {
-	v := values{payload: payload, id: id, member: worker.Key(ctx)}
+	v := values{payload: payload, id: id, member: worker.Key(ctx), hasLookup: t.Lookup != nil}
 	for {
-		reply, err := h.send(ctx, t, v)
+		var err error
+		if v.row, err = t.rowFor(v); errors.Is(err, table.ErrNoRow) {
+			return nil, worker.Snooze(time.Second) // the row went after the task was admitted
+		} else if err != nil {
+			return nil, finalError{err}
+		}
+		reply, err := h.send(ctx, t.withRow(v), v)
 		if err == nil {
-			return reply, nil
+			return t.withoutCredentials(reply, v.row), nil
 		}
 		if !errors.Is(err, errStale) {
 			return nil, err

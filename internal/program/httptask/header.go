@@ -34,9 +34,9 @@ func (t *Task) CheckHeader(name string) error {
 		return errors.New("the value holds a line break or another control character")
 	case err != nil:
 		return err
-	case name == "Host" && hasPlaceholder(pieces) && !t.onlyMemberFills(pieces):
-		return errors.New("takes no placeholder, since a payload never chooses the host; write a task for each host")
-	case idempotencyName.MatchString(name) && (!hasPlaceholder(pieces) || t.onlyMemberFills(pieces)):
+	case name == "Host" && t.variesByTask(pieces):
+		return errors.New("takes no placeholder for a field, since a payload never chooses the host; use a lookup")
+	case idempotencyName.MatchString(name) && !t.variesByTask(pieces):
 		return errors.New(`is the same for every task, so the API would carry out only the first; write "` + taskIDPlaceholder + `", or a field such as "{{order_id}}"`)
 	case t.LiveHeaders[name] == nil && secretName.MatchString(name) && t.onlyMemberFills(pieces) && !t.holdsSecret(name):
 		return errors.New("would make a pool's member the credential, and a member's name is stored in Redis and shown in status")
@@ -66,7 +66,7 @@ func (t *Task) headerPieces(name string) []piece {
 
 func (t *Task) headerPaths(name string) (paths []string) {
 	for _, p := range t.headerPieces(name) {
-		if p.path != "" && p.path != taskIDPath && (p.path != memberPath || t.Pool() == nil) {
+		if p.path != taskIDPath && t.isField(p.path) {
 			paths = append(paths, p.path)
 		}
 	}
@@ -125,6 +125,8 @@ func (l LiveText) fill(name string, v values) (string, error) {
 	return strings.TrimSpace(out.String()), nil
 }
 
+func fitsHeader(text string) bool { return !strings.ContainsFunc(text, unicode.IsControl) }
+
 func (p piece) fillHeader(name string, v values) (string, error) {
 	switch {
 	case p.path == "":
@@ -138,7 +140,7 @@ func (p piece) fillHeader(name string, v values) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case strings.ContainsFunc(value, unicode.IsControl):
+	case !fitsHeader(value):
 		return "", fmt.Errorf("field %q holds a line break or another control character", p.path)
 	case strings.TrimSpace(value) == "" && idempotencyName.MatchString(name):
 		return "", fmt.Errorf("field %q is empty, so it cannot tell this call from others", p.path)

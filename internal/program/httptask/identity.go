@@ -71,9 +71,9 @@ func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
 	if err != nil {
 		return identity, fmt.Errorf("url: %w", err)
 	}
-	if origin, err := url.Parse(t.URL.origin(v.member)); err == nil && origin.User != nil {
+	if origin, err := url.Parse(t.URL.origin(v)); err == nil && origin.User != nil {
 		origin.User = nil
-		address = origin.String() + address[len(t.URL.origin(v.member)):]
+		address = origin.String() + address[len(t.URL.origin(v)):]
 	}
 	body, contentType, err := t.body(v)
 	if err != nil {
@@ -91,6 +91,13 @@ func (i *Identifier) Of(payload []byte) (identity [16]byte, err error) {
 		for _, path := range t.headerPaths(name) {
 			parts = append(parts, Find(payload, path).String())
 		}
+	}
+	if t.Lookup != nil { // the key stands for its row, whose cells may change as credentials do
+		key, err := t.rowKey(v)
+		if err != nil {
+			return identity, err
+		}
+		parts = append(parts, key)
 	}
 	hash := sha256.New()
 	for _, part := range parts {

@@ -22,6 +22,14 @@ func (t *Task) Paths() []string {
 			paths = slices.Concat(paths, limit.Estimate.Tokens, limit.Estimate.Plus)
 		}
 	}
+	if t.Lookup != nil {
+		paths = append(paths, t.Lookup.By)
+	}
 	slices.Sort(paths)
-	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" || path == memberPath && t.Pool() != nil })
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return !t.isField(path) })
+}
+
+// isField is false for a path that means the pool's member or a lookup's column.
+func (t *Task) isField(path string) bool {
+	return path != "" && (path != memberPath || t.Pool() == nil) && !t.isColumn(path)
 }

@@ -1,12 +1,15 @@
 package httptask
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/table"
 )
 
 // numberSuffix ends a placeholder whose text is sent as a number, since a CSV cell is always text.
@@ -21,9 +24,17 @@ type piece struct {
 
 // values are what the placeholders of one call are filled from.
 type values struct {
-	payload []byte
-	id      string
-	member  string // "" for a task with no pool
+	payload   []byte
+	id        string
+	member    string // "" for a task with no pool
+	hasLookup bool
+	row       table.Row // nil for a call that is not made, in which a column's path stands for its cell
+}
+
+// cellFor gives the cell that a placeholder names, if it names one.
+func (v values) cellFor(p piece) (cell string, found bool) {
+	column, found := p.column()
+	return cmp.Or(v.row[column], p.path), found && v.hasLookup
 }
 
 func (v values) hasMemberFor(p piece) bool { return p.path == memberPath && v.member != "" }
@@ -78,6 +89,9 @@ func SplitAround(text, name string) ([]string, error) {
 
 // fillText gives the placeholder's value for a URL or a header. It may be empty.
 func (p piece) fillText(v values) (text string, err error) {
+	if cell, found := v.cellFor(p); found {
+		return cell, nil
+	}
 	if text = v.member; !v.hasMemberFor(p) {
 		text, err = scalarField(v.payload, p.path)
 	}

@@ -3,7 +3,6 @@ package httptask
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"regexp"
 	"slices"
 )
@@ -16,10 +15,7 @@ const (
 	anyMember = "0"
 )
 
-var (
-	writtenMember = regexp.MustCompile(`\{\{\s*task\.key\s*\}\}`)
-	hostText      = regexp.MustCompile(`^[\w.:\[\]-]+$`)
-)
+var writtenMember = regexp.MustCompile(`\{\{\s*task\.key\s*\}\}`)
 
 // Pool gives the members of the task's pool, or nil if it has none.
 func (t *Task) Pool() []string {
@@ -33,29 +29,30 @@ func (t *Task) Pool() []string {
 
 // sample gives the values for a call that is not made.
 func (t *Task) sample(payload []byte) values {
-	v := values{payload: payload, id: taskIDPlaceholder}
+	v := values{payload: payload, id: taskIDPlaceholder, hasLookup: t.Lookup != nil}
 	if pool := t.Pool(); len(pool) > 0 {
 		v.member = pool[0]
 	}
 	return v
 }
 
-// CheckHost reports a host that is left open, in a task with no pool to fill it.
+// CheckHost reports a host that is left open, in a task with no pool or lookup to fill it.
 func (t *Task) CheckHost() error {
 	if t.URL.hostHasMember() && t.Pool() == nil {
 		return errors.New(memberPlaceholder + " is a pool's member, and none of the task's limits has any_of")
+	}
+	if t.URL.hostHasColumn() && t.Lookup == nil {
+		return errors.New("the host names a column, and the task has no lookup")
 	}
 	return nil
 }
 
 // CheckMember reports a member that cannot stand wherever the task has {{task.key}}.
 func (t *Task) CheckMember(member string) error {
-	if t.URL.hostHasMember() {
-		if origin, err := url.Parse(t.URL.origin(member)); err != nil || origin.Hostname() == "" || !hostText.MatchString(member) {
-			return errors.New("does not give the url a valid host and port")
-		}
-	}
 	v := values{member: member}
+	if t.URL.hostHasMember() && (!isHostText(member) || !t.URL.hasValidHost(v)) {
+		return errors.New("does not give the url a valid host and port")
+	}
 	for _, part := range t.URL.parts {
 		if v.hasMemberFor(part.piece) {
 			if _, err := part.fill(v); err != nil {
@@ -87,6 +84,11 @@ func (t *Task) CheckMember(member string) error {
 // onlyMemberFills tells whether the pieces have the member, and no other placeholder.
 func (t *Task) onlyMemberFills(pieces []piece) bool {
 	return t.Pool() != nil && hasPlaceholder(pieces) && !slices.ContainsFunc(pieces, func(p piece) bool { return p.path != "" && p.path != memberPath })
+}
+
+// variesByTask tells whether the pieces have a placeholder for the task's ID or for a field of its payload.
+func (t *Task) variesByTask(pieces []piece) bool {
+	return slices.ContainsFunc(pieces, func(p piece) bool { return t.isField(p.path) })
 }
 
 // NamesSecret tells whether a variable's name, such as LLM_API_KEY, is that of a credential.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/redact"
+	"github.com/sluice/sluice/internal/table"
 )
 
 const (
@@ -40,7 +41,16 @@ func (t *Task) Preview(payload []byte) (string, error) {
 		req.Header.Set("Authorization", "Basic "+redacted) // as net/http will send it
 	}
 	address.User = nil
-	lines := []string{req.Method + " " + t.hide(address.String())}
+	shown := address.String()
+	if t.URL.hostHasColumn() {
+		v, host := t.sample(payload), t.URL
+		v.row, host.user = table.Row{}, ""
+		for _, column := range t.Columns() {
+			v.row[column] = lookupPrefix + column
+		}
+		shown = host.origin(v) + address.RequestURI()
+	}
+	lines := []string{req.Method + " " + t.hide(shown)}
 	for _, name := range slices.Sorted(maps.Keys(req.Header)) {
 		lines = append(lines, name+": "+t.previewHeader(name, req.Header))
 	}

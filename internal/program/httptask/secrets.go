@@ -61,6 +61,7 @@ func (t *Task) hide(text string) string {
 	}
 	t.addSigningSecrets(secrets)
 	maps.Copy(secrets, t.Secrets)
+	maps.Copy(secrets, t.rowSecrets)
 	return secrets.Hide(text)
 }
 
@@ -85,7 +86,7 @@ func addURLForms(secrets redact.Secrets, text, label string) {
 
 // addCredentials adds the URL's password and keys, which may be typed in the config or be part of a variable.
 func (u URL) addCredentials(secrets redact.Secrets, isCredential func(name string) bool) {
-	if origin, err := url.Parse(u.origin(anyMember)); err == nil && origin.User != nil {
+	if origin, err := url.Parse(u.origin(values{})); err == nil && origin.User != nil {
 		password, _ := origin.User.Password()
 		secrets[password] = redacted
 		secrets[base64.StdEncoding.EncodeToString([]byte(origin.User.Username()+":"+password))] = redacted

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,9 +43,12 @@ func (t *Task) CheckSign() error {
 		if err != nil {
 			return err
 		}
-		if hasPlaceholder(pieces) {
-			return errors.New("takes no field of the payload, since a payload is stored in Redis")
+		if slices.ContainsFunc(pieces, func(p piece) bool { return p.path != "" && !t.isColumn(p.path) }) {
+			return errors.New("takes no field of the payload, since a payload is stored in Redis; use a lookup")
 		}
+	}
+	if len(columnsOf(t.Sign.pieces())) > 0 { // each row is checked as the file is read
+		return nil
 	}
 	_, err := t.signingKeys(values{})
 	return err

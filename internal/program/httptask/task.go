@@ -39,6 +39,9 @@ type Task struct {
 	LiveHeaders map[string]LiveText // those of Headers that come from files
 	OAuth2      *OAuth2             // nil if the task needs no access token
 	Sign        LiveText            // the secrets that sign each call, as Standard Webhooks has it; nil for none
+	Lookup      *Lookup             // nil if the task reads no file's rows
+
+	rowSecrets redact.Secrets // see withRow
 }
 
 // A Limit says how a task is counted against one named limit.
@@ -94,6 +97,9 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 		return nil, err
 	}
 	v := t.sample(payload)
+	if _, err := t.rowKey(v); err != nil {
+		return nil, err
+	}
 	if _, err := t.URL.fill(v); err != nil {
 		return nil, fmt.Errorf("url: %w", err)
 	}

@@ -1,30 +1,63 @@
 package httptask
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 )
 
 // maxURLBytes bounds a filled URL. Servers refuse far shorter ones.
 const maxURLBytes = 64 << 10
 
-// A URL is an address whose path and query may hold {{field}} placeholders, and whose host may hold a pool's member.
+// A URL is an address whose path and query may hold {{field}} placeholders, and whose host may hold a pool's member and a lookup's cells.
 // Whatever a payload holds, filling it changes neither the scheme, the host,
 // the number of path segments nor the number of query parameters.
 type URL struct {
-	// aroundMember is scheme://user@host, cut at each {{task.key}}.
-	aroundMember []string
+	scheme, user string // with their :// and @
+	host         []piece
 	parts        []urlPart
 }
 
-func (u URL) origin(member string) string { return strings.Join(u.aroundMember, member) }
+// origin gives scheme://user@host, with anyMember for whatever v lacks.
+func (u URL) origin(v values) string {
+	origin := u.scheme + u.user
+	for _, p := range u.host {
+		origin += p.text
+		if column, found := p.column(); found {
+			origin += cmp.Or(v.row[column], anyMember)
+		} else if p.path != "" {
+			origin += cmp.Or(v.member, anyMember)
+		}
+	}
+	return origin
+}
 
-func (u URL) hostHasMember() bool { return len(u.aroundMember) > 1 }
+func (u URL) hostHasMember() bool {
+	return slices.ContainsFunc(u.host, func(p piece) bool { return p.path == memberPath })
+}
+
+func (u URL) hostHasColumn() bool { return len(columnsOf(u.host)) > 0 }
+
+func (u URL) hasValidHost(v values) bool {
+	origin, err := url.Parse(u.origin(v))
+	if err != nil || origin.Hostname() == "" {
+		return false
+	}
+	_, err = strconv.ParseUint(cmp.Or(origin.Port(), "0"), 10, 16)
+	return err == nil
+}
+
+// isHostText tells whether text stays within a URL's host and port.
+func isHostText(text string) bool {
+	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:[]-") == ""
+}
 
 func (u URL) hostname(member string) string {
-	origin, err := url.Parse(u.origin(member))
+	origin, err := url.Parse(u.origin(values{member: member}))
 	if err != nil {
 		return ""
 	}
@@ -47,14 +80,18 @@ func ParseURL(template string) (URL, error) {
 	if end < 0 {
 		end = len(rest)
 	}
-	u := URL{aroundMember: writtenMember.Split(scheme+"://"+rest[:end], -1)}
-	if user := rest[:max(strings.LastIndexByte(rest[:end], '@'), 0)]; strings.Contains(user+u.origin(anyMember), "{{") {
-		return URL{}, errors.New("a placeholder may stand in the path or the query, not in the host, which takes only a pool's " + memberPlaceholder)
+	start := strings.LastIndexByte(rest[:end], '@') + 1
+	host, err := parsePieces(rest[start:end])
+	u := URL{scheme: scheme + "://", user: rest[:start], host: host}
+	fromPayload := func(p piece) bool {
+		return p.number || p.path != "" && p.path != memberPath && !strings.HasPrefix(p.path, lookupPrefix)
+	}
+	if err != nil || strings.Contains(u.user, "{{") || slices.ContainsFunc(host, fromPayload) {
+		return URL{}, errors.New("a placeholder may stand in the path or the query, not in the host, which takes only a pool's " + memberPlaceholder + " and a lookup's {{lookup.COLUMN}}")
 	}
 	if u.hostname(anyMember) == "" {
 		return URL{}, errors.New("the host or the port is not valid")
 	}
-	var err error
 	u.parts, err = parseParts(rest[end:])
 	return u, err
 }
@@ -97,7 +134,7 @@ func escapeText(text string) string {
 // fill returns the address for one call.
 func (u URL) fill(v values) (string, error) {
 	var out strings.Builder
-	out.WriteString(u.origin(v.member))
+	out.WriteString(u.origin(v))
 	for _, part := range u.parts {
 		out.WriteString(part.text)
 		if part.path == "" {

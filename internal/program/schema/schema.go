@@ -69,7 +69,7 @@ func Document() Node {
 
 		"log": Log, "redis": Redis, "sentinel": Sentinel, "tls": TLS,
 		"limit": Limit, "rate": Rate, "override": Override,
-		"task": Task, "taskLimit": TaskLimit, "estimate": Estimate, "oauth2": OAuth2, "reply": Reply, "hours": Hours,
+		"task": Task, "taskLimit": TaskLimit, "estimate": Estimate, "oauth2": OAuth2, "reply": Reply, "hours": Hours, "lookup": Lookup,
 		"schedule": Schedule,
 	}
 	return n
@@ -147,9 +147,10 @@ func content() Node { return is("object", "array", "string", "number", "boolean"
 
 // Task is an entry under tasks.
 var Task = mapping(keys{
-	"url":        httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload, and its host {{task.key}}."),
+	"url":        httpURL.about("What to call. Its path and query may hold {{path}}, filled from the payload, and its host {{task.key}} and {{lookup.COLUMN}}."),
 	"method":     text().about("The HTTP method. POST by default."),
 	"headers":    named(text()).about("Request headers. A value may hold {{path}}, filled from the payload, and {{task.id}}."),
+	"lookup":     ref("lookup").about("Takes each call's row from a file, to fill {{lookup.COLUMN}} in url, headers and sign."),
 	"oauth2":     ref("oauth2").about("Gets and renews the Authorization header."),
 	"sign":       text().about("A whsec_ secret that signs each call as Standard Webhooks has it. The call is then repeatable."),
 	"body":       content().about("A mapping or list in which {{path}} is filled, or the path of the part to send. By default, the payload."),
@@ -166,6 +167,12 @@ var Task = mapping(keys{
 	"ordered":    text().about("A path into the payload. Tasks with one value run one at a time and in order, through retries."),
 	"hours":      ref("hours").about("When the tasks may start. At other times they wait."),
 }, "url")
+
+// Lookup is the mapping under lookup.
+var Lookup = mapping(keys{
+	"file": text().about("A CSV file with a header, relative to this one. It is read again when it changes."),
+	"by":   text().about("A path into the payload, or task.key for a pool's member. The row is the one with that in its first column."),
+}, "file", "by")
 
 // Hours is the mapping under hours.
 var Hours = mapping(keys{

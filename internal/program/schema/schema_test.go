@@ -148,11 +148,12 @@ var places = map[string][]string{
 	"limit":     {"limits: {a: {<<: {rate: 10/day, window: fixed, concurrency: 10}, %s}}", "limits: {a: {<<: {rate: 10/s, window: bucket}, %s}}"},
 	"rate":      {"limits: {a: {rate: {<<: {rate: 10/day, window: fixed}, %s}}}", "limits: {a: {rate: {<<: {rate: 10/s, window: bucket}, %s}}}"},
 	"override":  {"limits: {a: {rate: 10/s, tiers: {pro: {%s}}}}"},
-	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, %s}}"},
+	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, %s}}", "tasks: {t: {<<: {url: 'http://{{lookup.host}}'}, %s}}"},
 	"taskLimit": {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {<<: {name: a}, %s}}}"},
 	"estimate":  {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {name: a, cost: {<<: {tokens: a}, %s}}}}"},
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
 	"reply":     {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a, replies: {<<: {field: a, then: wait}, %s}}}", "tasks: {t: {url: 'http://h', replies: {<<: {then: wait}, %s}}}"},
+	"lookup":    {"tasks: {t: {url: 'http://h/{{lookup.host}}', lookup: {<<: {file: testdata/shops.csv, by: shop}, %s}}}"},
 	"hours":     {"tasks: {t: {url: 'http://h', hours: {<<: {days: sat}, %s}}}"},
 	"schedule":  {"tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a}, %s}}", "tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a, file: f}, %s}}"},
 }
@@ -196,6 +197,7 @@ var spellings = []string{
 	"{a: 1}", "{a: {weight: 2}}", "{a: {concurrency: 1}}", "{a: {url: 'http://h'}}", "{tokens: a}", "{master: m, addrs: 'h:1'}",
 	"{token_url: 'http://h', client_id: 1, refresh_token: b}", "{status: 404, then: done}",
 	"8:30", "'24:00'", "Mon-Fri", "'{{zone}}'", "{from: '08:00'}", "whsec_c2l4dGVlbiBieXRlcyBhbmQgdGhlbiBzb21l",
+	"testdata/shops.csv", "{file: testdata/shops.csv, by: a}",
 }
 
 func TestSchemaAcceptsWhatTheLoaderAccepts(t *testing.T) {

@@ -59,7 +59,9 @@ type PlainWorker struct {
 
 // RuleFailure counts the tasks of one type that wait for their rules to be tried again.
 type RuleFailure struct {
-	Type    string `json:"type"`
+	Type string `json:"type"`
+	// Reason names the row of a lookup file that the tasks wait for. Other failures are only logged.
+	Reason  string `json:"reason,omitempty"`
 	Waiting int64  `json:"waiting"`
 }
 

@@ -24,6 +24,8 @@ type TaskStatus struct {
 	// RuleFailed tells that a waiting task is held because one of its rules gave
 	// worker.ErrTemporary. The rules are tried again, and the workers log the error.
 	RuleFailed bool `json:"rule_failed,omitempty"`
+	// RuleReason is set with RuleFailed if the task waits for a row of a lookup file, and says which.
+	RuleReason string `json:"rule_reason,omitempty"`
 	// UnknownType tells that a waiting task is held until a worker knows its type.
 	UnknownType bool `json:"unknown_type,omitempty"`
 	// NeedsSlot tells that a waiting task is held until a worker can spare it a slot.

@@ -127,8 +127,8 @@ func ExamplePrint_tenants() {
 	// mail      free  1/1s               -       -
 	// mail      pro   100/1m, 9 at once  4       29%
 	//
-	// FAILING RULES OF  TASKS HELD
-	// mail:send         3
+	// FAILING RULES OF  TASKS HELD  WHY
+	// mail:send         3           the workers log the error
 }
 
 func ExamplePrintTask_failingRule() {

@@ -41,7 +41,7 @@ function warning(id, title, advice, items, view, cut) {
 
 function heldTypes(id, title, advice, types) {
   return warning(id, title(plural(sumOf(types, "waiting"), "task")), advice, types,
-    (held) => [named(held.type), el("span.note", ` ${number(held.waiting)} waiting`)], cutNote(types, "types"));
+    (held) => [named(held.type), el("span.note", ` ${number(held.waiting)} waiting${held.reason ? `: ${held.reason}` : ""}`)], cutNote(types, "types"));
 }
 
 // warnings tells of the faults in a deployment that no limit's card would show.
