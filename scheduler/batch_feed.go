@@ -170,7 +170,7 @@ func (f *feeder) encode(task *asynq.Task) (batch.Task, error) {
 		return batch.Task{}, fmt.Errorf("it is for queue %q, and the batch for queue %q", encoded.Info.Queue, f.queue.Name)
 	}
 	encoded.AddHeaders(f.headers)
-	return batch.Task{Task: encoded, Route: inBatch(f.batch.ID, route)}, nil
+	return batch.Task{Task: encoded, Route: inBatch(f.batch.ID, route), Callback: f.client.policies.Callback(task.Type())}, nil
 }
 
 // inBatch gives a task with no limits a lane too, or a large batch would fill pending.

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/hibiken/asynq"
@@ -30,6 +29,28 @@ type Summary struct {
 	Unknown   int64 `json:"unknown"`
 }
 
+// An Outcome tells how one task ended. As JSON it is the payload of the task in [Policy.Notify].
+type Outcome struct {
+	ID   string `json:"id"`
+	Task string `json:"task"` // its type
+	// State is "done", "failed", "unknown", "expired", "merged" or "cancelled".
+	State string `json:"state"`
+	// Error is the first 1,024 bytes of the error that ended it.
+	Error string `json:"error"`
+	// MergedInto is the ID of the task that took its place.
+	MergedInto string `json:"merged_into,omitempty"`
+
+	// The task's payload is in one of these, as it is JSON, other text, or neither.
+	Payload      json.RawMessage `json:"payload,omitempty"`
+	PayloadText  string          `json:"payload_text,omitempty"`
+	PayloadBytes []byte          `json:"payload_base64,omitempty"`
+
+	// So is the API's reply, or what a handler wrote to the task's [asynq.ResultWriter].
+	Reply      json.RawMessage `json:"reply,omitempty"`
+	ReplyText  string          `json:"reply_text,omitempty"`
+	ReplyBytes []byte          `json:"reply_base64,omitempty"`
+}
+
 // notice encodes the task that follows a batch or run in a queue. It gives nil for a nil task.
 func (c *Client) notice(task *asynq.Task, queueName string, of Summary) (*queue.Notice, error) {
 	if task == nil {
@@ -43,21 +64,9 @@ func (c *Client) notice(task *asynq.Task, queueName string, of Summary) (*queue.
 }
 
 func (c *Client) encodeNotice(task *asynq.Task, queueName string, of Summary) (*queue.Encoded, error) {
-	own, err := queue.Encode(task)
+	encoded, err := queue.EncodeNotice(task, queueName)
 	if err != nil {
 		return nil, err
-	}
-	encoded, err := queue.Encode(task, asynq.Queue(queueName))
-	switch {
-	case err != nil:
-		return nil, err
-	case len(task.Payload()) > 0:
-		return nil, errors.New("its payload must be empty, since it becomes the Summary; use headers for your own data")
-	case own.Info.Queue != queueName && own.Info.Queue != "default":
-		// Only a queue's own keys can be written in the step that sees the end.
-		return nil, fmt.Errorf("it is for queue %q, and must be in the queue of what it follows, %q", own.Info.Queue, queueName)
-	case own.Info.ID == encoded.Info.ID || own.Unique() || own.Info.State != asynq.TaskStatePending: // asynq makes up a new ID each time
-		return nil, errors.New("it cannot have the options TaskID, Unique, Group, ProcessAt and ProcessIn")
 	}
 	// A task that its rules refuse would fail only at the end, with nobody to hear of it.
 	of.State, of.Total, of.Done = "done", 1, 1

@@ -6,7 +6,7 @@ import (
 	"github.com/hibiken/asynq"
 )
 
-// Policy says what becomes of a type's tasks while they wait. The zero value lets them wait for
+// Policy says what becomes of a type's tasks while they wait, and who hears of their end. The zero value lets them wait for
 // as long as it takes. Its functions must be quick and depend on the task alone. If one gives an
 // error, the task fails without running.
 type Policy struct {
@@ -22,6 +22,9 @@ type Policy struct {
 	Ordered func(*asynq.Task) (string, error)
 	// Hours are when the tasks may start.
 	Hours Hours
+	// Notify is enqueued once each time that a task ends, however it does, in that task's queue and with an
+	// [Outcome] as its payload. Give it only a type, and any of the options MaxRetry, Timeout and Retention.
+	Notify *asynq.Task
 }
 
 // Hours are a window of each day, by the clock on the wall. The zero value is always open.

@@ -27,6 +27,8 @@ type (
 	Policy = scheduler.Policy
 	// Policies gives the policy of each type of task.
 	Policies = scheduler.Policies
+	// Outcome is the payload of the task in a policy's Notify.
+	Outcome = scheduler.Outcome
 	// Hours are when a type's tasks may start.
 	Hours = scheduler.Hours
 )

@@ -3,6 +3,7 @@ package worker
 import (
 	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/limit/admit"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -25,8 +26,9 @@ func (c Config) declaration() declared.Declaration {
 		d.Types[name] = taskType
 	}
 	for name, p := range c.Policies {
+		notify, _ := queue.NewCallback(p.Notify) // the server's scheduler has checked it
 		d.Policies[name] = declared.Policy{
-			Expire: p.Expire, Merge: inGo(p.Merge != nil), Ordered: inGo(p.Ordered != nil),
+			Expire: p.Expire, Merge: inGo(p.Merge != nil), Ordered: inGo(p.Ordered != nil), Notify: notify,
 			From: p.Hours.From, To: p.Hours.To, Days: p.Hours.Days, Timezone: p.Hours.Timezone, ZoneField: inGo(p.Hours.TimezoneOf != nil),
 		}
 	}

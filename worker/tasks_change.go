@@ -34,7 +34,7 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying}, nil, func(page []stored.Task) ([]stored.Result, error) {
 		place := slices.MaxFunc([]time.Time{nextPlace, in.cfg.Limiter.Now()}, time.Time.Compare)
 		nextPlace = place.Add(time.Duration(len(page)) * time.Microsecond)
-		return stored.Retry(ctx, page, routeOf, place)
+		return stored.Retry(ctx, page, routeOf, in.policies.Callback, place)
 	})
 }
 
@@ -43,7 +43,7 @@ func (in *Inspector) RetryTasks(ctx context.Context, filter TaskFilter) (int64, 
 func (in *Inspector) DropTasks(ctx context.Context, filter TaskFilter) (int64, error) {
 	spare := func(t stored.Task) string { return in.whyNotOnlyOfKey(t, filter) }
 	return in.change(ctx, filter, []stored.State{stored.Failed, stored.Unknown, stored.Expired, stored.Retrying, stored.Waiting}, spare, func(page []stored.Task) ([]stored.Result, error) {
-		return stored.Drop(ctx, page)
+		return stored.Drop(ctx, page, in.policies.Callback)
 	})
 }
 

@@ -6,6 +6,7 @@ package declared
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -69,14 +70,15 @@ type Estimate struct {
 
 // A Policy is a type's policy. Merge, Ordered and ZoneField are paths into the payload, or [InGo].
 type Policy struct {
-	Expire    time.Duration `json:"expire,omitempty"`
-	Merge     string        `json:"merge,omitempty"`
-	Ordered   string        `json:"ordered,omitempty"`
-	From      string        `json:"from,omitempty"`
-	To        string        `json:"to,omitempty"`
-	Days      string        `json:"days,omitempty"`
-	Timezone  string        `json:"timezone,omitempty"`
-	ZoneField string        `json:"zone_field,omitempty"`
+	Expire    time.Duration   `json:"expire,omitempty"`
+	Merge     string          `json:"merge,omitempty"`
+	Ordered   string          `json:"ordered,omitempty"`
+	From      string          `json:"from,omitempty"`
+	To        string          `json:"to,omitempty"`
+	Days      string          `json:"days,omitempty"`
+	Timezone  string          `json:"timezone,omitempty"`
+	ZoneField string          `json:"zone_field,omitempty"`
+	Notify    *queue.Callback `json:"notify,omitempty"`
 }
 
 // A Schedule is all that it takes to report on one. Its tasks stay with its workers.

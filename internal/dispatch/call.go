@@ -29,18 +29,29 @@ func FromContext(ctx context.Context) *Pickup {
 	return p
 }
 
-// KeepAnswer stores the reply to a call that succeeded, if the task has a retention. It waits out an outage of
+// KeepAnswer stores the reply to a call that succeeded, if the task has a retention or a callback. It waits out an outage of
 // Redis even past the task's lease, and the run that follows asynq's recovery then ends as done with no call.
 func (p *Pickup) KeepAnswer(reply []byte) error {
-	if !p.task.keepsResult {
-		reply = nil
+	var answer lanes.Answer
+	if p.task.keepsResult {
+		answer.Result = reply
 	}
-	if len(reply) == 0 && !p.task.once {
+	if p.task.callback != nil {
+		answer.ForCallback = reply
+	}
+	if len(answer.Result)+len(answer.ForCallback) == 0 && !p.task.once {
 		return nil
 	}
 	p.noteWriting()
 	d := p.dispatcher
-	return d.Retry(d.gone, func() error { return p.store().KeepAnswer(d.gone, p.task.ID, reply) })
+	return d.Retry(d.gone, func() error { return p.store().KeepAnswer(d.gone, p.task.ID, answer) })
+}
+
+// HasCallback tells whether a task that this worker runs may have a callback.
+func (d *Dispatcher) HasCallback(queue, id string) bool {
+	p := d.Find(queue, id)
+	// A worker that does not know a task's type may yet record the answer of an earlier run.
+	return p != nil && (p.task.callback != nil || p.task.Call == lanes.CallAnswered)
 }
 
 // Failed hears of the error that the handler is about to give asynq.

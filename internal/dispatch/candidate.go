@@ -46,6 +46,8 @@ type candidate struct {
 	once bool
 	// keepsResult means that the task stays in Redis when it is done.
 	keepsResult bool
+	// callback follows the task when it ends, unless it is nil.
+	callback *queue.Callback
 	// allowance is taken with the task, for its requests.
 	allowance limit.Need
 	// err is why the rules gave no needs, or the limiter can never admit them. A task that runs

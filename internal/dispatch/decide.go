@@ -259,7 +259,7 @@ func (c *candidate) unaskedParking(now int64, pace time.Duration) lanes.Parking 
 }
 
 func (d *decision) move(c *candidate, m lanes.Move) {
-	m.Task, m.From, m.Expiry = c.Task, c.from, c.newExpiry
+	m.Task, m.From, m.Expiry, m.Callback = c.Task, c.from, c.newExpiry, c.callback
 	if m.Action == lanes.Park || m.Action == lanes.ParkBehind || m.Action == lanes.Join {
 		m.Asks, m.Type = c.asks(), c.taskType
 	}

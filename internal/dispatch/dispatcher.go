@@ -67,7 +67,7 @@ type Store interface {
 	LoadCheckpoint(ctx context.Context, attempt, id string) (data []byte, held bool, err error)
 	OthersWait(ctx context.Context, now int64, lane queue.Lane, slotGates []queue.Gate, anyDue bool) (bool, error)
 	ForgetCall(ctx context.Context, attempt, id string) error
-	KeepAnswer(ctx context.Context, id string, result []byte) error
+	KeepAnswer(ctx context.Context, id string, a lanes.Answer) error
 	RoundTrip() time.Duration
 }
 

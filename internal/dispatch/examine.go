@@ -40,6 +40,7 @@ func (d *Dispatcher) applyRules(task lanes.Task) *candidate {
 	c.isEarly = c.Hold.NotBefore > now && c.waitsAlone()
 	message, err := queue.DecodeMessage([]byte(task.Message))
 	settings := c.setup.Type(message.Type)
+	c.callback = settings.Policy.Callback(message.Type)
 	switch c.taskType, c.err = message.Type, err; {
 	case err != nil:
 	case task.Call == lanes.CallAnswered: // all that is left is to record that

@@ -249,7 +249,7 @@ func (s *fakeStore) PutBack(_ context.Context, _ string, task lanes.Task) error 
 
 func (*fakeStore) ForgetCall(context.Context, string, string) error { return nil }
 
-func (*fakeStore) KeepAnswer(context.Context, string, []byte) error { return nil }
+func (*fakeStore) KeepAnswer(context.Context, string, lanes.Answer) error { return nil }
 
 func (*fakeStore) SaveCheckpoint(context.Context, string, string, []byte) (bool, error) {
 	return false, nil

@@ -5,19 +5,22 @@ import (
 	"unicode/utf8"
 )
 
-// AppendReply adds a comma and a member to an open JSON object: "reply" for JSON, which stays byte for byte,
-// "reply_text" for other text, or "reply_base64". It adds nothing for an empty reply.
-func AppendReply(object, reply []byte) []byte {
-	name, value := "reply", reply
+// AppendReply is [AppendContent] under the name "reply".
+func AppendReply(object, reply []byte) []byte { return AppendContent(object, "reply", reply) }
+
+// AppendContent adds a comma and a member to an open JSON object: name for JSON, which stays byte for byte,
+// name_text for other text, or name_base64. It adds nothing for empty content.
+func AppendContent(object []byte, name string, content []byte) []byte {
+	value := content
 	switch {
-	case len(reply) == 0:
+	case len(content) == 0:
 		return object
-	case !utf8.Valid(reply):
-		name = "reply_base64"
-		value, _ = json.Marshal(reply) // bytes and text always have a JSON form
-	case !json.Valid(reply):
-		name = "reply_text"
-		value, _ = json.Marshal(string(reply))
+	case !utf8.Valid(content):
+		name += "_base64"
+		value, _ = json.Marshal(content) // bytes and text always have a JSON form
+	case !json.Valid(content):
+		name += "_text"
+		value, _ = json.Marshal(string(content))
 	}
 	return append(append(object, `,"`+name+`":`...), value...)
 }

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/hours"
+	"github.com/sluice/sluice/internal/queue"
 )
 
 // A Field reads one value from a task.
@@ -22,6 +24,7 @@ type (
 		Merge   Field
 		Ordered Field
 		Hours   H
+		Notify  *asynq.Task
 	}
 	declaredHours = struct {
 		From, To   string
@@ -39,6 +42,8 @@ type Policy struct {
 	Merge, Ordered Field
 	// Hours is nil if tasks may start at any time.
 	Hours *Hours
+	// Notify is nil if no task follows.
+	Notify *queue.Callback
 }
 
 // Policies are by name.
@@ -69,9 +74,49 @@ func CheckPolicies[P ~declaredPolicy[H], H ~declaredHours](declared map[string]P
 		if err != nil {
 			return nil, fmt.Errorf("the policy of %q: Hours: %w", name, err)
 		}
-		checked[name] = &Policy{Name: name, Expire: p.Expire, Merge: p.Merge, Ordered: p.Ordered, Hours: open}
+		notify, err := queue.NewCallback(p.Notify)
+		if err != nil {
+			return nil, fmt.Errorf("the policy of %q: Notify: %w", name, err)
+		}
+		checked[name] = &Policy{Name: name, Expire: p.Expire, Merge: p.Merge, Ordered: p.Ordered, Hours: open, Notify: notify}
+	}
+	for _, name := range slices.Sorted(maps.Keys(checked)) {
+		if err := CheckChain(name, checked.notified); err != nil {
+			return nil, fmt.Errorf("the policy of %q: Notify: %w", name, err)
+		}
 	}
 	return checked, nil
+}
+
+// Callback gives what follows a task of a type, or nil.
+func (p Policies) Callback(taskType string) *queue.Callback { return p.Of(taskType).Callback(taskType) }
+
+func (p Policies) notified(taskType string) string {
+	if policy := p.Of(taskType); policy != nil && policy.Notify != nil {
+		return policy.Notify.Type
+	}
+	return ""
+}
+
+// CheckChain refuses callbacks that would follow each other for ever. notified gives the type that follows a type, or "".
+func CheckChain(taskType string, notified func(string) string) error {
+	var chain []string
+	for ; taskType != ""; taskType = notified(taskType) {
+		if slices.Contains(chain, taskType) {
+			return fmt.Errorf("would never end: %s", strings.Join(append(chain, taskType), " notifies "))
+		}
+		chain = append(chain, taskType)
+	}
+	return nil
+}
+
+// Callback gives what follows a task of a type that has this policy, or nil. p may be nil.
+// A callback may have the policy of the very type that it follows, by a mux's pattern. Nothing follows it then.
+func (p *Policy) Callback(taskType string) *queue.Callback {
+	if p == nil || p.Notify == nil || p.Notify.Type == taskType {
+		return nil
+	}
+	return p.Notify
 }
 
 func checkHours(h declaredHours) (checked *Hours, err error) {

@@ -18,6 +18,15 @@ type Task struct {
 	Route queue.Route
 	// Skipped means that the task takes its index, and is counted, but is not stored.
 	Skipped bool
+	// Callback is stored with the task, since no worker sees one that is cancelled with its batch.
+	Callback *queue.Callback
+}
+
+// addTo adds the fields that putBatchTask in ../lua/put.lua reads.
+func (t Task) addTo(args queue.Args, place int64) queue.Args {
+	info := t.Task.Info
+	of := queue.Message{ID: info.ID, Type: info.Type, Queue: info.Queue, Payload: info.Payload}
+	return args.With("message", t.Task.Message()).With(t.Route.Fields(place)...).With(t.Callback.Fields(of)...)
 }
 
 // A Chunk is consecutive tasks of a batch, which one script stores.
@@ -47,7 +56,7 @@ func Append(ctx context.Context, q *queue.Queue, c Chunk, now time.Time) (Positi
 	args := queue.PutArgs(now, "batch", c.Batch, "fingerprint", c.Fingerprint, "keep", c.Keep.Milliseconds(),
 		"from", c.From, "digestBefore", c.Before, "digestAfter", c.After, "last", c.Last)
 	for i, t := range c.Tasks {
-		args = args.Item("tasks", "message", t.Task.Message(), "skipped", t.Skipped).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
+		args = t.addTo(args.Item("tasks", "skipped", t.Skipped), now.UnixMicro()+int64(i))
 	}
 	reply, err := q.Ask(ctx, appendScript, args)
 	if err != nil {

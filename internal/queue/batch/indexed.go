@@ -85,7 +85,7 @@ type IndexedTask struct {
 func (b Indexed) Feed(ctx context.Context, tasks []IndexedTask, retryUnknown bool, now time.Time) error {
 	args := queue.PutArgs(now, "batch", b.ID, "retryUnknown", retryUnknown)
 	for i, t := range tasks {
-		args = args.Item("tasks", "index", t.Index, "message", t.Task.Task.Message()).With(t.Route.Fields(now.UnixMicro() + int64(i))...)
+		args = t.addTo(args.Item("tasks", "index", t.Index), now.UnixMicro()+int64(i))
 	}
 	return b.run(ctx, feedScript, args, ErrCancelled)
 }

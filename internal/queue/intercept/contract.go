@@ -148,3 +148,5 @@ func (p *probe) Next() string {
 func (p *probe) Ending(_, _ string) (parked, surelyFailed bool) { return false, true }
 
 func (p *probe) Retry(_ context.Context, write func() error) error { return write() }
+
+func (p *probe) HasCallback(_, _ string) bool { return false }

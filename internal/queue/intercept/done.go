@@ -35,8 +35,9 @@ const (
 
 // doneTask is what asynq asks to have written of a task that has succeeded. Times are in Unix seconds.
 type doneTask struct {
-	id         string
-	uniqueLock string // a key, or empty
+	id          string
+	uniqueLock  string // a key, or empty
+	hasCallback bool
 	// message is nil unless the task has a retention.
 	message   []byte
 	keptUntil int64
@@ -114,7 +115,7 @@ func (w *doneWriter) join(task doneTask) (shared *doneWrite, index int, before *
 		}
 		w.latest = shared
 	}
-	shared.args = shared.args.Item("tasks", "id", task.id)
+	shared.args = shared.args.Item("tasks", "id", task.id, "hasCallback", task.hasCallback)
 	if task.uniqueLock != "" {
 		shared.args = shared.args.With("uniqueLock", task.uniqueLock)
 	}

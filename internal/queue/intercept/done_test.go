@@ -190,6 +190,7 @@ func TestASharedWriteLeavesWhatAsynqsOwnScriptsDo(t *testing.T) {
 // retrier is a dispatcher that parks no task.
 type retrier struct{ Dispatcher }
 
+func (retrier) HasCallback(_, _ string) bool                   { return false }
 func (retrier) Ending(_, _ string) (parked, surelyFailed bool) { return false, true }
 
 func (retrier) Retry(ctx context.Context, write func() error) error {

@@ -16,9 +16,10 @@ var archiveScript = queue.NewScript(luaFiles, "archive")
 
 // taskEnd is a call that takes a task out of the active list.
 type taskEnd struct {
-	queue    *queue.Queue
-	id       string
-	archives bool
+	queue       *queue.Queue
+	id          string
+	archives    bool
+	hasCallback bool
 }
 
 func (c *interceptor) recogniseEnd(keys []string, args []any) (end taskEnd, recognised bool) {
@@ -34,12 +35,13 @@ func (c *interceptor) recogniseEnd(keys []string, args []any) (end taskEnd, reco
 }
 
 // recordUnarchived has a task that succeeded share a write. A retry or a requeue is left to asynq's own script.
-func (c *interceptor) recordUnarchived(ctx context.Context, q *queue.Queue, sha string, keys []string, args []any) *redis.Cmd {
+func (c *interceptor) recordUnarchived(ctx context.Context, end taskEnd, sha string, keys []string, args []any) *redis.Cmd {
 	writer := c.doneWriters[keys[0]]
 	if task, isDone := readDone(sha, keys, args); isDone && writer != nil {
+		task.hasCallback = end.hasCallback
 		return c.record(ctx, func() error { return writer.write(ctx, task) })
 	}
-	return c.record(ctx, func() error { return q.RunAsynqs(ctx, sha, keys, args...).Err() })
+	return c.record(ctx, func() error { return end.queue.RunAsynqs(ctx, sha, keys, args...).Err() })
 }
 
 // archive stands in for asynq's script, which deletes all but 10,000 failed tasks, and fails for

@@ -35,6 +35,8 @@ type Dispatcher interface {
 	// whether the task was parked, in which case nothing is recorded, and
 	// whether it is known to have failed with no doubt about its call.
 	Ending(queue, id string) (parked, surelyFailed bool)
+	// HasCallback tells whether a running task may have a callback. It comes before Ending.
+	HasCallback(queue, id string) bool
 	// Retry runs write until it succeeds, ctx ends or the server is gone.
 	Retry(ctx context.Context, write func() error) error
 }
@@ -77,6 +79,7 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 	if !recognised {
 		return c.UniversalClient.EvalSha(ctx, sha, keys, args...)
 	}
+	end.hasCallback = c.dispatcher.HasCallback(end.queue.Name, end.id)
 	parked, surelyFailed := c.dispatcher.Ending(end.queue.Name, end.id)
 	switch {
 	case parked:
@@ -84,7 +87,7 @@ func (c *interceptor) EvalSha(ctx context.Context, sha string, keys []string, ar
 	case end.archives:
 		return c.archive(ctx, end, surelyFailed, keys, args)
 	}
-	return c.recordUnarchived(ctx, end.queue, sha, keys, args)
+	return c.recordUnarchived(ctx, end, sha, keys, args)
 }
 
 func (c *interceptor) dequeue() *redis.Cmd {
@@ -119,11 +122,26 @@ func (c *interceptor) Eval(ctx context.Context, source string, keys []string, ar
 
 // HSet is how a handler's result is written. It is seen through an outage as the task's end is.
 func (c *interceptor) HSet(ctx context.Context, key string, values ...any) (cmd *redis.IntCmd) {
+	values = c.withCallbackReply(key, values)
 	_ = c.withinLease(ctx, func() error { // cmd holds the error
 		cmd = c.UniversalClient.HSet(ctx, key, values...)
 		return unlessAsynqs(cmd.Err())
 	})
 	return cmd
+}
+
+// withCallbackReply adds to the write of a result what the task's callback needs of it.
+func (c *interceptor) withCallbackReply(key string, values []any) []any {
+	if len(values) != 2 || values[0] != "result" {
+		return values
+	}
+	result, _ := values[1].([]byte)
+	for _, q := range c.byActive {
+		if id, found := strings.CutPrefix(key, q.AsynqKey("t:")); found && c.dispatcher.HasCallback(q.Name, id) {
+			return []any{"result", result, queue.CallbackReplyField, queue.CallbackReply(result)}
+		}
+	}
+	return values
 }
 
 func isServerState(keys []string) bool {

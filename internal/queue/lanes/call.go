@@ -40,12 +40,15 @@ func (s Store) ForgetCall(ctx context.Context, attempt, id string) error {
 	return s.queue.Run(ctx, forgetCallScript, queue.Named("id", id, "attempt", attempt)).Err()
 }
 
-// KeepAnswer notes that a task's call succeeded, and stores any result. It is safe to call again after an error.
-func (s Store) KeepAnswer(ctx context.Context, id string, result []byte) error {
+// An Answer is the reply to a call, for each of its uses. Both may be empty.
+type Answer struct{ Result, ForCallback []byte }
+
+// KeepAnswer notes that a task's call succeeded, and stores its answer. It is safe to call again after an error.
+func (s Store) KeepAnswer(ctx context.Context, id string, a Answer) error {
 	const mostSharedBytes = 64 << 10
 	q := s.queue
-	if len(result) > mostSharedBytes { // it must not hold up the scripts that would share its round trip
+	if len(a.Result)+len(a.ForCallback) > mostSharedBytes { // it must not hold up the scripts that would share its round trip
 		q = q.Through(nil)
 	}
-	return q.Run(ctx, answerScript, queue.Named("id", id, "result", result)).Err()
+	return q.Run(ctx, answerScript, queue.Named("id", id, "result", a.Result, "callbackReply", queue.CallbackReply(a.ForCallback))).Err()
 }

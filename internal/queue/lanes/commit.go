@@ -48,6 +48,8 @@ type Move struct {
 	Membership *queue.Membership
 	// Expiry replaces the task's, unless it is nil.
 	Expiry *queue.Expiry
+	// Callback is that of the task's type, or nil.
+	Callback *queue.Callback
 }
 
 // GateUpdate ends a claim on a gate.
@@ -145,6 +147,11 @@ func (m *Move) mayMerge() bool {
 	return m.Task.InSequence && (m.Action == Leave || m.Action == Park || m.Action == ParkBehind)
 }
 
+// mayLeadToEnd tells whether the task could end, in this move or later, with no other word from a worker that knows its type.
+func (m *Move) mayLeadToEnd() bool {
+	return m.Action == Start || m.Action == End || m.Action == Join && m.Membership.Twin != "" || m.Expiry != nil && m.Expiry.At != 0
+}
+
 // addTo adds the move with only the fields that its action reads, since each costs Redis time.
 func (m *Move) addTo(args queue.Args) queue.Args {
 	args = args.Item("moves", "action", string(m.Action), "id", m.Task.ID, "from", m.From)
@@ -153,6 +160,10 @@ func (m *Move) addTo(args queue.Args) queue.Args {
 	}
 	if m.mayMerge() {
 		args = args.With("mayMerge", true)
+	}
+	if m.Callback != nil && m.mayLeadToEnd() {
+		message, _ := queue.DecodeMessage([]byte(m.Task.Message)) // its type was read from it
+		args = args.With(m.Callback.Fields(message)...)
 	}
 	switch m.Action {
 	case Join:

@@ -66,7 +66,7 @@ func TestATaskThatChangedAfterItsClaimIsNotEnded(t *testing.T) {
 		"its payload was mended": func(f *fixture) error {
 			return asynq.NewInspectorFromRedisClient(f.rdb).UpdateTaskPayload("default", "task", []byte("mended"))
 		},
-		"its call was answered": func(f *fixture) error { return f.KeepAnswer(f.t.Context(), "task", nil) },
+		"its call was answered": func(f *fixture) error { return f.KeepAnswer(f.t.Context(), "task", Answer{}) },
 		"its queue was paused":  func(f *fixture) error { return asynq.NewInspectorFromRedisClient(f.rdb).PauseQueue("default") },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -134,6 +134,7 @@ end
 local function dropTask(b, index)
   local key = tasks .. batchTaskID(b, index)
   local result = redis.call('HGET', key, 'result')
+  sendCallback(batchTaskID(b, index), 'cancelled')
   recordOutcome(b, index, 'dropped')
   redis.call('DEL', key)
   if result then

@@ -51,7 +51,7 @@ local function noteEnd(id, outcome, reason)
   end
 end
 
--- archiveTask puts a task that is in none of asynq's lists in the archive, counts it as asynq
+-- archiveTask puts a task that is in none of asynq's lists in the archive, sends its callback, counts it as asynq
 -- does, and deletes some of the tasks there that are too old. See ArchiveFields in ../archive.go.
 --
 --   <base>expired  zset: the archive's expired tasks, with the same scores, so that they can be counted apart
@@ -62,7 +62,8 @@ end
 -- args.todayExpiresAt  when those expire
 local function archiveTask(id, message, reason)
   local EXPIRED = 'expired before it could start' -- see package outcome
-  local archive = asynq .. 'archived'
+  local archive, isExpired = asynq .. 'archived', reason and string.sub(reason, 1, #EXPIRED) == EXPIRED
+  sendCallback(id, isExpired and 'expired' or isUnknown(reason) and 'unknown' or 'failed', reason)
   redis.call('ZADD', archive, args.archivedAt, id)
   redis.call('HSET', tasks .. id, 'state', 'archived', 'msg', message)
   redis.call('HDEL', tasks .. id, 'sluice_call', 'sluice_hold') -- only a person runs it again
@@ -78,7 +79,7 @@ local function archiveTask(id, message, reason)
     redis.call('DEL', tasks .. old)
     redis.call('ZREM', archive, old)
   end
-  if reason and string.sub(reason, 1, #EXPIRED) == EXPIRED then
+  if isExpired then
     local _, oldest = first(archive)
     redis.call('ZREMRANGEBYSCORE', base .. 'expired', '-inf', '(' .. oldest)
     redis.call('ZADD', base .. 'expired', args.archivedAt, id)

@@ -42,3 +42,36 @@ local function sendNotice(hash, summary)
   redis.call('HDEL', hash, 'notify_message')
 end
 
+-- A task whose type has a callback keeps that in its own hash, from when a worker could end it. See ../callback.go.
+--   sluice_callback_id, sluice_callback_message  as notify_id and notify_message
+--   sluice_callback_head                         the start of its payload, with the task's own
+--   sluice_callback_reply                        the members of its payload that hold the reply, if there is one
+
+-- keepCallback stores the callbackID, callbackMessage and callbackHead of a table, if it has them.
+local function keepCallback(id, from)
+  if from.callbackID then
+    redis.call('HSET', tasks .. id,
+      'sluice_callback_id', from.callbackID, 'sluice_callback_message', from.callbackMessage, 'sluice_callback_head', from.callbackHead)
+  end
+end
+
+-- sendCallback enqueues the callback of a task that ends, if it has one. The payload is an Outcome in ../../../scheduler/notify.go.
+local function sendCallback(id, state, reason, mergedInto)
+  local key, fields = tasks .. id, {'sluice_callback_id', 'sluice_callback_message', 'sluice_callback_head', 'sluice_callback_reply'}
+  local call, callbackID, message, head, reply = unpack(redis.call('HMGET', key, 'sluice_call', unpack(fields)))
+  if not callbackID then
+    return
+  end
+  if state == 'cancelled' and call == 'answered' then
+    state = 'done'
+  elseif state == 'cancelled' and call then
+    state, reason = 'unknown', 'outcome unknown: it was cancelled after its call had begun'
+  end
+  local outcome = ',"state":"' .. state .. '","error":' .. cjson.encode(reason or '')
+  if mergedInto then
+    outcome = outcome .. ',"merged_into":' .. cjson.encode(mergedInto)
+  end
+  enqueueWithPayload(callbackID, message, head .. outcome .. (reply or '') .. '}')
+  redis.call('HDEL', key, unpack(fields))
+end
+

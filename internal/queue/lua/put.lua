@@ -93,9 +93,10 @@ local function deleteIfEnded(id)
 end
 
 -- putBatchTask parks a batch's task, and adds the seconds that it takes at its
--- slowest gate to loads[lane].
+-- slowest gate to loads[lane]. The route may also have what keepCallback reads.
 local function putBatchTask(id, message, route, loads)
   redis.call('HSET', tasks .. id, 'msg', message)
+  keepCallback(id, route)
   if route.viaPending then
     makePending(id)
   else

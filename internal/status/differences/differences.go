@@ -196,6 +196,9 @@ func ruleSettings(rules []declared.Rule) settings {
 
 func policySettings(p declared.Policy) settings {
 	s := settings{"merge": p.Merge, "ordered": p.Ordered, "timezone field": p.ZoneField}
+	if p.Notify != nil {
+		s["notify"] = p.Notify.Type
+	}
 	if p.Expire > 0 {
 		s["expire"] = p.Expire.String()
 	}

@@ -12,7 +12,10 @@ for _, task in ipairs(args.tasks) do
   local index = task.index
   if redis.call('GETBIT', b.counted, index) == 0 then
     local id = batchTaskID(b, index)
-    local state, mark = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice'))
+    local state, mark, call = unpack(redis.call('HMGET', tasks .. id, 'state', 'sluice', 'sluice_call'))
+    if (state == 'scheduled' or state == 'retry' or state == 'pending') and not call then -- a later command runs it, so this is not its end
+      redis.call('HDEL', tasks .. id, 'sluice_callback_id')
+    end
     if redis.call('GETBIT', b.unsent, index) == 1 then
       recordOutcome(b, index, 'dropped')
     elseif state == 'scheduled' or state == 'retry' then

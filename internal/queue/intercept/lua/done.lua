@@ -2,7 +2,7 @@
 --
 -- args.today           the key of asynq's count of today's tasks
 -- args.todayExpiresAt  when that expires, in Unix seconds
--- args.tasks           each has an id, and the key of its uniqueLock if it has one. A task with a
+-- args.tasks           each has an id, hasCallback if it may, and the key of its uniqueLock if it has one. A task with a
 --                      retention also has its new message, and keptUntil in Unix seconds
 --
 -- Reply: for each task, the error that asynq's script would give, or ''. A repeated call gives NOT FOUND
@@ -19,6 +19,9 @@ local function retire(task)
   end
   if anyHasTerms then
     endTerms(id)
+  end
+  if task.hasCallback then
+    sendCallback(id, 'done')
   end
   if task.keptUntil then
     if redis.call('ZADD', asynq .. 'completed', task.keptUntil, id) == 0 then

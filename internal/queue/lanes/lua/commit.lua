@@ -10,7 +10,7 @@
 -- args.startsOne      to start only the task whose turn it is, if it is among the moves
 -- args.searchEnd      the claimEnd of the search that found the tasks, if one did
 -- args.moves          each has an id; from, its lane, if it is parked; expiry and expiresAt, to replace oldExpiry;
---                     mayMerge, with args as for 'join', if it is in a sequence and is to wait on; and an action:
+--                     mayMerge, with args as for 'join', if it is in a sequence and is to wait on; what keepCallback reads; and an action:
 --   'leave'   a pending task keeps its place, if that is given with its lane
 --   'park'    with the fields of a parking; see parking.lua
 --   'behind'  likewise, but with no gate. It parks the task only if others wait
@@ -230,6 +230,14 @@ local function noteExpiry(move)
   end
 end
 
+-- noteCallback leaves a task alone that has started or ended since the claim.
+local function noteCallback(move)
+  local state = redis.call('HGET', tasks .. move.id, 'state')
+  if state == 'pending' or state == 'scheduled' or state == 'retry' then
+    keepCallback(move.id, move)
+  end
+end
+
 local actions = {start = startTask, park = parkTask, behind = parkBehind, join = joinTask, ['end'] = endTask}
 
 local results, decided = {}, {}
@@ -238,6 +246,9 @@ for i, move in ipairs(args.moves or {}) do
   local staysSmall = args.memoryIsShort and move.action == 'leave' and move.oldExpiry == ''
   if move.expiry and not staysSmall then
     noteExpiry(move)
+  end
+  if move.callbackID and not staysSmall then
+    noteCallback(move)
   end
   if move.action ~= 'leave' then
     results[i] = actions[move.action](move, unpack(redis.call('HMGET', tasks .. move.id, 'state', 'sluice', 'msg', 'sluice_call', 'sluice_hold', 'sluice_sequence')))

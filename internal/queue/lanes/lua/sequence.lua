@@ -39,6 +39,7 @@ local function merge(older, newer)
   end
   local message, uniqueLock = unpack(redis.call('HMGET', key, 'msg', 'unique_key'))
   freeUniqueLock(uniqueLock, older.id)
+  sendCallback(older.id, 'merged', '', newer.id)
   if older.retention == '0' then
     redis.call('DEL', key)
     return

@@ -4,6 +4,7 @@
 -- args.tasks  each has an id, and its state as the caller saw it. It may have
 --             sparesCall  to leave it alone if its call may have begun
 --             keptUntil   in Unix seconds, to keep it as cancelled, with completion added to its message
+--             and what keepCallback reads, unless it has failed and so has had its callback
 -- and those of change.lua
 
 -- drop gives nil, and does nothing, if the task would take too many walks.
@@ -17,6 +18,10 @@ local function drop(seen)
     return nil
   end
   takeOut(task)
+  if state ~= 'failed' then
+    keepCallback(id, seen)
+    sendCallback(id, 'cancelled')
+  end
   if task.batch then
     -- A failed task stays a failure of its batch. Without its copy it cannot be retried.
     if state == 'failed' then

@@ -1,7 +1,8 @@
 -- Puts failed and retrying tasks back in line. A worker then takes each through its limits.
 --
 -- args.tasks  each has an id; its state as the caller saw it, 'failed' or 'retrying'; freshStart, to add to
---             the message of a failed one; and a route as in put.lua, with a lane only if it is a batch's failed task
+--             the message of a failed one; and a route as in put.lua, with a lane only if it is a batch's failed task;
+--             and what keepCallback reads
 -- and those of change.lua
 local reopened = {} -- batch ID -> {its keys, the loads of its lanes}
 
@@ -32,6 +33,7 @@ local function retry(id, state, route)
       end
     end
   end
+  keepCallback(id, route)
   makePending(id)
   return CHANGED
 end
