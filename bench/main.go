@@ -34,6 +34,7 @@ var scenarios = []scenario{
 	{"cold", "10,000 cold keys", measureCold},
 	{"noop", "no-op tasks under a limit that never binds", measureNoop},
 	{"batch", "a file through worker batch with no Redis, beside a plain loop", measureBatch},
+	{"api", "tasks submitted by HTTP, beside asynq's client", measureAPI},
 	{"fleet", "4,000 tasks at 200/1s on 3 workers", measureFleet},
 	{"cpu", "the same, beside retries with 100 ms polls", besideRecipe(polling)},
 	{"sleep", "the same, beside sleeping in the handler", besideRecipe(sleeping)},

@@ -34,11 +34,18 @@ func payloadChecker(limiter *throttle.Limiter, task *config.Task) func(payload [
 				if most < spec.MaxCost(true) {
 					why = " outside its reserve"
 				}
+				if path := costField(task, need.Limit); path != "" {
+					why += fmt.Sprintf("; the cost is from the field %q", path)
+				}
 				return fmt.Errorf("it costs %d, and limit %q admits at most %d at once%s", need.Cost, need.Limit, most, why)
 			}
 		}
 		return err
 	}
+}
+
+func costField(task *config.Task, limitName string) string {
+	return task.Limits[slices.IndexFunc(task.Limits, func(l httptask.Limit) bool { return l.Name == limitName })].Cost
 }
 
 // largestSpec gives that of the need's key or, for a pool, of the member that admits most at once.

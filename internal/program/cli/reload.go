@@ -83,7 +83,7 @@ func (s *session) reload(cfg *config.Config) error {
 	s.closing.Go(s.calls.AwaitTokens) // its calls in progress go on
 	s.calls = calls
 	s.watchLookups(cfg)
-	return s.inspect(options)
+	return s.inspect(options, cfg.Tasks)
 }
 
 // stopOnHangup makes a SIGHUP, as from a terminal that closes, stop the process as cleanly as a SIGTERM. Under nohup it stays ignored.

@@ -21,7 +21,7 @@ import (
 // Run is the run command.
 type Run struct {
 	ConfigFlag
-	Listen string `placeholder:"ADDR" help:"Serve the dashboard, metrics and health checks here, in place of the config's listen."`
+	Listen string `placeholder:"ADDR" help:"Serve the tasks API, dashboard, metrics and health checks here, in place of the config's listen."`
 }
 
 // Run works until ctx ends, and reads the config again at each SIGHUP.
@@ -92,12 +92,16 @@ func portOf(address string) string {
 }
 
 func (s *session) serveDashboard() error {
-	if err := s.inspect(s.options); err != nil {
+	if err := s.inspect(s.options, s.cfg.Tasks); err != nil {
 		return err
 	}
 	s.closingSite = make(chan struct{})
 	s.page = dashboard.NewEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.dashboard.Load()).ServeHTTP(w, r) }))
-	site, err := observe.Serve(s.listen, observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ready})
+	served := observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ready}
+	if !s.forBatch {
+		served.API = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.api.Load()).ServeHTTP(w, r) })
+	}
+	site, err := observe.Serve(s.listen, served)
 	if err != nil {
 		return err
 	}
@@ -114,8 +118,8 @@ func (s *session) serveDashboard() error {
 	return nil
 }
 
-// inspect has the dashboard go by these tasks and schedules.
-func (s *session) inspect(options worker.Config) error {
+// inspect has the dashboard and the tasks API go by these tasks and schedules.
+func (s *session) inspect(options worker.Config, types map[string]*config.Task) error {
 	inspector, err := worker.NewInspector(s.queue, options)
 	if err != nil {
 		return err
@@ -129,5 +133,6 @@ func (s *session) inspect(options worker.Config) error {
 		page = dashboard.LimitsOnly(page)
 	}
 	s.dashboard.Store(&page)
+	s.api.Store(new(s.tasksAPI(inspector, types)))
 	return nil
 }

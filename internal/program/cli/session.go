@@ -55,10 +55,11 @@ type session struct {
 	dialAPI   httptask.Dialer // nil unless the API is in memory
 	forBatch  bool            // the worker is a batch command's
 
-	// These are set once the session has a worker. A reload replaces the last two.
+	// These are set once the session has a worker. A reload replaces calls, dashboard and api.
 	handler   *reload.Handler
 	calls     *httptask.Handler
 	dashboard atomic.Pointer[http.Handler]
+	api       atomic.Pointer[http.Handler]
 	page      *dashboard.Ending // serves that dashboard; nil unless the session listens
 	closing   sync.WaitGroup    // for the calls that were replaced
 

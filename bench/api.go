@@ -1,0 +1,135 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/testkit/redistest"
+)
+
+const (
+	apiToken   = "0123456789abcdef0123456789abcdef"
+	apiPayload = `{"tenant":"acme","order":17}`
+	apiConfig  = `redis: redis://%s
+listen: 127.0.0.1:0
+token: ` + apiToken + `
+limits:
+  api: {rate: 100/s}
+tasks:
+  call:
+    url: http://127.0.0.1/
+    limits: {name: api, key: tenant}
+`
+)
+
+// measureAPI pauses the queue, so that both sides only enqueue.
+func measureAPI(r *run) {
+	dir := must(os.MkdirTemp("", "sluice-bench"))
+	defer os.RemoveAll(dir)
+	program, tasks := r.buildProgram(dir), r.scaled(30_000, 2000)
+	for _, withIDs := range []bool{false, true} {
+		var own, stock, ratios []float64
+		for range r.scaled(rounds, 1) {
+			ownRate, stockRate := r.submitRates(program, tasks, withIDs)
+			own, stock, ratios = append(own, ownRate), append(stock, stockRate), append(ratios, ownRate/stockRate)
+		}
+		measure := textf("Tasks submitted by HTTP, %d callers", goroutines)
+		if withIDs {
+			measure = "The same, each with an ID"
+		}
+		r.add(measure, textf("%.0f/s, %.2f of the peer's", median(own), median(ratios)), textf("asynq's client %.0f/s", median(stock)), "at least 0.5", median(ratios) >= 0.5)
+	}
+}
+
+func (r *run) submitRates(program string, tasks int, withIDs bool) (own, stock float64) {
+	server := r.startRedis()
+	defer server.stop()
+	inspector := asynq.NewInspectorFromRedisClient(server.Client)
+	check(inspector.PauseQueue("default"))
+	url, stop := r.serveAPI(program, server)
+	defer stop()
+
+	var ids atomic.Int64
+	rate := func(submit func(ctx context.Context, id string) error) float64 {
+		each := func(ctx context.Context, _ string) (bool, error) {
+			if id := ids.Add(1); withIDs {
+				return true, submit(ctx, fmt.Sprint("order-", id))
+			}
+			return true, submit(ctx, "")
+		}
+		must(hammer(r.ctx, each, hotKey, tasks/10)) // opens the connections
+		began := time.Now()
+		must(hammer(r.ctx, each, hotKey, tasks))
+		return float64(tasks) / time.Since(began).Seconds()
+	}
+	transport := &http.Transport{MaxIdleConnsPerHost: goroutines}
+	defer transport.CloseIdleConnections()
+	own = rate(func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, url, id) })
+	client := asynq.NewClientFromRedisClient(server.Client)
+	stock = rate(func(ctx context.Context, id string) error {
+		options := []asynq.Option{asynq.Retention(24 * time.Hour)}
+		if id != "" {
+			options = append(options, asynq.TaskID(id))
+		}
+		_, err := client.EnqueueContext(ctx, asynq.NewTask("call", []byte(apiPayload)), options...)
+		return err
+	})
+	if stored := must(inspector.GetQueueInfo("default")).Size; int64(stored) != ids.Load() {
+		r.failf("Redis has %d of the %d tasks that were submitted", stored, ids.Load())
+	}
+	return own, stock
+}
+
+func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id string) error {
+	body := `{"task":"call","payload":` + apiPayload
+	if id != "" {
+		body += `,"id":"` + id + `"`
+	}
+	request := must(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body+"}")))
+	request.Header.Set("Authorization", "Bearer "+apiToken)
+	reply, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusAccepted {
+		return fmt.Errorf("the tasks API answered %s", reply.Status)
+	}
+	_, err = io.Copy(io.Discard, reply.Body)
+	return err
+}
+
+// serveAPI runs the program, and reads its address from its log.
+func (r *run) serveAPI(program string, server *redisServer) (url string, stop func()) {
+	config := filepath.Join(server.dir, "sluice.yaml")
+	check(os.WriteFile(config, fmt.Appendf(nil, apiConfig, server.addr), 0o600))
+	cmd := exec.CommandContext(r.ctx, program, "run", "--config", config)
+	redistest.DieWithParent(cmd)
+	log := must(cmd.StderrPipe())
+	check(cmd.Start())
+	stop = func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}
+	address, last := regexp.MustCompile(`http://127\.0\.0\.1:\d+`), ""
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		if last = lines.Text(); address.MatchString(last) {
+			go func() { _, _ = io.Copy(io.Discard, log) }()
+			return address.FindString(last) + "/v1/tasks", stop
+		}
+	}
+	stop()
+	panic(abort{fmt.Errorf("the worker did not start: %s", last)})
+}
