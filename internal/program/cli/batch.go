@@ -64,6 +64,9 @@ func (c *Batch) Run(ctx context.Context) error {
 	cfg.Schedules = nil // only long-running workers run schedules
 	r := &batchRun{flags: c, ended: make(chan struct{}, 1)}
 	r.store = &redisStore{run: r}
+	if cfg.Redis == nil && task.Notify != nil {
+		return fmt.Errorf("task %q has notify, and with no redis its callbacks would be lost when this command ends; set redis, or take notify out", task.Type)
+	}
 	if cfg.Redis == nil {
 		store, err := embedded.Start()
 		if err != nil {

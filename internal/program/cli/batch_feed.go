@@ -99,7 +99,7 @@ func (f *feeder) add(ctx context.Context, l routedLine) error {
 		return err
 	}
 	task.AddHeaders(f.headers)
-	f.chunk = append(f.chunk, batch.IndexedTask{Index: l.index, Task: batch.Task{Task: task, Route: l.route}})
+	f.chunk = append(f.chunk, batch.IndexedTask{Index: l.index, Task: batch.Task{Task: task, Route: l.route, Callback: r.in.task.Notify}})
 	if f.bytes += task.Size(); len(f.chunk) < chunkTasks && f.bytes < chunkBytes {
 		return nil
 	}

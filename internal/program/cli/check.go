@@ -57,6 +57,9 @@ func (c *Check) Run(ctx context.Context) error {
 			printLine("  takes %s from %s by %s, which has %d rows", strings.Join(task.Columns(), ", "), l.Rows.File().Path(), l.By, l.Rows.File().Len())
 		}
 		printPolicy(task.Policy)
+		if task.Notify != nil {
+			printLine("  enqueues %s when it ends", task.Notify.Type)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Schedules)) {
 		if err := printSchedule(ctx, limiter, name, cfg.Schedules[name]); err != nil {

@@ -91,9 +91,9 @@ func (s *session) declaration() declared.Declaration {
 			})
 		}
 		d.Types[name] = taskType
-		if p := task.Policy; !p.IsZero() {
+		if p := task.Policy; !p.IsZero() || task.Notify != nil {
 			d.Policies[name] = declared.Policy{
-				Expire: p.Expire, Merge: p.Merge, Ordered: p.Ordered,
+				Expire: p.Expire, Merge: p.Merge, Ordered: p.Ordered, Notify: task.Notify,
 				From: p.Hours.From, To: p.Hours.To, Days: p.Hours.Days, Timezone: p.Hours.Timezone, ZoneField: p.ZonePath,
 			}
 		}
@@ -123,6 +123,7 @@ func policyOf(d declared.Policy) worker.Policy {
 	p := httptask.Policy{Expire: d.Expire, Merge: d.Merge, Ordered: d.Ordered, Hours: hours, ZonePath: d.ZoneField}.ForWorker()
 	p.Merge, p.Ordered = unlessInGo(d.Merge, p.Merge), unlessInGo(d.Ordered, p.Ordered)
 	p.Hours.TimezoneOf = unlessInGo(d.ZoneField, p.Hours.TimezoneOf)
+	p.Notify = d.Notify.Task()
 	return p
 }
 

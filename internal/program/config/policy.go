@@ -14,8 +14,10 @@ import (
 func (c *Config) Policies() scheduler.Policies {
 	policies := scheduler.Policies{}
 	for name, task := range c.Tasks {
-		if !task.Policy.IsZero() {
-			policies[name] = task.Policy.ForWorker()
+		if !task.Policy.IsZero() || task.Notify != nil {
+			policy := task.Policy.ForWorker()
+			policy.Notify = task.Notify.Task()
+			policies[name] = policy
 		}
 	}
 	return policies

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/program/schema"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/throttle"
 )
@@ -30,7 +31,8 @@ type Task struct {
 	Type      string
 	Queue     string
 	Retention time.Duration
-	Options   []asynq.Option // those that the file sets, and the queue
+	Notify    *queue.Callback // nil if no task follows
+	Options   []asynq.Option  // those that the file sets, and the queue
 }
 
 // Task finds a task type, or says which there are.
@@ -52,6 +54,7 @@ func (c *Config) readTasks(v value) {
 	for _, entry := range v.entries() {
 		c.Tasks[entry.name] = c.readTask(entry)
 	}
+	c.readCallbacks(v)
 	if !v.faulty() {
 		c.checkLimitsAreUsed(v)
 	}

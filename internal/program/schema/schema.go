@@ -166,6 +166,7 @@ var Task = mapping(keys{
 	"merge":      text().about("A path into the payload. Of the waiting tasks with one value, only the newest runs."),
 	"ordered":    text().about("A path into the payload. Tasks with one value run one at a time and in order, through retries."),
 	"hours":      ref("hours").about("When the tasks may start. At other times they wait."),
+	"notify":     text().about("A type under tasks. One task of it is enqueued when each of these ends, with its ID, payload, state and reply."),
 }, "url")
 
 // Lookup is the mapping under lookup.

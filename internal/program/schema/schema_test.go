@@ -148,7 +148,7 @@ var places = map[string][]string{
 	"limit":     {"limits: {a: {<<: {rate: 10/day, window: fixed, concurrency: 10}, %s}}", "limits: {a: {<<: {rate: 10/s, window: bucket}, %s}}"},
 	"rate":      {"limits: {a: {rate: {<<: {rate: 10/day, window: fixed}, %s}}}", "limits: {a: {rate: {<<: {rate: 10/s, window: bucket}, %s}}}"},
 	"override":  {"limits: {a: {rate: 10/s, tiers: {pro: {%s}}}}"},
-	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, %s}}", "tasks: {t: {<<: {url: 'http://{{lookup.host}}'}, %s}}"},
+	"task":      {"limits: {a: {rate: 1/s}}\ntasks: {t: {<<: {url: 'http://h', limits: a}, %s}}", "tasks: {t: {<<: {url: 'http://{{lookup.host}}'}, %s}}", "tasks: {a: {url: 'http://h'}, t: {url: 'http://h', %s}}"},
 	"taskLimit": {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {<<: {name: a}, %s}}}"},
 	"estimate":  {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: {name: a, cost: {<<: {tokens: a}, %s}}}}"},
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
