@@ -35,6 +35,7 @@ var scenarios = []scenario{
 	{"noop", "no-op tasks under a limit that never binds", measureNoop},
 	{"batch", "a file through worker batch with no Redis, beside a plain loop", measureBatch},
 	{"api", "tasks submitted by HTTP, beside asynq's client", measureAPI},
+	{"proxy", "the proxy beside a bare ReverseProxy, and with 2,000 requests waiting", measureForward},
 	{"fleet", "4,000 tasks at 200/1s on 3 workers", measureFleet},
 	{"cpu", "the same, beside retries with 100 ms polls", besideRecipe(polling)},
 	{"sleep", "the same, beside sleeping in the handler", besideRecipe(sleeping)},
@@ -83,6 +84,9 @@ func main() {
 	if spec := os.Getenv(workerVariable); spec != "" {
 		serveAsWorker(spec)
 		return
+	}
+	if target := os.Getenv(bareProxyVariable); target != "" {
+		serveAsBareProxy(target)
 	}
 	if spec := os.Getenv(loopVariable); spec != "" {
 		if err := runLoop(spec); err != nil {

@@ -38,6 +38,8 @@ const (
 	Scheduler Role = "scheduler"
 	// Batch is a worker that runs one batch. It replaces nobody, and counts only while it runs.
 	Batch Role = "batch"
+	// Proxy serves the proxy and no tasks. It too replaces nobody, and counts only while it runs.
+	Proxy Role = "proxy"
 )
 
 func (w worker) runs(now time.Time) bool {
@@ -48,7 +50,7 @@ func (w worker) runs(now time.Time) bool {
 // have taken over all its queues. So a service that is down keeps its limits, and a new release replaces the old.
 func sortOut(workers []worker, now time.Time) (current, gone []worker) {
 	for _, w := range workers {
-		if w.runs(now) || w.Role != Batch && !w.isReplaced(workers, now) {
+		if w.runs(now) || w.Role != Batch && w.Role != Proxy && !w.isReplaced(workers, now) {
 			current = append(current, w)
 		} else {
 			gone = append(gone, w)

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/limit/inforce"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/internal/program/proxy"
 	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/statusview"
 	"github.com/sluice/sluice/throttle"
@@ -39,9 +40,12 @@ func (c *Check) Run(ctx context.Context) error {
 		return err
 	}
 	defer limiter.Close()
-	if cfg.Redis == nil {
+	switch {
+	case cfg.Redis == nil && len(cfg.Tasks) == 0 && len(cfg.Proxies) > 0:
+		printLine("redis: none, so one process keeps the proxy's limits by itself")
+	case cfg.Redis == nil:
 		printLine("redis: none, so only batch can use this config")
-	} else {
+	default:
 		printLine("redis: %s", cfg.Redis)
 	}
 	if cfg.LimitsRedis != nil {
@@ -60,6 +64,13 @@ func (c *Check) Run(ctx context.Context) error {
 		if task.Notify != nil {
 			printLine("  enqueues %s when it ends", task.Notify.Type)
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Proxies)) {
+		route := cfg.Proxies[name]
+		printLine("proxy %s: at %s%[1]s/, waits up to %[3]v, %s", name, proxy.Prefix, route.MaxWait, describeTaskLimits(route.Limits))
+	}
+	if len(cfg.Proxies) > 0 && cfg.Listen == "" {
+		printLine("listen: none, so run needs --listen to serve the proxy")
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Schedules)) {
 		if err := printSchedule(ctx, limiter, name, cfg.Schedules[name]); err != nil {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"os/signal"
 	"slices"
@@ -13,42 +14,48 @@ import (
 )
 
 // reloadOn applies the config file at each signal, until ctx ends.
-func (c *Run) reloadOn(ctx context.Context, signals <-chan os.Signal, s *session) {
-	for current := s.cfg; ; {
+func (c *Run) reloadOn(ctx context.Context, signals <-chan os.Signal, log *slog.Logger, current *config.Config, apply func(current, next *config.Config) error) {
+	for {
 		select {
 		case <-signals:
 		case <-ctx.Done():
 			return
 		}
-		next, needRestart, err := c.reload(ctx, s, current)
+		next, needRestart, err := c.readAgain(ctx, current)
+		if err == nil {
+			err = apply(current, next)
+		}
 		if ctx.Err() != nil {
 			return
 		}
 		if err != nil {
-			s.log.Error("the config was not reloaded, and the old one stays in force", "error", err)
+			log.Error("the config was not reloaded, and the old one stays in force", "error", err)
 			continue
 		}
 		current = next
 		if len(needRestart) > 0 {
-			s.log.Warn("these settings have changed, and keep their old values until a restart", "settings", strings.Join(needRestart, ","))
+			log.Warn("these settings have changed, and keep their old values until a restart", "settings", strings.Join(needRestart, ","))
 		}
-		s.log.Info("reloaded the config", "limits", len(next.Limits), "tasks", len(next.Tasks), "schedules", len(next.Schedules))
+		log.Info("reloaded the config", "limits", len(next.Limits), "tasks", len(next.Tasks), "schedules", len(next.Schedules))
 	}
 }
 
-func (c *Run) reload(ctx context.Context, s *session, current *config.Config) (next *config.Config, needRestart []string, err error) {
+func (c *Run) readAgain(ctx context.Context, current *config.Config) (next *config.Config, needRestart []string, err error) {
 	read, err := loadUntil(ctx, c.Config)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := c.checkHasTasks(read); err != nil {
+	next, needRestart = current.Reloaded(read)
+	if err := c.checkCanRun(next); err != nil {
 		return nil, nil, err
 	}
-	next, needRestart = current.Reloaded(read)
+	if (len(current.Tasks) == 0) != (len(next.Tasks) == 0) {
+		return nil, nil, &config.Error{File: c.Config, Field: "tasks", Message: "adding the first task type, or removing the last, needs a restart"}
+	}
 	if c.Listen != "" { // the flag outranks the file
 		needRestart = slices.DeleteFunc(needRestart, func(setting string) bool { return setting == "listen" })
 	}
-	return next, needRestart, s.reload(next)
+	return next, needRestart, nil
 }
 
 // loadUntil gives up when ctx ends, since a file that is a pipe may never answer.
@@ -68,7 +75,7 @@ func loadUntil(ctx context.Context, file string) (*config.Config, error) {
 	}
 }
 
-// reload gives the session's worker the limits, tasks and schedules of cfg.
+// reload gives the session's worker the limits, tasks, proxies and schedules of cfg.
 func (s *session) reload(cfg *config.Config) error {
 	// The old schedules may still be reading the session's own config.
 	next := &session{cfg: cfg, log: s.log, queue: s.queue, limits: s.limits, limiter: s.limiter}
@@ -83,6 +90,7 @@ func (s *session) reload(cfg *config.Config) error {
 	s.closing.Go(s.calls.AwaitTokens) // its calls in progress go on
 	s.calls = calls
 	s.watchLookups(cfg)
+	s.proxy.SetRoutes(cfg.Proxies)
 	return s.inspect(options, cfg.Tasks)
 }
 

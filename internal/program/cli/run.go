@@ -21,7 +21,7 @@ import (
 // Run is the run command.
 type Run struct {
 	ConfigFlag
-	Listen string `placeholder:"ADDR" help:"Serve the tasks API, dashboard, metrics and health checks here, in place of the config's listen."`
+	Listen string `placeholder:"ADDR" help:"Serve the tasks API, proxy, dashboard, metrics and health checks here, in place of the config's listen."`
 }
 
 // Run works until ctx ends, and reads the config again at each SIGHUP.
@@ -30,12 +30,15 @@ func (c *Run) Run(ctx context.Context) error {
 	// until the process ends, so that none can cut the calls in progress short.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	cfg, err := c.load()
+	cfg, err := loadToRun(c.Config)
 	if err != nil {
 		return err
 	}
-	if err := c.checkHasTasks(cfg); err != nil {
+	if err := c.checkCanRun(cfg); err != nil {
 		return err
+	}
+	if len(cfg.Tasks) == 0 {
+		return c.runProxy(ctx, cfg, hangups)
 	}
 	s, err := connect(ctx, cfg, cfg.Logger(os.Stderr), cmp.Or(c.Listen, cfg.Listen))
 	if err != nil {
@@ -45,20 +48,26 @@ func (c *Run) Run(ctx context.Context) error {
 	if err := s.ready(ctx); err != nil {
 		s.log.Warn("not ready", "error", err)
 	}
+	s.startProxy(nil)
 	stop, err := s.work(cfg.Queues)
 	if err != nil {
 		return err
 	}
 	s.log.Info("working", "redis", cfg.Redis.String(), "queues", cfg.Queues, "slots", cfg.Concurrency)
-	c.reloadOn(ctx, hangups, s)
+	c.reloadOn(ctx, hangups, s.log, cfg, func(_, next *config.Config) error { return s.reload(next) })
 	s.log.Info("stopping when the calls in progress have ended")
 	stop()
 	return nil
 }
 
-func (c *Run) checkHasTasks(cfg *config.Config) error {
-	if len(cfg.Tasks) == 0 {
-		return &config.Error{File: c.Config, Field: "tasks", Message: "a worker needs at least one task type"}
+func (c *Run) checkCanRun(cfg *config.Config) error {
+	switch {
+	case cfg.Redis == nil && (len(cfg.Tasks) > 0 || len(cfg.Proxies) == 0): // the embedded store would lose the tasks
+		return lacksRedis(c.Config)
+	case len(cfg.Tasks) == 0 && len(cfg.Proxies) == 0:
+		return &config.Error{File: c.Config, Field: "tasks", Message: "a worker needs at least one task type, or a proxy"}
+	case len(cfg.Proxies) > 0 && cmp.Or(c.Listen, cfg.Listen) == "":
+		return &config.Error{File: c.Config, Field: "listen", Message: "a proxy needs an address; add a line such as listen: 127.0.0.1:8080, or pass --listen"}
 	}
 	return nil
 }
@@ -95,18 +104,22 @@ func (s *session) serveDashboard() error {
 	if err := s.inspect(s.options, s.cfg.Tasks); err != nil {
 		return err
 	}
-	s.closingSite = make(chan struct{})
 	s.page = dashboard.NewEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.dashboard.Load()).ServeHTTP(w, r) }))
 	served := observe.Site{Token: s.cfg.Token, Dashboard: s.page, Metrics: s.telemetry.Metrics, Ready: s.ready}
 	if !s.forBatch {
 		served.API = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.api.Load()).ServeHTTP(w, r) })
+	}
+	if s.proxy != nil {
+		served.Proxy = s.proxy
 	}
 	site, err := observe.Serve(s.listen, served)
 	if err != nil {
 		return err
 	}
 	s.onClose(func() {
-		close(s.closingSite)
+		if s.proxy != nil {
+			s.proxy.Stop()
+		}
 		site.Shutdown(shutdownGrace)
 	})
 	s.listen = site.Addr() // with the port that :0 chose

@@ -24,6 +24,7 @@ import (
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/program/observe"
+	"github.com/sluice/sluice/internal/program/proxy"
 	"github.com/sluice/sluice/internal/reload"
 	"github.com/sluice/sluice/internal/status/dashboard"
 	"github.com/sluice/sluice/internal/supported"
@@ -53,6 +54,7 @@ type session struct {
 	options   worker.Config
 	closers   []func()
 	dialAPI   httptask.Dialer // nil unless the API is in memory
+	proxy     *proxy.Handler  // nil except in the run command
 	forBatch  bool            // the worker is a batch command's
 
 	// These are set once the session has a worker. A reload replaces calls, dashboard and api.
@@ -64,8 +66,6 @@ type session struct {
 	closing   sync.WaitGroup    // for the calls that were replaced
 
 	stopWatching func() // the lookup files
-
-	closingSite chan struct{} // closed when the site takes no more requests, so that those that only wait can end
 }
 
 // connect opens a session. If the session starts a worker, it serves HTTP at listen.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/keys"
+	"github.com/sluice/sluice/internal/program/proxy"
 	"github.com/sluice/sluice/internal/program/schema"
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/throttle"
@@ -31,8 +32,9 @@ type Config struct {
 	LogLevel    slog.Level
 	Limits      map[string]throttle.Limit
 	Tasks       map[string]*Task
+	Proxies     map[string]*proxy.Route
 	Schedules   map[string]Schedule
-	Lookups     map[string]*table.File // the tasks' lookup files, by path
+	Lookups     map[string]*table.File // the lookup files, by path
 }
 
 // Load reads a file, with variables from the environment.
@@ -82,6 +84,7 @@ func readConfig(doc *document, data []byte) (*Config, error) {
 	c.readToken(f["token"])
 	c.readLog(f["log"])
 	c.readTasks(f["tasks"])
+	c.readProxies(f["proxy"], f["token"])
 	c.readSchedules(f["schedules"])
 	if err := doc.err(); err != nil {
 		return nil, err

@@ -120,7 +120,7 @@ func TestLLMRecipeWaitsForASlowAnswerAndFailsACutOne(t *testing.T) {
 }
 
 func TestExamplesInTheManualLoad(t *testing.T) {
-	for _, name := range []string{"config.md", "http.md", "limits.md", "monitoring.md", "policies.md", "pools.md", "replies.md", "scheduling.md"} {
+	for _, name := range []string{"config.md", "http.md", "limits.md", "monitoring.md", "policies.md", "pools.md", "proxy.md", "replies.md", "scheduling.md"} {
 		page, err := os.ReadFile("../../../docs/" + name)
 		if err != nil {
 			t.Fatal(err)

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Reloaded gives c with the limits, tasks and schedules of next, and names
+// Reloaded gives c with the limits, tasks, proxies and schedules of next, and names
 // the other settings in which next differs. Those need a restart.
 func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	for name, same := range map[string]bool{
@@ -31,6 +31,6 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	}
 	merged = new(*c)
 	merged.Limits, merged.Tasks, merged.Schedules = next.Limits, next.Tasks, next.Schedules
-	merged.Lookups = next.Lookups
+	merged.Proxies, merged.Lookups = next.Proxies, next.Lookups
 	return merged, needRestart
 }

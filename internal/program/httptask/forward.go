@@ -3,11 +3,11 @@ package httptask
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-
-	"github.com/sluice/sluice/throttle"
 )
 
 // This file has what the proxy needs of a Task, whose calls it does not build but forwards.
@@ -15,22 +15,17 @@ import (
 // NewTransport gives a transport like that of the tasks' calls.
 func NewTransport(idleConnections int) *http.Transport { return newTransport(idleConnections) }
 
-// A Source gives the JSON text in which a path is to be found.
-type Source func(path string) []byte
-
-// NeedFrom gives what one call asks of the limit.
-func (l Limit) NeedFrom(source Source) (need throttle.Need, err error) {
-	need = throttle.Need{Limit: l.Name, AnyOf: l.AnyOf, Urgent: l.Urgent, Pushback: l.Pushback}
-	if need.Key, err = l.key(source(l.Key)); err != nil {
-		return need, fmt.Errorf("key of limit %q: %w", l.Name, err)
+// Placeholders lists what the url and the headers would take from a payload or its task.
+func (t *Task) Placeholders() (paths []string) {
+	for _, part := range t.URL.parts {
+		paths = append(paths, part.path)
 	}
-	if need.Tier, err = l.tier(source(l.Tier)); err != nil {
-		return need, fmt.Errorf("tier in limit %q: %w", l.Name, err)
+	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
+		for _, p := range t.headerPieces(name) {
+			paths = append(paths, p.path)
+		}
 	}
-	if need.Cost, err = l.cost(source(l.Cost)); err != nil {
-		return need, fmt.Errorf("cost for limit %q: %w", l.Name, err)
-	}
-	return need, nil
+	return slices.DeleteFunc(paths, func(path string) bool { return !t.isField(path) })
 }
 
 // A Destination is a task's url and headers, filled in.
@@ -39,17 +34,28 @@ type Destination struct {
 	Header http.Header
 	// Credentials are the values in them that are known to be secret.
 	Credentials []string
+
+	task   *Task
+	values values
 }
 
 // Destination fills in the url and the headers for a member of the task's pool, or for "" if it has none.
-func (t *Task) Destination(member string) (d Destination, err error) {
-	v := values{member: member}
+// A lookup's key comes from source.
+func (t *Task) Destination(member string, source Source) (d Destination, err error) {
+	v := values{member: member, hasLookup: t.Lookup != nil}
+	if v.hasLookup {
+		v.payload = source(t.Lookup.By)
+	}
+	if v.row, err = t.rowFor(v); err != nil {
+		return d, err
+	}
+	d.task, d.values = t, v
 	address, err := t.URL.fill(v)
 	if err != nil {
 		return d, fmt.Errorf("url: %w", err)
 	}
 	if d.URL, err = url.Parse(address); err != nil {
-		return d, t.withoutSecrets(err)
+		return d, t.withRow(v).withoutSecrets(err)
 	}
 	if d.Header, err = t.fillHeaders(v); err != nil {
 		return d, err
@@ -82,6 +88,11 @@ func (t *Task) credentialsIn(d Destination) (found []string) {
 			found = append(found, values...)
 		}
 	}
+	for column, cell := range d.values.row {
+		if NamesSecret(column) {
+			found = append(found, lastWord(cell))
+		}
+	}
 	for secret, label := range t.Secrets {
 		if NamesSecret(label) {
 			found = append(found, secret)
@@ -91,17 +102,14 @@ func (t *Task) credentialsIn(d Destination) (found []string) {
 }
 
 // PossibleSecrets gives all else in a destination that may be secret. It is for errors, where hiding too much does no harm.
-func (t *Task) PossibleSecrets(d Destination) (found []string) {
+func (d Destination) PossibleSecrets() (found []string) {
 	for name := range d.Header {
 		if !isPlainHeader(name) {
 			found = append(found, lastWord(d.Header.Get(name)))
 		}
 	}
-	for secret := range t.Secrets {
-		found = append(found, secret)
-	}
-	return found
+	return slices.Concat(found, slices.Collect(maps.Keys(d.task.Secrets)), slices.Collect(maps.Values(d.values.row)))
 }
 
 // Hide removes the task's secrets from text that the network wrote.
-func (t *Task) Hide(text string) string { return t.hide(text) }
+func (d Destination) Hide(text string) string { return d.task.withRow(d.values).hide(text) }

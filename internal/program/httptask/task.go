@@ -87,7 +87,7 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 		if slices.Contains(observed, limit.Name) {
 			continue
 		}
-		need, err := limit.need(payload)
+		need, err := limit.NeedFrom(func(string) []byte { return payload })
 		if err != nil {
 			return nil, err
 		}
@@ -112,15 +112,19 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 	return needs, nil
 }
 
-func (l Limit) need(payload []byte) (need throttle.Need, err error) {
+// A Source gives the JSON text in which a path is to be found.
+type Source func(path string) []byte
+
+// NeedFrom gives what one call asks of the limit.
+func (l Limit) NeedFrom(source Source) (need throttle.Need, err error) {
 	need = throttle.Need{Limit: l.Name, AnyOf: l.AnyOf, Urgent: l.Urgent, Pushback: l.Pushback}
-	if need.Key, err = l.key(payload); err != nil {
+	if need.Key, err = l.key(source(l.Key)); err != nil {
 		return need, fmt.Errorf("key of limit %q: %w", l.Name, err)
 	}
-	if need.Tier, err = l.tier(payload); err != nil {
+	if need.Tier, err = l.tier(source(l.Tier)); err != nil {
 		return need, fmt.Errorf("tier in limit %q: %w", l.Name, err)
 	}
-	if need.Cost, err = l.cost(payload); err != nil {
+	if need.Cost, err = l.cost(source(l.Cost)); err != nil {
 		return need, fmt.Errorf("cost for limit %q: %w", l.Name, err)
 	}
 	return need, nil

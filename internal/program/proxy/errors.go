@@ -32,7 +32,7 @@ func (e *noReplyError) Temporary() bool { return false }
 
 func (c *call) noReply(cause error) error {
 	network, ok := errors.AsType[net.Error](cause)
-	text := newMask(c.to.Credentials, c.route.PossibleSecrets(c.to)).text(c.route.Hide(cause.Error()))
+	text := newMask(c.to.Credentials, c.to.PossibleSecrets()).text(c.to.Hide(cause.Error()))
 	return &noReplyError{text: redact.Printable(text), timeout: ok && network.Timeout()}
 }
 

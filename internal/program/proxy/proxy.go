@@ -7,7 +7,7 @@ package proxy
 import (
 	"container/list"
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
@@ -20,6 +20,7 @@ import (
 
 	"github.com/sluice/sluice/internal/problem"
 	"github.com/sluice/sluice/internal/program/httptask"
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -126,6 +127,7 @@ type call struct {
 	path, query string
 	tokenAsKey  bool // the client sent X-Api-Key
 	body        *requestBody
+	source      httptask.Source
 	needs       []throttle.Need
 	wait        wait
 	settle      throttle.SettleFunc
@@ -157,8 +159,9 @@ func (c *call) read(r *http.Request) (refused *problem.Problem) {
 	if refused := c.body.load(c.route); refused != nil {
 		return refused
 	}
+	c.source = sourceOf(r.Header, c.body.start)
 	var err error
-	if c.needs, err = c.route.needs(sourceOf(r.Header, c.body.start)); err != nil {
+	if c.needs, err = c.route.needs(c.source); err != nil {
 		return badRequest(err.Error())
 	}
 	if pool := c.route.Pool(); len(pool) > 0 {
@@ -168,9 +171,11 @@ func (c *call) read(r *http.Request) (refused *problem.Problem) {
 }
 
 func (c *call) address(member string) *problem.Problem {
-	to, err := c.route.Destination(member)
-	if err != nil {
-		return &problem.Problem{Status: http.StatusInternalServerError, Detail: fmt.Sprintf("proxy %s: %v", c.name, err)}
+	to, err := c.route.Destination(member, c.source)
+	if errors.Is(err, table.ErrNoRow) {
+		return &problem.Problem{Status: http.StatusUnprocessableEntity, Detail: err.Error()}
+	} else if err != nil {
+		return badRequest(err.Error())
 	}
 	c.to, c.member = to, member
 	return nil

@@ -21,7 +21,7 @@ func (c *call) prepareReply(resp *http.Response) error {
 	delete(resp.Header, "Alt-Svc")
 	var suspects []string
 	if resp.StatusCode >= http.StatusBadRequest {
-		suspects = c.route.PossibleSecrets(c.to)
+		suspects = c.to.PossibleSecrets()
 		if encoding := resp.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
 			dropBody(resp) // it could not be masked
 		}

@@ -30,12 +30,8 @@ type Route struct {
 // CheckLimit reports a limit that reads a request in a way that cannot work.
 func CheckLimit(l httptask.Limit) error {
 	for _, path := range []string{l.Key, l.Tier, l.Cost} {
-		name, isHeader := strings.CutPrefix(path, headerPrefix)
-		switch {
-		case isHeader && !httpguts.ValidHeaderFieldName(name):
-			return fmt.Errorf("%q does not name a header; write it as in %sX-Tenant", path, headerPrefix)
-		case isHeader && slices.Contains(tokenHeaders, http.CanonicalHeaderKey(name)):
-			return fmt.Errorf("the header %s carries Sluice's token; use another, such as X-Tenant", name)
+		if err := CheckPath(path); err != nil {
+			return err
 		}
 	}
 	if e := l.Estimate; e != nil && slices.ContainsFunc(slices.Concat(e.Tokens, e.Plus), isHeader) {
@@ -47,8 +43,20 @@ func CheckLimit(l httptask.Limit) error {
 	return nil
 }
 
+// CheckPath reports a path that names a header which cannot be read.
+func CheckPath(path string) error {
+	switch name, isHeader := strings.CutPrefix(path, headerPrefix); {
+	case isHeader && !httpguts.ValidHeaderFieldName(name):
+		return fmt.Errorf("%q does not name a header; write it as in %sX-Tenant", path, headerPrefix)
+	case isHeader && slices.Contains(tokenHeaders, http.CanonicalHeaderKey(name)):
+		return fmt.Errorf("the header %s carries Sluice's token; use another, such as X-Tenant", name)
+	}
+	return nil
+}
+
 func isHeader(path string) bool { return strings.HasPrefix(path, headerPrefix) }
 
+// readsBody need not look at the lookup, whose key is also a limit's.
 func (r *Route) readsBody() bool {
 	inBody := func(path string) bool { return path != "" && !isHeader(path) }
 	return slices.ContainsFunc(r.Limits, func(l httptask.Limit) bool {

@@ -17,6 +17,9 @@ import (
 // tokenHeaders are where a client puts Sluice's token.
 var tokenHeaders = []string{"Authorization", "X-Api-Key"}
 
+// OwnHeaders are those that a config may not set.
+var OwnHeaders = []string{"Accept-Encoding", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade"}
+
 // rewrite takes out of the request what is not for the API.
 func (c *call) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out

@@ -40,7 +40,7 @@ var (
 
 // File is the top of the config.
 var File = mapping(keys{
-	"redis":        ref("connection").about("Where the queue is. Without it only batch and check work."),
+	"redis":        ref("connection").about("Where the queue is. Without it only batch, check and a proxy with no tasks work."),
 	"limits_redis": ref("connection").about("Where the limits are counted, if not in the queue's Redis."),
 	"prefix":       text().about("Starts Sluice's own Redis keys. sluice by default."),
 	"concurrency":  whole(1, 100_000).about("How many tasks this process runs at once. 20 by default."),
@@ -51,8 +51,12 @@ var File = mapping(keys{
 	"log":          ref("log").about("How to log."),
 	"limits":       named(ref("limit")).namesMatching(`^[A-Za-z0-9_.:/-]{1,64}$`).about("Rate and concurrency limits, by name."),
 	"tasks":        named(ref("task")).namesMatching(`[^*]$`).about("The HTTP call of each asynq task type."),
+	"proxy":        named(ref("proxy")).namesMatching(ProxyName).about("APIs that listen serves under /proxy/NAME/, within the limits."),
 	"schedules":    named(ref("schedule")).about("Tasks to enqueue at set times, by name."),
 })
+
+// ProxyName matches the names under proxy.
+const ProxyName = `^[A-Za-z0-9_-]{1,40}$`
 
 // QueueWeight is an entry under queues.
 var QueueWeight = whole(1, math.MaxInt16)
@@ -70,7 +74,7 @@ func Document() Node {
 		"log": Log, "redis": Redis, "sentinel": Sentinel, "tls": TLS,
 		"limit": Limit, "rate": Rate, "override": Override,
 		"task": Task, "taskLimit": TaskLimit, "estimate": Estimate, "oauth2": OAuth2, "reply": Reply, "hours": Hours, "lookup": Lookup,
-		"schedule": Schedule,
+		"proxy": Proxy, "schedule": Schedule,
 	}
 	return n
 }
@@ -168,6 +172,16 @@ var Task = mapping(keys{
 	"hours":      ref("hours").about("When the tasks may start. At other times they wait."),
 	"notify":     text().about("A type under tasks. One task of it is enqueued when each of these ends, with its ID, payload, state and reply."),
 }, "url")
+
+// Proxy is an entry under proxy.
+var Proxy = mapping(keys{
+	"url":      httpURL.about("The API's origin and base path. It may hold {{task.key}} and {{lookup.COLUMN}}."),
+	"headers":  named(text()).about("Headers that replace the client's, such as the API's key."),
+	"limits":   list(anyOf(text(), ref("taskLimit")), 0, throttle.MaxNeeds).about("As a task's. A path is into the request's body, or header:NAME. [] is unlimited on purpose."),
+	"lookup":   ref("lookup").about("Takes each request's row from a file, to fill {{lookup.COLUMN}} in url and headers."),
+	"max_wait": duration.about("The longest wait for room, after which the answer is 429. 30s by default."),
+	"max_body": whole(1, 1<<30).about("The longest request body, in bytes, if a limit or a lookup reads it. 32 MiB by default."),
+}, "url", "limits")
 
 // Lookup is the mapping under lookup.
 var Lookup = mapping(keys{

@@ -58,7 +58,7 @@ func load(text string) error {
 
 var (
 	fenced      = regexp.MustCompile("(?s)```ya?ml\r?\n(.*?)```")
-	otherFormat = regexp.MustCompile(`(?m)^(groups|rule_files|scrape_configs|apiVersion):`) // Prometheus's and Kubernetes'
+	otherFormat = regexp.MustCompile(`(?m)^(groups|rule_files|scrape_configs|apiVersion|openapi):`) // Prometheus, Kubernetes and OpenAPI
 )
 
 // publishedConfigs finds the configs that users are shown, by where they stand.
@@ -140,7 +140,7 @@ func TestMistakesAreRejected(t *testing.T) {
 // An entry put at the %s replaces one that << brings. Some keys need the
 // company of others, so a mapping may have several configs.
 var places = map[string][]string{
-	"":          {"{<<: {redis: 'redis://h'}, %s}"},
+	"":          {"{<<: {redis: 'redis://h', token: 0123456789abcdef}, %s}"},
 	"log":       {"log: {%s}"},
 	"redis":     {"redis: {<<: {url: 'redis://h'}, %s}", "redis: {%s}"},
 	"sentinel":  {"redis: {sentinel: {<<: {master: m, addrs: 'h:1'}, %s}}"},
@@ -154,8 +154,12 @@ var places = map[string][]string{
 	"oauth2":    {"tasks: {t: {url: 'http://h', oauth2: {<<: {token_url: 'http://h', client_id: a, client_secret: b}, %s}}}"},
 	"reply":     {"limits: {a: {rate: 1/s}}\ntasks: {t: {url: 'http://h', limits: a, replies: {<<: {field: a, then: wait}, %s}}}", "tasks: {t: {url: 'http://h', replies: {<<: {then: wait}, %s}}}"},
 	"lookup":    {"tasks: {t: {url: 'http://h/{{lookup.host}}', lookup: {<<: {file: testdata/shops.csv, by: shop}, %s}}}"},
-	"hours":     {"tasks: {t: {url: 'http://h', hours: {<<: {days: sat}, %s}}}"},
-	"schedule":  {"tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a}, %s}}", "tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a, file: f}, %s}}"},
+	"proxy": {
+		"token: 0123456789abcdef\nlimits: {a: {rate: 1/s}}\nproxy: {p: {<<: {url: 'http://h', limits: a}, %s}}",
+		"token: 0123456789abcdef\nproxy: {p: {<<: {url: 'http://{{lookup.host}}', limits: []}, %s}}",
+	},
+	"hours":    {"tasks: {t: {url: 'http://h', hours: {<<: {days: sat}, %s}}}"},
+	"schedule": {"tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a}, %s}}", "tasks: {a: {url: 'http://h'}}\nschedules: {s: {<<: {cron: '@daily', task: a, file: f}, %s}}"},
 }
 
 // mappings gives the mappings with fixed keys, by their names in places.
