@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -188,24 +189,26 @@ func TestTheTasksOfACancelledBatchAreTold(t *testing.T) {
 	})
 }
 
-// resending runs each script twice, as go-redis does when a reply is lost.
-type resending struct{}
+// resending runs each script that may end a task twice, as go-redis does when a reply is lost.
+type resending struct{ count *atomic.Int64 }
 
 func (resending) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (resending) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (r resending) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if endsTasks(cmd) {
+			r.count.Add(1)
 			_ = next(ctx, redis.NewCmd(ctx, cmd.Args()...))
 		}
 		return next(ctx, cmd)
 	}
 }
 
-func (resending) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (r resending) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
 			if endsTasks(cmd) {
+				r.count.Add(1)
 				_ = next(ctx, []redis.Cmder{redis.NewCmd(ctx, cmd.Args()...)})
 			}
 		}
@@ -220,13 +223,17 @@ func endsTasks(cmd redis.Cmder) bool {
 func TestAnEndThatIsSentTwiceIsToldOnce(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		f := notifying(newSimulatedFleet(t, perSecond(1)), worker.Policy{Merge: word(1)})
-		f.workerRedis = f.hookedRedis(resending{})
+		var resent atomic.Int64
+		f.workerRedis = f.hookedRedis(resending{&resent})
 		f.work = func(_ context.Context, payload string, _ int) error {
 			return map[string]error{"b fails": asynq.SkipRetry}[payload]
 		}
 		f.add("a x 1", "a x 2", "b fails", "short")
 		f.start()
 		f.wantStates("a x 1: merged", "a x 2: done", "b fails: failed", "short: failed")
+		if resent.Load() < 4 {
+			t.Errorf("only %d scripts were sent twice", resent.Load())
+		}
 	})
 }
 
