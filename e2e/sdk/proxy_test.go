@@ -74,6 +74,7 @@ func TestOpenAIStreamsThroughTheProxy(t *testing.T) {
 	r.check(err)
 	defer limiter.Close()
 	handler := proxy.New(proxy.Config{Limiter: limiter, Token: cfg.Token, Log: slog.Default()}, cfg.Proxies)
+	defer handler.Close()
 	site, err := observe.Serve("127.0.0.1:0", observe.Site{Token: cfg.Token, Proxy: handler})
 	r.check(err)
 	defer site.Close()
@@ -95,10 +96,12 @@ func TestOpenAIStreamsThroughTheProxy(t *testing.T) {
 	if stream.Err() == nil || resp.StatusCode != http.StatusTooManyRequests || resp.Header.Get("Retry-After") == "" {
 		t.Errorf("a call past the limit gave %s, %v", resp.Status, stream.Err())
 	}
-	site.Shutdown(time.Minute)
-	handler.Close()
-	usage, err := limiter.Usage(t.Context(), "tokens", "small")
-	if r.check(err); usage.Rates[0].Used != 42 {
-		t.Errorf("%d tokens are counted, want the stream's 42", usage.Rates[0].Used)
+	// Settling, and the return of the refused call's tokens, come a moment after the replies.
+	for used, deadline := int64(0), time.Now().Add(30*time.Second); used != 42; time.Sleep(20 * time.Millisecond) {
+		usage, err := limiter.Usage(t.Context(), "tokens", "small")
+		r.check(err)
+		if used = usage.Rates[0].Used; time.Now().After(deadline) {
+			t.Fatalf("%d tokens are counted, want the stream's 42", used)
+		}
 	}
 }
