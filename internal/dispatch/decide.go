@@ -55,7 +55,7 @@ type group struct {
 
 // setAside counts the tasks that leave their lanes without going to the limiter.
 func (g *group) setAside() int {
-	return len(g.misplaced) + len(g.unknown) + len(g.ending) + len(g.outOfHours) + len(g.joining)
+	return len(g.misplaced) + len(g.unknown) + len(g.ending) + len(g.outOfHours) + len(g.joining) + len(g.postponed)
 }
 
 // groupAtGate puts the claimed tasks of a gate in order. examine applies the rules to a task.
@@ -73,7 +73,8 @@ func groupAtGate(claim lanes.GateClaim, examine func(lanes.Task) *candidate) *gr
 			c := examine(task)
 			switch c.from = claimed.Lane; {
 			case c.fate == awaitsRule:
-				g.postponed, ruleFailed, l.hasMore = append(g.postponed, c), true, false
+				own, _ := c.ruleLane()
+				g.postponed, ruleFailed, l.hasMore = append(g.postponed, c), c.lack() == "" || c.from == own, false
 			case c.fate == ends: // the other lanes need not wait for any more of them
 				g.ending, l.hasMore = append(g.ending, c), false
 			case c.fate == awaitsHours:
@@ -194,7 +195,7 @@ func (d *decision) add(g *group) {
 		d.parkUnasked(c)
 	}
 	for _, c := range g.postponed {
-		if lane, gate := queue.RuleLane(c.taskType, c.ID); lane == c.from {
+		if lane, gate := c.ruleLane(); lane == c.from {
 			d.move(c, lanes.Move{Action: lanes.Leave})
 		} else {
 			d.move(c, lanes.Move{Action: lanes.Park, Parking: lanes.Parking{Lane: lane, Gate: gate, Due: c.lookAgainAt}})
@@ -307,10 +308,11 @@ func (d *decision) endClaimOn(g *group) {
 	}
 	for _, c := range g.postponed {
 		// The lane that it leaves rests at a side gate, so that a long failure does not take its tasks one by one.
-		ruleLane, _ := queue.RuleLane(c.taskType, c.ID)
+		ruleLane, _ := c.ruleLane()
 		switch aside, due := c.from.WaitsAt(g.gate.Side(0)), d.now+rulePause.Microseconds(); {
 		case c.from == ruleLane:
 			update.Due = c.lookAgainAt
+		case c.lack() != "": // which says nothing of the tasks behind it
 		case aside == g.gate:
 			update.Due = due
 		default:

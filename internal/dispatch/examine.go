@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/lanes"
+	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/rules"
 )
 
@@ -51,15 +52,20 @@ func (d *Dispatcher) applyRules(task lanes.Task) *candidate {
 	case settings.Once && task.Call == lanes.CallBegun:
 		c.err = errCutShort
 	default:
-		d.findNeeds(c, message)
+		d.findNeeds(c, message, settings.Check)
 		c.applyPolicy(settings.Policy, message, now)
 		c.once, c.keepsResult = settings.Once && c.err == nil, message.Retention > 0
 	}
 	return c
 }
 
-func (d *Dispatcher) findNeeds(c *candidate, message queue.Message) {
+func (d *Dispatcher) findNeeds(c *candidate, message queue.Message, check func(payload []byte) error) {
 	defer c.recoverRule()
+	if check != nil {
+		if c.err = check(message.Payload); c.err != nil {
+			return
+		}
+	}
 	c.needs, c.err = c.setup.Needs(message.Task())
 	c.typeIsHeld, c.hasFailed = d.cfg.Limiter.HoldsType(c.needs, c.taskType), message.Retried > 0
 	c.allowance = d.estimates.allowanceFor(c)
@@ -74,8 +80,10 @@ func (c *candidate) recoverRule() {
 
 // postpone has a task whose rule failed examined again later, unless that has gone on for too long.
 func (d *Dispatcher) postpone(c *candidate) {
-	const longest = time.Minute
-	now := d.now()
+	now, longest := d.now(), time.Minute
+	if c.lack() != "" { // only the first of its tasks is tried, so that can be done often
+		longest = 5 * time.Second
+	}
 	c.Wait = c.Wait.For(queue.RuleFails, now)
 	failingFor := c.Wait.Length(now)
 	if failingFor > d.cfg.HoldTimeout {
@@ -86,6 +94,22 @@ func (d *Dispatcher) postpone(c *candidate) {
 	d.ruleWarning.Do(func() {
 		d.cfg.Logger.Warn("a rule fails for now; the tasks concerned are held", "type", c.taskType, "error", c.err)
 	})
+}
+
+// lack gives the text of the [rules.Lack] that the task awaits, or "".
+func (c *candidate) lack() string {
+	if lack, found := errors.AsType[*rules.Lack](c.err); found {
+		return redact.Printable(lack.Error())
+	}
+	return ""
+}
+
+// ruleLane gives where a task waits whose rule has failed for now.
+func (c *candidate) ruleLane() (queue.Lane, queue.Gate) {
+	if lack := c.lack(); lack != "" {
+		return queue.LackLane(c.taskType, lack)
+	}
+	return queue.RuleLane(c.taskType, c.ID)
 }
 
 // examinerAt gives examine for the tasks of one gate. They take the tiers of their lane's newest task, and their weights from those.

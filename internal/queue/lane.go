@@ -38,6 +38,16 @@ func LackLane(taskType, lack string) (Lane, Gate) {
 	return LaneOf(gate), gate
 }
 
+// Lack gives what [LackLane] was given, or "" for any other lane.
+func (l Lane) Lack() (lack string) {
+	for _, gate := range l.gates.list() {
+		if gate.Kind == ForRule {
+			_, lack = SplitLack(gate.Name)
+		}
+	}
+	return lack
+}
+
 // SnoozeLane gives the lane, and the gate, where a task that has snoozed waits alone.
 func SnoozeLane(taskType, taskID string) (Lane, Gate) {
 	return LaneOf(Gate{Kind: ForSnooze, Name: taskType}).Alone(taskID)

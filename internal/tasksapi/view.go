@@ -21,7 +21,7 @@ type view struct {
 }
 
 func viewOf(t *stored.Task) view {
-	v := view{ID: t.ID, Task: t.Message.Type, State: t.State, MergedInto: t.MergedInto}
+	v := view{ID: t.ID, Task: t.Message.Type, State: t.State, MergedInto: t.MergedInto, Error: t.Lane.Lack()}
 	if t.State == stored.Scheduled {
 		v.State = stored.Waiting
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/outcome"
 	"github.com/sluice/sluice/internal/reload"
+	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -47,7 +48,7 @@ func newCallBook(t *testing.T) *callBook {
 }
 
 // startProgram starts a worker as the program does. It gives up on running tasks as soon as it shuts down.
-func (l *callBook) startProgram() (*worker.Server, *reload.Handler) {
+func (l *callBook) startProgram(changes ...func(map[string]rules.Settings)) (*worker.Server, *reload.Handler) {
 	calls := NewHandler(map[string]*Task{"call": l.task}, 1, slog.New(slog.DiscardHandler))
 	l.Cleanup(calls.Close)
 	server, err := worker.NewServer(l.rdb, asynq.Config{
@@ -56,6 +57,9 @@ func (l *callBook) startProgram() (*worker.Server, *reload.Handler) {
 	}, worker.Config{Limiter: l.limiter, Tasks: worker.Rules{"call": l.task.Rules()}})
 	l.check(err)
 	handler := &reload.Handler{Handler: calls, Settings: calls.Settings()}
+	for _, change := range changes {
+		change(handler.Settings)
+	}
 	l.check(server.Start(handler))
 	l.Cleanup(server.Shutdown)
 	return server, handler

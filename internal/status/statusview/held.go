@@ -3,13 +3,14 @@ package statusview
 import (
 	"cmp"
 
+	"github.com/sluice/sluice/internal/redact"
 	"github.com/sluice/sluice/internal/status/report"
 )
 
 func (p *page) heldTypes(status report.Status) {
 	p.table(len(status.RuleFailures), "FAILING RULES OF", "TASKS HELD", "WHY")
 	for _, failure := range status.RuleFailures {
-		p.row(escape(failure.Type), count(failure.Waiting), escape(cmp.Or(failure.Reason, "the workers log the error")))
+		p.row(escape(failure.Type), count(failure.Waiting), redact.Printable(cmp.Or(failure.Reason, "the workers log the error")))
 	}
 	p.table(len(status.UnknownTypes), "NO WORKER KNOWS", "TASKS HELD")
 	for _, unknown := range status.UnknownTypes {
@@ -19,7 +20,7 @@ func (p *page) heldTypes(status report.Status) {
 
 func (p *page) heldType(task report.TaskStatus) {
 	if task.RuleFailed {
-		p.row("Held by", escape(cmp.Or(task.RuleReason, "a failing rule, which is tried again; the workers log its error")))
+		p.row("Held by", redact.Printable(cmp.Or(task.RuleReason, "a failing rule, which is tried again; the workers log its error")))
 	}
 	if task.NeedsSlot {
 		p.row("Held by", "a worker slot; the last free ones are kept for other keys and types")
