@@ -139,6 +139,9 @@ func (r *batchRun) start(ctx context.Context) (err error) {
 	if err := r.takeUp(ctx); err != nil {
 		return err
 	}
+	if err := r.sayMissingRows(); err != nil {
+		return err
+	}
 	if r.flags.DryRun {
 		return r.printWorkload(ctx)
 	}
