@@ -119,8 +119,19 @@ func TestLLMRecipeWaitsForASlowAnswerAndFailsACutOne(t *testing.T) {
 	}
 }
 
+// withLookupFile gives a folder with the CSV that a page shows, if it does, under the name that its config gives that.
+func withLookupFile(t *testing.T, page []byte) string {
+	dir := t.TempDir()
+	if file := regexp.MustCompile("(?s)lookup: \\{file: ([\\w.]+).*?```csv\r?\n(.*?)```").FindSubmatch(page); file != nil {
+		if err := os.WriteFile(filepath.Join(dir, string(file[1])), file[2], 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
 func TestExamplesInTheManualLoad(t *testing.T) {
-	for _, name := range []string{"config.md", "http.md", "limits.md", "monitoring.md", "policies.md", "pools.md", "proxy.md", "replies.md", "scheduling.md"} {
+	for _, name := range []string{"config.md", "http.md", "limits.md", "monitoring.md", "policies.md", "pools.md", "proxy.md", "replies.md", "scheduling.md", "tenants.md"} {
 		page, err := os.ReadFile("../../../docs/" + name)
 		if err != nil {
 			t.Fatal(err)
@@ -130,7 +141,7 @@ func TestExamplesInTheManualLoad(t *testing.T) {
 			t.Fatalf("found no examples in %s", name)
 		}
 		for _, example := range examples {
-			parseExample(t, name, example[1])
+			parseExample(t, filepath.Join(withLookupFile(t, page), name), example[1])
 		}
 	}
 }
