@@ -74,10 +74,42 @@ func RegisteredQueues(ctx context.Context, rdb redis.UniversalClient) ([]string,
 	return rdb.SMembers(ctx, queuesKey).Result()
 }
 
+// A NewTask is a task on its way into a queue.
+type NewTask struct {
+	Encoded *Encoded
+	Route   Route
+	Place   time.Time
+}
+
+// A Gatherer is a Redis client that gathers the tasks of concurrent calls of Enqueue, and gives them to [Queue.Put] together.
+type Gatherer interface {
+	Gather(ctx context.Context, q *Queue, task NewTask) (state string, err error)
+}
+
+// Put writes tasks in one script, which costs Redis less than one each. It gives the reply of lua/enqueue.lua.
+func (q *Queue) Put(ctx context.Context, tasks []NewTask) (states []string, err error) {
+	args := PutArgs(tasks[len(tasks)-1].Place)
+	for _, task := range tasks {
+		args = args.WithTask(task.Encoded, task.Route, task.Place)
+	}
+	return q.Run(ctx, enqueueScript, args).StringSlice()
+}
+
+func (q *Queue) putOne(ctx context.Context, task NewTask) (state string, err error) {
+	if gatherer, gathers := q.rdb.(Gatherer); gathers {
+		return gatherer.Gather(ctx, q, task)
+	}
+	states, err := q.Put(ctx, []NewTask{task})
+	if err != nil {
+		return "", err
+	}
+	return states[0], nil
+}
+
 // Enqueue writes the task as asynq would, but parks it if other tasks already
 // wait at one of its gates and none is pending.
 func (q *Queue) Enqueue(ctx context.Context, task *Encoded, route Route, now time.Time) (parked bool, err error) {
-	state, err := q.Run(ctx, enqueueScript, PutArgs(now).WithTask(task, route, now)).Text()
+	state, err := q.putOne(ctx, NewTask{task, route, now})
 	switch state {
 	case "duplicate":
 		return false, asynq.ErrDuplicateTask

@@ -52,7 +52,7 @@ type api struct {
 	propagator propagation.TextMapPropagator
 	store      *store
 	watcher    watcher
-	starts     batcher[time.Time]
+	starts     batcher[string, time.Time]
 	outageLog  rate.Sometimes
 
 	mu        sync.Mutex
@@ -64,7 +64,7 @@ func Handler(cfg Config) (http.Handler, error) {
 	limiter := admit.Of(cfg.Workers.Limiter)
 	a := &api{
 		Config: cfg, limiter: limiter, propagator: cfg.Workers.Propagator, store: newStore(cfg.Redis, limiter.Space()),
-		shutdowns: map[*http.Server]context.Context{}, starts: batcher[time.Time]{read: cfg.ExpectedStarts}, outageLog: rate.Sometimes{Interval: time.Minute},
+		shutdowns: map[*http.Server]context.Context{}, starts: batcher[string, time.Time]{send: cfg.ExpectedStarts}, outageLog: rate.Sometimes{Interval: time.Minute},
 	}
 	if a.propagator == nil {
 		a.propagator = otel.GetTextMapPropagator()

@@ -22,9 +22,9 @@ var claimScript = redis.NewScript(claimLua)
 
 // A store makes an ID name one task, whatever its queue. asynq keeps IDs apart only within a queue.
 type store struct {
-	rdb    pipedClient
+	rdb    *gatheringClient
 	space  keys.Space
-	finder batcher[*stored.Task]
+	finder batcher[string, *stored.Task]
 	queues atomic.Pointer[queueList] // as the finder last read them
 }
 
@@ -33,19 +33,9 @@ type queueList struct {
 	readAt time.Time
 }
 
-// A pipedClient has the scripts of concurrent requests share round trips, and return when their context ends.
-type pipedClient struct {
-	redis.UniversalClient
-	pipe *pipe.Pipe
-}
-
-func (c pipedClient) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	return c.pipe.Run(ctx, pipe.Call{SHA: sha, Keys: keys, Args: args})
-}
-
 func newStore(rdb redis.UniversalClient, space keys.Space) *store {
-	s := &store{rdb: pipedClient{rdb, pipe.New(rdb)}, space: space}
-	s.finder.read = s.findAll
+	s := &store{rdb: newGatheringClient(rdb), space: space}
+	s.finder.send = s.findAll
 	s.queues.Store(&queueList{})
 	return s
 }
@@ -87,7 +77,8 @@ func (s *store) prepare(ctx context.Context, queueName, id string) (earlier *sto
 	for {
 		holder := queueName
 		if id != "" {
-			if holder, err = claimScript.Run(ctx, s.rdb, []string{s.space.Global("id:" + queue.Digest(id))}, queueName).Text(); err != nil {
+			claim := pipe.Call{Script: claimScript, Keys: []string{s.space.Global("id:" + queue.Digest(id))}, Args: []any{queueName}}
+			if holder, err = s.rdb.pipe.Run(ctx, claim).Text(); err != nil {
 				return nil, err
 			}
 		}

@@ -1,7 +1,11 @@
--- Enqueues one task.
+-- Enqueues tasks.
 --
 -- args.now, args.safetyNet  see put.lua
--- args.tasks                one task; see putTask in put.lua
+-- args.tasks                see putTask in put.lua
 --
--- Reply: the task's state, "duplicate" or "conflict"
-return putTask(args.tasks[1])
+-- Reply: for each task its state, "duplicate" or "conflict"
+local states = {}
+for i, task in ipairs(args.tasks) do
+  states[i] = putTask(task)
+end
+return states
