@@ -139,7 +139,7 @@ components:
         reply: {nullable: true, description: "The reply's body, if it is JSON."}
         reply_text: {type: string, description: "The reply's body, if it is other text."}
         reply_base64: {type: string, format: byte, description: "The reply's body, if it is not UTF-8."}
-        error: {type: string, description: "Why the task is retrying, failed, unknown or expired."}
+        error: {type: string, description: "Why the task is retrying, failed, unknown or expired, or which row of a lookup file it waits for."}
         merged_into: {type: string, description: The ID of the task that took this one's place.}
         expected_start: {type: string, format: date-time, description: "An estimate for a task that is waiting or retrying, if one can be made."}
     Problem:

@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/status/report"
 )
-
-const maxHeldTypes = 100
 
 // heldTypes reads the tasks under a pseudo-limit, whose keys are their types, and takes it out of waiting.
 func heldTypes(ctx context.Context, s *snapshot, pseudoLimit string, waiting map[string]int64) ([]UnknownType, error) {
@@ -16,7 +15,7 @@ func heldTypes(ctx context.Context, s *snapshot, pseudoLimit string, waiting map
 	if waiting[pseudoLimit] == 0 {
 		return []UnknownType{}, nil
 	}
-	backlog, err := s.survey.Backlog(ctx, pseudoLimit, maxHeldTypes)
+	backlog, err := s.survey.Backlog(ctx, pseudoLimit, report.MostHeldTypes)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +28,7 @@ func heldTypes(ctx context.Context, s *snapshot, pseudoLimit string, waiting map
 		held = append(held, UnknownType{Type: t.Key, Waiting: t.Waiting})
 	}
 	slices.SortStableFunc(held, func(a, b UnknownType) int { return cmp.Compare(b.Waiting, a.Waiting) })
-	return held[:min(len(held), maxHeldTypes)], nil
+	return held[:min(len(held), report.MostHeldTypes)], nil
 }
 
 // addHeldTypes reports the tasks that wait under pseudo-limits, and takes those out of waiting.

@@ -91,3 +91,23 @@ func TestACommandThatCallsNoAPIChecksPayloadsWithoutTheLookupFile(t *testing.T) 
 	preview, err := task.Preview([]byte(`{"shop":1,"lookup":{"host":"mine.test"}}`))
 	equal(t, fmt.Sprint(preview, err), "GET https://lookup.host/lookup.account\nX-Token: [redacted]<nil>")
 }
+
+func TestATaskWithALookupHasALimitForEachTenant(t *testing.T) {
+	for limits, want := range map[string]string{
+		"[]":                     "lookup:t acme;",
+		"{name: l, key: region}": "lookup:t acme;l eu;",
+		"{name: l, key: shop}":   "l acme;",
+	} {
+		c, err := LoadWithoutSecrets(besideShops(t, configWithTask(byShop+"url: 'https://{{lookup.host}}', limits: "+limits), ""))
+		if err != nil {
+			t.Fatal(err)
+		}
+		needs, err := c.Tasks["t"].Check([]byte(`{"shop":"acme","region":"eu"}`))
+		equal(t, err, nil)
+		got := ""
+		for _, need := range needs {
+			got += need.Limit + " " + need.Key + ";"
+		}
+		equal(t, got, want)
+	}
+}

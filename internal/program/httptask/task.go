@@ -82,6 +82,10 @@ func (t *Task) Rules() []scheduler.Rule {
 // Check reports a payload that could never be sent, and otherwise returns what it needs
 // from its limits. It passes over the limits that are observed, since they refuse nothing.
 func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error) {
+	v := t.sample(payload)
+	if _, err := t.rowKey(v); err != nil {
+		return nil, err
+	}
 	var needs []throttle.Need
 	for _, limit := range t.Limits {
 		if slices.Contains(observed, limit.Name) {
@@ -94,10 +98,6 @@ func (t *Task) Check(payload []byte, observed ...string) ([]throttle.Need, error
 		needs = append(needs, need)
 	}
 	if err := t.Policy.check(payload); err != nil {
-		return nil, err
-	}
-	v := t.sample(payload)
-	if _, err := t.rowKey(v); err != nil {
 		return nil, err
 	}
 	if _, err := t.URL.fill(v); err != nil {

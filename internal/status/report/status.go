@@ -57,6 +57,9 @@ type PlainWorker struct {
 	Queues []string `json:"queues"`
 }
 
+// MostHeldTypes is the length at which Status cuts RuleFailures and UnknownTypes.
+const MostHeldTypes = 100
+
 // RuleFailure counts the tasks of one type that wait for their rules to be tried again.
 type RuleFailure struct {
 	Type string `json:"type"`

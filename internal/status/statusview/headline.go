@@ -112,6 +112,8 @@ func otherWaits(status report.Status) string {
 		return tasksWait(status.WaitingForSlots) + " for a worker slot"
 	case unknown > 0:
 		return tasksWait(unknown) + " for a worker that knows the type"
+	case len(status.RuleFailures) == report.MostHeldTypes:
+		return "At least " + tasksWait(failingRule) + " for a rule that fails"
 	case failingRule > 0:
 		return tasksWait(failingRule) + " for a rule that fails"
 	case len(policyWaits(status)) > 0:
