@@ -77,7 +77,9 @@ func measureForward(r *run) {
 	const span = time.Second
 	for range r.scaled(5, 1) {
 		for _, f := range []*forwarder{own, peer} {
-			f.rates = append(f.rates, float64(len(f.load(r.ctx, goroutines, span)))/span.Seconds())
+			before := f.cpu()
+			requests := float64(len(f.load(r.ctx, goroutines, span)))
+			f.rates, f.costs = append(f.rates, requests/span.Seconds()), append(f.costs, (f.cpu()-before).Seconds()*1e6/requests)
 			f.latencies = append(f.latencies, median(f.load(r.ctx, 1, span)))
 		}
 	}
@@ -87,16 +89,18 @@ func measureForward(r *run) {
 	rate, peerRate := median(own.rates), median(peer.rates)
 	r.add(textf("Requests through it from %d callers", goroutines), textf("%.0f/s, %s", rate, percent(rate/peerRate)),
 		textf("a bare ReverseProxy %.0f/s", peerRate), "at least 80%", rate >= 0.8*peerRate)
+	r.note("Its CPU a request", textf("%.0f µs", median(own.costs)), textf("a bare ReverseProxy %.0f µs", median(peer.costs)))
 
-	megabytes := own.memoryWhileWaiting(r, &job.calls)
-	r.add(textf("Its peak memory while %d requests of 1 KB wait", waitingRequests), textf("%.0f MB", megabytes), "", "under 100 MB", megabytes < 100)
+	before, megabytes := own.megabytes(), own.memoryWhileWaiting(r, &job.calls)
+	r.add(textf("Its peak memory while %d requests of 1 KB wait", waitingRequests),
+		textf("%.0f MB, of which %.0f MB before they came", megabytes, before), "", "under 100 MB", megabytes < 100)
 }
 
 // A forwarder is a proxy in a process of its own.
 type forwarder struct {
-	cmd              *exec.Cmd
-	url              string
-	rates, latencies []float64
+	workerProcess
+	url                     string
+	rates, costs, latencies []float64
 }
 
 // startForwarder takes the address from the first URL that the process logs.
@@ -109,17 +113,14 @@ func startForwarder(cmd *exec.Cmd) *forwarder {
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if last = lines.Text(); address.MatchString(last) {
 			go func() { _, _ = io.Copy(os.Stderr, output) }()
-			return &forwarder{cmd: cmd, url: address.FindString(last)}
+			return &forwarder{workerProcess: workerProcess{cmd: cmd, usage: must(process.NewProcess(int32(cmd.Process.Pid)))}, url: address.FindString(last)}
 		}
 	}
 	_ = cmd.Wait()
 	panic(abort{fmt.Errorf("a proxy did not start: %s", last)})
 }
 
-func (f *forwarder) kill() {
-	_ = f.cmd.Process.Kill()
-	_ = f.cmd.Wait()
-}
+func (f *forwarder) megabytes() float64 { return float64(f.residentBytes()) / 1e6 }
 
 func (f *forwarder) post(ctx context.Context, client *http.Client, name string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, f.url+"/proxy/"+name+"/chat", strings.NewReader(chatRequest))
@@ -173,10 +174,9 @@ func (f *forwarder) memoryWhileWaiting(r *run, calls *atomic.Int64) (megabytes f
 	for range waitingRequests + seconds {
 		group.Go(func() error { return f.post(ctx, client, "slow") })
 	}
-	usage := must(process.NewProcess(int32(f.cmd.Process.Pid)))
 	for time.Since(began) < seconds*time.Second {
 		r.sleep(50 * time.Millisecond)
-		megabytes = max(megabytes, float64(must(usage.MemoryInfo()).RSS)/1e6)
+		megabytes = max(megabytes, f.megabytes())
 	}
 	if ctx.Err() != nil {
 		check(group.Wait())

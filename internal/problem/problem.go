@@ -24,7 +24,14 @@ type Problem struct {
 func (p *Problem) Error() string { return p.Detail }
 
 // Write sends the problem as the whole reply.
-func (p *Problem) Write(w http.ResponseWriter) {
+func (p *Problem) Write(w http.ResponseWriter) { p.write(w, nil) }
+
+// WriteForSDK is Write with the detail repeated as error.message, which is all that some vendors' SDKs show.
+func (p *Problem) WriteForSDK(w http.ResponseWriter) {
+	p.write(w, map[string]string{"message": p.Detail})
+}
+
+func (p *Problem) write(w http.ResponseWriter, forSDK map[string]string) {
 	w.Header().Set("Content-Type", ContentType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if p.RetryAfter > 0 {
@@ -34,5 +41,6 @@ func (p *Problem) Write(w http.ResponseWriter) {
 	_ = json.NewEncoder(w).Encode(struct { // fails only if the client has gone
 		Title string `json:"title"`
 		*Problem
-	}{http.StatusText(p.Status), p})
+		ForSDK map[string]string `json:"error,omitempty"`
+	}{http.StatusText(p.Status), p, forSDK})
 }

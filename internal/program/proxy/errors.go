@@ -60,7 +60,13 @@ func (c *call) explain(err error) *problem.Problem {
 		return badRequest(err.Error())
 	case isLimited && !errors.Is(err, throttle.ErrUnavailable):
 		return c.gaveUp(limited.Refusal)
+	case errors.Is(err, errNeverAtFront):
+		return c.gaveUp(throttle.Refusal{})
 	}
+	return c.cannotCount(err)
+}
+
+func (c *call) cannotCount(err error) *problem.Problem {
 	// The cause may name hosts and users.
 	c.failureLog.Do(func() { c.Log.Warn("the proxy turns calls away", "proxy", c.name, "error", err) })
 	return unavailable("the limits cannot be counted at present")

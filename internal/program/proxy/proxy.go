@@ -5,7 +5,6 @@
 package proxy
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"log/slog"
@@ -63,7 +62,7 @@ type Handler struct {
 func New(cfg Config, routes map[string]*Route) *Handler {
 	h := &Handler{Config: cfg, transport: httptask.NewTransport(idleConnections)}
 	h.transport.ResponseHeaderTimeout = replyTimeout
-	h.lines.byName = map[string]*list.List{}
+	h.lines.byName = map[string]*line{}
 	h.unsettledLog.Interval, h.failureLog.Interval = time.Minute, time.Minute
 	h.stopping, h.stop = context.WithCancel(context.Background())
 	h.SetRoutes(routes)
@@ -91,23 +90,32 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		c.refuse(w, refused)
 		return
 	}
+	c.startWaiting()
+	defer c.stopWaiting()
+	if err := c.awaitFront(); err != nil {
+		c.refuse(w, c.explain(err))
+		return
+	}
+	c.forward(w, r)
+}
+
+func (c *call) forward(w http.ResponseWriter, r *http.Request) {
+	ctx := c.ctx
 	if c.route.settles() {
 		ctx, c.settle = throttle.WithSettle(ctx)
 	}
-	c.startWaiting()
-	defer c.stopWaiting()
 	forwarder := httputil.ReverseProxy{
 		Rewrite: c.rewrite,
 		Transport: &throttle.Transport{
-			Limiter: h.Limiter,
+			Limiter: c.Limiter,
 			Needs:   func(*http.Request) ([]throttle.Need, error) { return c.needs, nil },
 			Base:    roundTripFunc(c.send),
-			MaxWait: c.route.MaxWait,
+			MaxWait: max(c.timeLeft(), 1), // zero would mean no bound,
 		},
 		ModifyResponse: c.prepareReply,
 		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { c.refuse(w, c.explain(err)) },
 		ErrorLog:       quiet, // its errors may quote secrets
-		BufferPool:     &h.buffers,
+		BufferPool:     &c.buffers,
 	}
 	forwarder.ServeHTTP(w, r.WithContext(ctx))
 }
@@ -188,7 +196,7 @@ func (c *call) refuse(w http.ResponseWriter, p *problem.Problem) {
 	if !c.body.isWhole { // or the server would read on before it answers
 		w.Header().Set("Connection", "close")
 	}
-	p.Write(w)
+	p.WriteForSDK(w)
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)

@@ -45,6 +45,48 @@ func TestCallsWaitInOrderAndNeverPassTheLimit(t *testing.T) {
 	})
 }
 
+func TestALongLineKeepsItsOrderThoughSomeLeaveOrRunOutOfTime(t *testing.T) {
+	withRig(t, throttle.Limit{Concurrency: 1}, func(r *rig) {
+		const calls, served = 4 * front, 2 * front
+		r.route.MaxWait = served * 10 * time.Second
+		r.answer(func(http.ResponseWriter, *http.Request) { time.Sleep(10 * time.Second) })
+		var sending sync.WaitGroup
+		for i := range calls {
+			sending.Go(func() {
+				if i%3 == 1 {
+					ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+					defer cancel()
+					_, _ = r.open(ctx, "/gone", nil)
+				} else if got := r.get("/" + strconv.Itoa(i)); got.StatusCode != http.StatusOK {
+					r.wantProblem(got, http.StatusTooManyRequests, "max_wait")
+				}
+			})
+			time.Sleep(time.Millisecond)
+		}
+		sending.Wait()
+		for n, call := range r.wantCalls(served + 1) { // the last begins just within its max_wait
+			if want := fmt.Sprint("/v1/", n+(n+1)/2); call.RequestURI != want {
+				t.Fatalf("call %d is %s, want %s", n, call.RequestURI, want)
+			}
+		}
+	})
+}
+
+func TestCallsFarBackGiveUpAtMaxWait(t *testing.T) {
+	withRig(t, throttle.Limit{Concurrency: 1}, func(r *rig) {
+		r.answer(func(http.ResponseWriter, *http.Request) { time.Sleep(2 * time.Minute) })
+		var first sync.WaitGroup
+		defer first.Wait()
+		first.Go(func() { r.burst(front + 1) })
+		time.Sleep(time.Second)
+		r.handler.SetRoutes(map[string]*Route{"api": {Task: r.route.Task, MaxWait: 5 * time.Second}})
+		got := r.get("/a")
+		if r.wantProblem(got, http.StatusTooManyRequests, `"error":{"message":"the call was not made`); got.took.Truncate(time.Second) != 5*time.Second {
+			t.Errorf("it gave up after %v", got.took)
+		}
+	})
+}
+
 func TestACallBehindTooManyOthersIsRefusedAtOnceAndToldWhenToComeBack(t *testing.T) {
 	withRig(t, throttle.Limit{Rates: []throttle.Rate{{Count: 2, Per: 10 * time.Second}}}, func(r *rig) {
 		r.route.MaxWait = 25 * time.Second
