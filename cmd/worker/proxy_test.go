@@ -82,6 +82,15 @@ func TestAProxySharesItsLimitWithTheTasks(t *testing.T) {
 	s.forward(p, "other", 200)
 }
 
+func TestAWorkerThatDoesNotListenRunsTheTasksOfAConfigWithAProxy(t *testing.T) {
+	var calls atomic.Int64
+	config := "redis: ${REDIS}\ntasks: {call: {url: '${API}', limits: api}}\n" + strings.Replace(proxyConfig("3/h"), "listen:", "#", 1)
+	s := newSite(t, config, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { calls.Add(1) }))
+	s.pipe(numbered(2), "enqueue --task call -").exits(0)
+	s.start("run")
+	s.await("the tasks' calls", func() bool { return calls.Load() == 2 })
+}
+
 func TestAProxyThatCannotBeServedIsRefused(t *testing.T) {
 	s := newSite(t, "", nil)
 	for config, want := range map[string]string{

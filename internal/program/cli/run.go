@@ -66,7 +66,7 @@ func (c *Run) checkCanRun(cfg *config.Config) error {
 		return lacksRedis(c.Config)
 	case len(cfg.Tasks) == 0 && len(cfg.Proxies) == 0:
 		return &config.Error{File: c.Config, Field: "tasks", Message: "a worker needs at least one task type, or a proxy"}
-	case len(cfg.Proxies) > 0 && cmp.Or(c.Listen, cfg.Listen) == "":
+	case len(cfg.Tasks) == 0 && cmp.Or(c.Listen, cfg.Listen) == "": // a fleet shares one config, and not all of its workers listen
 		return &config.Error{File: c.Config, Field: "listen", Message: "a proxy needs an address; add a line such as listen: 127.0.0.1:8080, or pass --listen"}
 	}
 	return nil
