@@ -179,7 +179,7 @@ func (c *call) read(r *http.Request) (refused *problem.Problem) {
 }
 
 func (c *call) address(member string) *problem.Problem {
-	to, err := c.route.Destination(member, c.source)
+	to, err := c.route.destination(member, c.source)
 	if errors.Is(err, table.ErrNoRow) {
 		return &problem.Problem{Status: http.StatusUnprocessableEntity, Detail: err.Error()}
 	} else if err != nil {

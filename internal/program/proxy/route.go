@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -25,6 +26,19 @@ type Route struct {
 	MaxWait time.Duration
 	// MaxBody bounds a body that a limit reads.
 	MaxBody int64
+
+	destinations sync.Map // by member, if they come from no file
+}
+
+func (r *Route) destination(member string, source httptask.Source) (httptask.Destination, error) {
+	if known, found := r.destinations.Load(member); found {
+		return known.(httptask.Destination), nil
+	}
+	to, err := r.Destination(member, source)
+	if err == nil && r.Lookup == nil && len(r.LiveHeaders) == 0 {
+		r.destinations.Store(member, to)
+	}
+	return to, err
 }
 
 // CheckLimit reports a limit that reads a request in a way that cannot work.
