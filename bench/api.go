@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/sluice/sluice/internal/testkit/redistest"
 )
@@ -40,29 +41,34 @@ func measureAPI(r *run) {
 	defer os.RemoveAll(dir)
 	program, tasks := r.buildProgram(dir), r.scaled(30_000, 2000)
 	for _, withIDs := range []bool{false, true} {
-		var own, stock, ratios []float64
+		var own, stock submitCosts
+		var ratios []float64
 		for range r.scaled(rounds, 1) {
-			ownRate, stockRate := r.submitRates(program, tasks, withIDs)
-			own, stock, ratios = append(own, ownRate), append(stock, stockRate), append(ratios, ownRate/stockRate)
+			ratios = append(ratios, r.submitRound(program, tasks, withIDs, &own, &stock))
 		}
 		measure := textf("Tasks submitted by HTTP, %d callers", goroutines)
 		if withIDs {
 			measure = "The same, each with an ID"
 		}
-		r.add(measure, textf("%.0f/s, %.2f of the peer's", median(own), median(ratios)), textf("asynq's client %.0f/s", median(stock)), "at least 0.5", median(ratios) >= 0.5)
+		r.add(measure, textf("%.0f/s, %.2f of the peer's", median(own.rates), median(ratios)), textf("asynq's client %.0f/s", median(stock.rates)), "at least 0.5", median(ratios) >= 0.5)
+		r.note("Their CPU a task", textf("%.0f µs in the caller, %.0f in the worker, %.0f in Redis", median(own.caller), median(own.worker), median(own.redis)),
+			textf("%.0f µs in the caller, %.0f in Redis", median(stock.caller), median(stock.redis)))
 	}
 }
 
-func (r *run) submitRates(program string, tasks int, withIDs bool) (own, stock float64) {
+// submitCosts holds each round's tasks a second, and its µs of CPU a task in each process.
+type submitCosts struct{ rates, caller, worker, redis []float64 }
+
+func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock *submitCosts) (ratio float64) {
 	server := r.startRedis()
 	defer server.stop()
 	inspector := asynq.NewInspectorFromRedisClient(server.Client)
 	check(inspector.PauseQueue("default"))
-	url, stop := r.serveAPI(program, server)
-	defer stop()
+	url, served := r.serveAPI(program, server)
+	defer served.kill()
 
 	var ids atomic.Int64
-	rate := func(submit func(ctx context.Context, id string) error) float64 {
+	rate := func(costs *submitCosts, submit func(ctx context.Context, id string) error) float64 {
 		each := func(ctx context.Context, _ string) (bool, error) {
 			if id := ids.Add(1); withIDs {
 				return true, submit(ctx, fmt.Sprint("order-", id))
@@ -70,15 +76,19 @@ func (r *run) submitRates(program string, tasks int, withIDs bool) (own, stock f
 			return true, submit(ctx, "")
 		}
 		must(hammer(r.ctx, each, hotKey, tasks/10)) // opens the connections
-		began := time.Now()
+		caller, worker, redis, began := ownCPU(), served.cpu(), server.cpu(r.ctx), time.Now()
 		must(hammer(r.ctx, each, hotKey, tasks))
-		return float64(tasks) / time.Since(began).Seconds()
+		perSecond := float64(tasks) / time.Since(began).Seconds()
+		perTask := func(cpu time.Duration) float64 { return float64(cpu.Microseconds()) / float64(tasks) }
+		costs.rates, costs.caller = append(costs.rates, perSecond), append(costs.caller, perTask(ownCPU()-caller))
+		costs.worker, costs.redis = append(costs.worker, perTask(served.cpu()-worker)), append(costs.redis, perTask(server.cpu(r.ctx)-redis))
+		return perSecond
 	}
 	transport := &http.Transport{MaxIdleConnsPerHost: goroutines}
 	defer transport.CloseIdleConnections()
-	own = rate(func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, url, id) })
+	ownRate := rate(own, func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, url, id) })
 	client := asynq.NewClientFromRedisClient(server.Client)
-	stock = rate(func(ctx context.Context, id string) error {
+	stockRate := rate(stock, func(ctx context.Context, id string) error {
 		options := []asynq.Option{asynq.Retention(24 * time.Hour)}
 		if id != "" {
 			options = append(options, asynq.TaskID(id))
@@ -89,7 +99,7 @@ func (r *run) submitRates(program string, tasks int, withIDs bool) (own, stock f
 	if stored := must(inspector.GetQueueInfo("default")).Size; int64(stored) != ids.Load() {
 		r.failf("Redis has %d of the %d tasks that were submitted", stored, ids.Load())
 	}
-	return own, stock
+	return ownRate / stockRate
 }
 
 func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id string) error {
@@ -112,24 +122,21 @@ func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id stri
 }
 
 // serveAPI runs the program, and reads its address from its log.
-func (r *run) serveAPI(program string, server *redisServer) (url string, stop func()) {
+func (r *run) serveAPI(program string, server *redisServer) (url string, served *workerProcess) {
 	config := filepath.Join(server.dir, "sluice.yaml")
 	check(os.WriteFile(config, fmt.Appendf(nil, apiConfig, server.addr), 0o600))
 	cmd := exec.CommandContext(r.ctx, program, "run", "--config", config)
 	redistest.DieWithParent(cmd)
 	log := must(cmd.StderrPipe())
 	check(cmd.Start())
-	stop = func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	}
+	served = &workerProcess{cmd: cmd, usage: must(process.NewProcess(int32(cmd.Process.Pid)))}
 	address, last := regexp.MustCompile(`http://127\.0\.0\.1:\d+`), ""
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		if last = lines.Text(); address.MatchString(last) {
 			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return address.FindString(last) + "/v1/tasks", stop
+			return address.FindString(last) + "/v1/tasks", served
 		}
 	}
-	stop()
+	served.kill()
 	panic(abort{fmt.Errorf("the worker did not start: %s", last)})
 }
