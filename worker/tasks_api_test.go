@@ -1,12 +1,14 @@
 package worker_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -385,6 +387,30 @@ func TestTheAPIRefusesWithAProblemThatNamesTheField(t *testing.T) {
 			t.Errorf("Redis has %q", keys)
 		}
 	})
+}
+
+func TestABodyOverTheLimitGets413WhetherOrNotTheClientSendsItFirst(t *testing.T) {
+	f := withAPI(newFleet(t, perSecond(1)), worker.Policy{})
+	server := httptest.NewServer(f.tasks)
+	defer server.Close()
+	const size = 16 << 20
+	body := strings.Repeat("x", size)
+	for _, rest := range []string{
+		fmt.Sprintf("Content-Length: %d\r\n\r\n", size),
+		fmt.Sprintf("Content-Length: %d\r\n\r\n%s", size, body),
+		fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", size, body),
+	} {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Listener.Addr().String())
+		f.check(err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, "POST /v1/tasks HTTP/1.1\r\nHost: x\r\nX-Api-Key: "+apiToken+"\r\n"+rest)
+		f.check(err)
+		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		f.check(err)
+		if problem, err := io.ReadAll(reply.Body); reply.StatusCode != http.StatusRequestEntityTooLarge || !json.Valid(problem) {
+			t.Errorf("%.30q: got %d %s (%v)", rest, reply.StatusCode, problem, err)
+		}
+	}
 }
 
 // commandHook counts commands, and while it is frozen holds and then fails them.

@@ -37,10 +37,12 @@ func (p *Problem) write(w http.ResponseWriter, forSDK map[string]string) {
 	if p.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.FormatInt(int64((p.RetryAfter-1)/time.Second+1), 10))
 	}
-	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(struct { // fails only if the client has gone
+	body, _ := json.Marshal(struct { // it has only text and a number
 		Title string `json:"title"`
 		*Problem
 		ForSDK map[string]string `json:"error,omitempty"`
 	}{http.StatusText(p.Status), p, forSDK})
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1)) // so that a client need not wait for the handler's end
+	w.WriteHeader(p.Status)
+	_, _ = w.Write(append(body, '\n')) // fails only if the client has gone
 }

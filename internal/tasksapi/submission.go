@@ -37,12 +37,27 @@ func badField(field, fault string) error {
 	return &problem.Problem{Status: http.StatusBadRequest, Field: field, Detail: field + " " + fault}
 }
 
+var errTooLarge = &problem.Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body may have at most %d bytes", maxBodyBytes)}
+
+// refuseLarge answers at once, and then reads on for a while. Many clients send their whole
+// body before they read, and would see only a broken connection.
+func refuseLarge(w http.ResponseWriter, r *http.Request) {
+	const mostBytes, mostTime = 64 << 20, 5 * time.Second
+	conn := http.NewResponseController(w)
+	_ = conn.EnableFullDuplex()
+	w.Header().Set("Connection", "close")
+	errTooLarge.Write(w)
+	if conn.Flush() == nil && conn.SetReadDeadline(time.Now().Add(mostTime)) == nil {
+		_, _ = io.CopyN(io.Discard, r.Body, mostBytes)
+	}
+}
+
 func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
 	if r.ContentLength <= maxBodyBytes {
 		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	}
 	if _, cut := errors.AsType[*http.MaxBytesError](err); cut || r.ContentLength > maxBodyBytes {
-		return nil, &problem.Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body may have at most %d bytes", maxBodyBytes)}
+		return nil, errTooLarge
 	} else if err != nil {
 		return nil, &problem.Problem{Status: http.StatusBadRequest, Detail: "the body did not arrive whole"}
 	}

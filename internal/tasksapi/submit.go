@@ -26,7 +26,10 @@ const defaultRetention = 24 * time.Hour
 
 func (a *api) submit(w http.ResponseWriter, r *http.Request) error {
 	body, err := readBody(w, r)
-	if err != nil {
+	if errors.Is(err, errTooLarge) {
+		refuseLarge(w, r)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	s, err := parseSubmission(body, time.Now())
