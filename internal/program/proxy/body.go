@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -46,7 +47,7 @@ func (b *requestBody) load(route *Route) (refused *problem.Problem) {
 	switch {
 	case max(b.length, int64(len(b.start))) > most:
 		return &problem.Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is longer than the proxy's max_body, %d bytes", most)}
-	case b.err != io.EOF: //nolint:errorlint // a reader gives EOF as it is
+	case !errors.Is(b.err, io.EOF):
 		return errBrokenBody
 	}
 	b.isWhole, b.length = true, int64(len(b.start))
@@ -91,7 +92,7 @@ func (b *requestBody) Read(p []byte) (n int, err error) {
 	if b.err == nil {
 		n, b.err = b.rest.Read(p)
 	}
-	if b.err != nil && b.err != io.EOF { //nolint:errorlint // a reader gives EOF as it is
+	if b.err != nil && !errors.Is(b.err, io.EOF) {
 		b.cancel(errBrokenBody) // so that the API is not blamed
 	}
 	return n, b.err

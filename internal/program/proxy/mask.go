@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -90,7 +91,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 			data = append(b.held, data...)
 		}
 		b.mask.apply(data)
-		if b.ready = len(data); b.err != io.EOF { //nolint:errorlint // a reader gives EOF as it is
+		if b.ready = len(data); !errors.Is(b.err, io.EOF) {
 			b.ready -= b.mask.undecided(data)
 		}
 		if len(b.held) == 0 && b.ready == n && n > 0 { // it is all in p already
