@@ -24,6 +24,13 @@ func (s *site) serveTasks() (*process, string) {
 
 func (s *site) wantFromAPI(method, url, body string, status int, text string) {
 	s.Helper()
+	if gotStatus, got := s.askAPI(method, url, body); gotStatus != status || !strings.Contains(got, text) {
+		s.Errorf("%s %s %s: %d %s, want %d and %s", method, url, body, gotStatus, got, status, text)
+	}
+}
+
+func (s *site) askAPI(method, url, body string) (status int, text string) {
+	s.Helper()
 	s.await("an answer that Redis gives in time", func() bool {
 		request, err := http.NewRequestWithContext(s.Context(), method, url, strings.NewReader(body))
 		if err != nil {
@@ -35,14 +42,11 @@ func (s *site) wantFromAPI(method, url, body string, status int, text string) {
 			s.Fatal(err)
 		}
 		defer reply.Body.Close()
-		if reply.StatusCode == http.StatusServiceUnavailable {
-			return false
-		}
-		if got, _ := io.ReadAll(reply.Body); reply.StatusCode != status || !strings.Contains(string(got), text) {
-			s.Errorf("%s %s %s: %d %s, want %d and %s", method, url, body, reply.StatusCode, got, status, text)
-		}
-		return true
+		got, _ := io.ReadAll(reply.Body)
+		status, text = reply.StatusCode, string(got)
+		return status != http.StatusServiceUnavailable
 	})
+	return status, text
 }
 
 func TestTheManualsCurlCommandsPrintWhatItShows(t *testing.T) {
