@@ -1,29 +1,28 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
+	"log"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
-	"github.com/shirou/gopsutil/v4/process"
-
-	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
 const (
-	apiToken   = "0123456789abcdef0123456789abcdef"
-	apiPayload = `{"tenant":"acme","order":17}`
-	apiConfig  = `redis: redis://%s
+	apiToken = "0123456789abcdef0123456789abcdef"
+	// emptyServerVariable has this program answer each request with a 202, and do nothing else.
+	emptyServerVariable = "SLUICE_BENCH_EMPTY_SERVER"
+	apiPayload          = `{"tenant":"acme","order":17}`
+	apiConfig           = `redis: redis://%s
 listen: 127.0.0.1:0
 token: ` + apiToken + `
 limits:
@@ -41,10 +40,10 @@ func measureAPI(r *run) {
 	defer os.RemoveAll(dir)
 	program, tasks := r.buildProgram(dir), r.scaled(30_000, 2000)
 	for _, withIDs := range []bool{false, true} {
-		var own, stock submitCosts
+		var own, stock, empty submitCosts
 		var ratios []float64
 		for range r.scaled(rounds, 1) {
-			ratios = append(ratios, r.submitRound(program, tasks, withIDs, &own, &stock))
+			ratios = append(ratios, r.submitRound(program, tasks, withIDs, &own, &stock, &empty))
 		}
 		measure := textf("Tasks submitted by HTTP, %d callers", goroutines)
 		if withIDs {
@@ -53,18 +52,19 @@ func measureAPI(r *run) {
 		r.add(measure, textf("%.0f/s, %.2f of the peer's", median(own.rates), median(ratios)), textf("asynq's client %.0f/s", median(stock.rates)), "at least 0.5", median(ratios) >= 0.5)
 		r.note("Their CPU a task", textf("%.0f µs in the caller, %.0f in the worker, %.0f in Redis", median(own.caller), median(own.worker), median(own.redis)),
 			textf("%.0f µs in the caller, %.0f in Redis", median(stock.caller), median(stock.redis)))
+		r.note("The same requests to a server that does nothing", "", textf("%.0f/s, %.2f of asynq's client", median(empty.rates), median(empty.rates)/median(stock.rates)))
 	}
 }
 
 // submitCosts holds each round's tasks a second, and its µs of CPU a task in each process.
 type submitCosts struct{ rates, caller, worker, redis []float64 }
 
-func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock *submitCosts) (ratio float64) {
+func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock, empty *submitCosts) (ratio float64) {
 	server := r.startRedis()
 	defer server.stop()
 	inspector := asynq.NewInspectorFromRedisClient(server.Client)
 	check(inspector.PauseQueue("default"))
-	url, served := r.serveAPI(program, server)
+	served := r.serveAPI(program, server)
 	defer served.kill()
 
 	var ids atomic.Int64
@@ -86,7 +86,7 @@ func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock *s
 	}
 	transport := &http.Transport{MaxIdleConnsPerHost: goroutines}
 	defer transport.CloseIdleConnections()
-	ownRate := rate(own, func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, url, id) })
+	ownRate := rate(own, func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, served.url, id) })
 	client := asynq.NewClientFromRedisClient(server.Client)
 	stockRate := rate(stock, func(ctx context.Context, id string) error {
 		options := []asynq.Option{asynq.Retention(24 * time.Hour)}
@@ -99,7 +99,18 @@ func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock *s
 	if stored := must(inspector.GetQueueInfo("default")).Size; int64(stored) != ids.Load() {
 		r.failf("Redis has %d of the %d tasks that were submitted", stored, ids.Load())
 	}
+	command := exec.CommandContext(r.ctx, must(os.Executable()))
+	command.Env = append(os.Environ(), emptyServerVariable+"=1")
+	idle := startHTTP(command)
+	defer idle.kill()
+	rate(empty, func(ctx context.Context, id string) error { return submitByHTTP(ctx, transport, idle.url, id) })
 	return ownRate / stockRate
+}
+
+func serveNothing() {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	log.Printf("http://%s", listener.Addr())
+	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) })))
 }
 
 func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id string) error {
@@ -107,7 +118,7 @@ func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id stri
 	if id != "" {
 		body += `,"id":"` + id + `"`
 	}
-	request := must(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body+"}")))
+	request := must(http.NewRequestWithContext(ctx, http.MethodPost, url+"/v1/tasks", strings.NewReader(body+"}")))
 	request.Header.Set("Authorization", "Bearer "+apiToken)
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
@@ -121,22 +132,8 @@ func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id stri
 	return err
 }
 
-// serveAPI runs the program, and reads its address from its log.
-func (r *run) serveAPI(program string, server *redisServer) (url string, served *workerProcess) {
+func (r *run) serveAPI(program string, server *redisServer) *httpProcess {
 	config := filepath.Join(server.dir, "sluice.yaml")
 	check(os.WriteFile(config, fmt.Appendf(nil, apiConfig, server.addr), 0o600))
-	cmd := exec.CommandContext(r.ctx, program, "run", "--config", config)
-	redistest.DieWithParent(cmd)
-	log := must(cmd.StderrPipe())
-	check(cmd.Start())
-	served = &workerProcess{cmd: cmd, usage: must(process.NewProcess(int32(cmd.Process.Pid)))}
-	address, last := regexp.MustCompile(`http://127\.0\.0\.1:\d+`), ""
-	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if last = lines.Text(); address.MatchString(last) {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return address.FindString(last) + "/v1/tasks", served
-		}
-	}
-	served.kill()
-	panic(abort{fmt.Errorf("the worker did not start: %s", last)})
+	return startHTTP(exec.CommandContext(r.ctx, program, "run", "--config", config))
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -14,15 +13,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/sluice/sluice/internal/testkit/redistest"
 )
 
 // This file measures the program's proxy. proxy.go is the link that delays Redis.
@@ -67,11 +62,11 @@ func measureForward(r *run) {
 	defer store.stop()
 	config := filepath.Join(dir, "sluice.yaml")
 	check(os.WriteFile(config, fmt.Appendf(nil, forwardConfig, store.addr, forwardToken, api.URL), 0o600))
-	own := startForwarder(exec.CommandContext(r.ctx, r.buildProgram(dir), "run", "--config", config))
+	own := &forwarder{httpProcess: startHTTP(exec.CommandContext(r.ctx, r.buildProgram(dir), "run", "--config", config))}
 	defer own.kill()
 	peerCommand := exec.CommandContext(r.ctx, must(os.Executable()))
 	peerCommand.Env = append(os.Environ(), bareProxyVariable+"="+api.URL)
-	peer := startForwarder(peerCommand)
+	peer := &forwarder{httpProcess: startHTTP(peerCommand)}
 	defer peer.kill()
 
 	const span = time.Second
@@ -98,26 +93,8 @@ func measureForward(r *run) {
 
 // A forwarder is a proxy in a process of its own.
 type forwarder struct {
-	workerProcess
-	url                     string
+	*httpProcess
 	rates, costs, latencies []float64
-}
-
-// startForwarder takes the address from the first URL that the process logs.
-func startForwarder(cmd *exec.Cmd) *forwarder {
-	redistest.DieWithParent(cmd)
-	output := must(cmd.StderrPipe())
-	check(cmd.Start())
-	address := regexp.MustCompile(`http://[\d.:]+`)
-	var last string
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if last = lines.Text(); address.MatchString(last) {
-			go func() { _, _ = io.Copy(os.Stderr, output) }()
-			return &forwarder{workerProcess: workerProcess{cmd: cmd, usage: must(process.NewProcess(int32(cmd.Process.Pid)))}, url: address.FindString(last)}
-		}
-	}
-	_ = cmd.Wait()
-	panic(abort{fmt.Errorf("a proxy did not start: %s", last)})
 }
 
 func (f *forwarder) megabytes() float64 { return float64(f.residentBytes()) / 1e6 }

@@ -88,6 +88,9 @@ func main() {
 	if target := os.Getenv(bareProxyVariable); target != "" {
 		serveAsBareProxy(target)
 	}
+	if os.Getenv(emptyServerVariable) != "" {
+		serveNothing()
+	}
 	if spec := os.Getenv(loopVariable); spec != "" {
 		if err := runLoop(spec); err != nil {
 			log.Fatal(err)

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -58,4 +61,27 @@ func (w *workerProcess) residentBytes() uint64 { return must(w.usage.MemoryInfo(
 func (w *workerProcess) kill() {
 	_ = w.cmd.Process.Kill()
 	_ = w.cmd.Wait()
+}
+
+// An httpProcess is a server in a process of its own.
+type httpProcess struct {
+	workerProcess
+	url string
+}
+
+// startHTTP takes the address from the first URL that the process logs.
+func startHTTP(cmd *exec.Cmd) *httpProcess {
+	redistest.DieWithParent(cmd)
+	output := must(cmd.StderrPipe())
+	check(cmd.Start())
+	address := regexp.MustCompile(`http://[\d.:]+`)
+	var last string
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if last = lines.Text(); address.MatchString(last) {
+			go func() { _, _ = io.Copy(os.Stderr, output) }()
+			return &httpProcess{workerProcess: workerProcess{cmd: cmd, usage: must(process.NewProcess(int32(cmd.Process.Pid)))}, url: address.FindString(last)}
+		}
+	}
+	_ = cmd.Wait()
+	panic(abort{fmt.Errorf("a server did not start: %s", last)})
 }
