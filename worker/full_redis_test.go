@@ -1,10 +1,13 @@
 package worker_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,5 +69,53 @@ func TestAWorkerSaysWhenASequenceFindsNoMemoryAndKeepsItsOrder(t *testing.T) {
 		if ran := f.startsWith(fmt.Sprintf("a s%02d", sequence)); !isAscending(ran) {
 			t.Errorf("ran %q, want each once and in order", ran)
 		}
+	}
+}
+
+func TestTasksThatWaitForMemoryHoldUpNoOthers(t *testing.T) {
+	t.Parallel()
+	f := withPolicy(fleetOn(t, redistest.Real(t).Client(t), perSecond(10_000)), worker.Policy{})
+	f.asynq.Concurrency = 20
+	for range 30 {
+		f.enqueue(1, "call", "a", asynq.Retention(time.Hour))
+		f.enqueue(1, "call", "b")
+	}
+	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	f.start()
+	f.started(30)
+	if ran := f.startsWith("a"); len(ran) != 0 {
+		t.Errorf("%q added their results to a full Redis", ran)
+	}
+	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", "0").Err())
+	f.started(60)
+	f.settle()
+	if q := f.queue(); q.Completed != 30 || q.FailedTotal != 0 {
+		t.Errorf("the queue is %+v", q)
+	}
+}
+
+func TestCallbacksThatWaitTakeRedisOnlyALittlePastItsMemory(t *testing.T) {
+	const tasks, replyBytes, mostBytes = 60, 500 << 10, 10 << 20
+	t.Parallel()
+	f := withPolicy(fleetOn(t, redistest.Real(t).Client(t), perSecond(10_000)), worker.Policy{Notify: asynq.NewTask("report", nil)})
+	f.asynq.Concurrency = 2
+	var calls, reports, mostWaiting atomic.Int64
+	mux := asynq.NewServeMux()
+	mux.HandleFunc("call", func(_ context.Context, task *asynq.Task) error {
+		calls.Add(1)
+		_, err := task.ResultWriter().Write(bytes.Repeat([]byte("x"), replyBytes))
+		return err
+	})
+	mux.HandleFunc("report", func(context.Context, *asynq.Task) error {
+		mostWaiting.Store(max(mostWaiting.Load(), calls.Load()-reports.Add(1)))
+		return nil
+	})
+	f.handler = mux
+	f.enqueue(tasks, "call", "a")
+	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(mostBytes)).Err())
+	f.start()
+	f.until("every callback has run", func() bool { return reports.Load() == tasks })
+	if got := mostWaiting.Load() * replyBytes; got > mostBytes*3/2 || calls.Load() != tasks {
+		t.Errorf("after %d calls of %d, callbacks had held %d bytes of a Redis of %d", calls.Load(), tasks, got, mostBytes)
 	}
 }

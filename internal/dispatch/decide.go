@@ -307,16 +307,12 @@ func (d *decision) endClaimOn(g *group) {
 		}
 	}
 	for _, c := range g.postponed {
-		// The lane that it leaves rests at a side gate, so that a long failure does not take its tasks one by one.
-		ruleLane, _ := c.ruleLane()
-		switch aside, due := c.from.WaitsAt(g.gate.Side(0)), d.now+rulePause.Microseconds(); {
+		switch ruleLane, _ := c.ruleLane(); {
 		case c.from == ruleLane:
 			update.Due = c.lookAgainAt
 		case c.lack() != "": // which says nothing of the tasks behind it
-		case aside == g.gate:
-			update.Due = due
-		default:
-			d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: c.from, From: g.gate, To: aside, Due: due})
+		default: // a long failure must not take the lane's tasks one by one
+			d.rest(c.from, &update, rulePause)
 		}
 	}
 	gateRefused, stoppedLanes, sideGates := false, map[queue.Lane]bool{}, map[queue.Gate]bool{}
@@ -363,6 +359,15 @@ func (d *decision) endClaimOn(g *group) {
 		}
 	}
 	d.commit.Gates = append(d.commit.Gates, update)
+}
+
+// rest has a lane wait at a side gate, so that the others at its gate go on.
+func (d *decision) rest(lane queue.Lane, at *lanes.GateUpdate, pause time.Duration) {
+	if aside, due := lane.WaitsAt(at.Gate.Side(0)), d.now+pause.Microseconds(); aside == at.Gate {
+		at.Due = due
+	} else {
+		d.commit.Lanes = append(d.commit.Lanes, lanes.LaneMove{Lane: lane, From: at.Gate, To: aside, Due: due})
+	}
 }
 
 // keep is for a gate whose calls this worker is spacing. Each change of workers would waste the doubt in the

@@ -426,6 +426,7 @@ func (d *Dispatcher) followUp(r *round, dec *decision, results []lanes.Result, a
 	d.reportEnded(r.queue.name, dec.tasks, results)
 	d.sendBack(slotless, askedAt)
 	d.putBack(unwanted)
+	d.awaitMemory(r, dec, results)
 }
 
 // isTooLate tells whether a task will have expired, or its hours have closed, by the time that its tokens open.

@@ -120,30 +120,6 @@ func (c *interceptor) Eval(ctx context.Context, source string, keys []string, ar
 	return c.UniversalClient.Eval(ctx, source, keys, args...)
 }
 
-// HSet is how a handler's result is written. It is seen through an outage as the task's end is.
-func (c *interceptor) HSet(ctx context.Context, key string, values ...any) (cmd *redis.IntCmd) {
-	values = c.withCallbackReply(key, values)
-	_ = c.withinLease(ctx, func() error { // cmd holds the error
-		cmd = c.UniversalClient.HSet(ctx, key, values...)
-		return unlessAsynqs(cmd.Err())
-	})
-	return cmd
-}
-
-// withCallbackReply adds to the write of a result what the task's callback needs of it.
-func (c *interceptor) withCallbackReply(key string, values []any) []any {
-	if len(values) != 2 || values[0] != "result" {
-		return values
-	}
-	result, _ := values[1].([]byte)
-	for _, q := range c.byActive {
-		if id, found := strings.CutPrefix(key, q.AsynqKey("t:")); found && c.dispatcher.HasCallback(q.Name, id) {
-			return []any{"result", result, queue.CallbackReplyField, queue.CallbackReply(result)}
-		}
-	}
-	return values
-}
-
 func isServerState(keys []string) bool {
 	return len(keys) > 0 && strings.HasPrefix(keys[0], queue.ServersKey)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-var commitScript = queue.NewScript(luaFiles, "parking", "gate", "sequence", "commit")
+var commitScript = queue.NewScript(luaFiles, "parking", "gate", "sequence", "read_memory", "commit")
 
 // asynqLease is how long asynq's own dequeue leases a task for.
 const asynqLease = 30 * time.Second
@@ -96,6 +96,7 @@ const (
 	Clear   Outcome = "clear"   // nobody waits, so ParkBehind left the task claimed
 	Left    Outcome = "left"    // as asked, or because the task had gone
 	NoRoom  Outcome = "no room" // it stays pending, because Redis is short of memory
+	Full    Outcome = "full"    // it did not start and stays claimed, because Redis has no memory for its reply
 )
 
 // Result answers a Move.
@@ -119,7 +120,7 @@ func (s Store) Commit(ctx context.Context, now int64, c Commit) ([]Result, View,
 		args = args.With("searchEnd", c.SearchEnd)
 	}
 	args = args.With("startsOne", c.StartsOne, "memoryIsShort", s.memoryIsShort(ctx, c.Moves),
-		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult }))
+		"needsMemory", slices.ContainsFunc(c.Moves, func(m Move) bool { return m.KeepsResult || m.starts() && m.Callback != nil }))
 	const usualArgsOfMove = 14
 	args = slices.Grow(args, usualArgsOfMove*len(c.Moves))
 	for i := range c.Moves {
@@ -172,7 +173,7 @@ func (m *Move) addTo(args queue.Args) queue.Args {
 		}
 		return m.Parking.addTo(args, m.Task).With("sequence", m.Membership.Sequence, "retention", int64(m.Membership.Retention.Seconds()))
 	case Start:
-		args = args.With("once", m.Once)
+		args = args.With("once", m.Once, "keepsResult", m.KeepsResult)
 		if !m.From.IsZero() {
 			return args.With("gate", m.Gate, "tokens", m.Tokens, "weight", cmp.Or(m.Weight, 1))
 		}

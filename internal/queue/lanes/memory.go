@@ -26,7 +26,7 @@ const (
 	pendingRest = 100 * time.Millisecond
 )
 
-var memoryScript = queue.NewScript(luaFiles, "memory")
+var memoryScript = queue.NewScript(luaFiles, "read_memory", "memory")
 
 // memory is what a worker knows of the room for parking in one queue.
 type memory struct {

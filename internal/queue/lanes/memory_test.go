@@ -79,8 +79,8 @@ func TestAFullRedisStartsNoTaskThatWouldAddAResult(t *testing.T) {
 	if got := f.commit(Commit{Moves: []Move{{Action: Start, Task: tasks[0]}}})[0].Outcome; got != Started {
 		t.Errorf("a task that keeps nothing: %s", got)
 	}
-	_, _, err := f.Commit(t.Context(), f.now, Commit{Attempt: "keeps", Moves: []Move{{Action: Start, Task: tasks[1], KeepsResult: true}}})
-	if !redis.IsOOMError(err) || f.rdb.LLen(t.Context(), "asynq:{default}:pending").Val() != 1 {
-		t.Errorf("a task that keeps its result: %v", err)
+	got := f.commit(Commit{Attempt: "keeps", Moves: []Move{{Action: Start, Task: tasks[1], KeepsResult: true}}})[0].Outcome
+	if got != Full || f.rdb.LLen(t.Context(), "asynq:{default}:pending").Val() != 1 {
+		t.Errorf("a task that keeps its result: %s", got)
 	}
 }

@@ -15,8 +15,8 @@
 --   'park'    with the fields of a parking; see parking.lua
 --   'behind'  likewise, but with no gate. It parks the task only if others wait
 --   'join'    a parking with no gate, and the other fields of a member; see codec.lua. args then has archivedAt and completion
---   'start'   once, if its call must not be made twice; see ../call.go. From a lane: the gate that offered
---             it, its tokens there and its lane's weight. From the pending list: a parking as for 'behind'
+--   'start'   once, if its call must not be made twice; see ../call.go; and keepsResult. From a lane: the gate that
+--             offered it, its tokens there and its lane's weight. From the pending list: a parking as for 'behind'
 --   'end'     message, as it was claimed; failure, to add to that; reason, for its batch or schedule;
 --             its lane, if that is known; and callBegun, if the reason allows for that. args then also has what archiveTask reads
 -- args.gates          each has a gate, its dueAt, and the fields of a width
@@ -27,7 +27,7 @@
 --
 -- Reply: view; and results, with the fields of Result in ../commit.go for each move. An empty one is 'left'
 local attempt = attemptMark(args.attempt)
-local LEFT, CLEAR, ENDED = {}, {'outcome', 'clear'}, {'outcome', 'ended'}
+local LEFT, CLEAR, ENDED, FULL = {}, {'outcome', 'clear'}, {'outcome', 'ended'}, {'outcome', 'full'}
 
 -- The lanes that tasks have left: lane -> {count = how many, gate = where they started, tokens = their cost, weight}.
 local shortened = {}
@@ -152,6 +152,18 @@ local function mayStartOne(move)
   return true
 end
 
+-- isFarPastFull tells whether Redis is a tenth over its limit, or will not say. Producers alone cannot take it there.
+local function isFarPastFull()
+  local used, most = readMemory()
+  return not (used and most) or tonumber(used) > 1.1 * tonumber(most)
+end
+
+-- lacksMemory tells whether a task has to wait before it adds its reply to Redis. A callback
+-- frees its memory once it has run, so a backlog that has filled Redis can still drain through those.
+local function lacksMemory(move)
+  return isFull and (move.keepsResult or move.callbackID and isFarPastFull())
+end
+
 -- startTask does what asynq's own dequeue does.
 local function startTask(move, state, mark, message, call, hold, member)
   local id, from = move.id, move.from
@@ -167,6 +179,8 @@ local function startTask(move, state, mark, message, call, hold, member)
     return holdAgain(move, state, mark, member)
   elseif move.lane and laneOf(mark) ~= move.lane and hasOlder(move.lane, move.place) then -- another round has just parked that one
     return parkBehind(move, state, mark)
+  elseif lacksMemory(move) then
+    return FULL
   elseif paused or not takeOut(move, state, mark) then
     return LEFT
   end
@@ -255,7 +269,7 @@ for i, move in ipairs(args.moves or {}) do
   elseif move.place and redis.call('HGET', tasks .. move.id, 'state') == 'pending' then
     redis.pcall('HSETNX', tasks .. move.id, 'sluice', parkedMark(move.place, move.lane)) -- a full Redis may refuse it
   end
-  if results[i] ~= CLEAR and not (args.searchEnd and results[i] == LEFT) then -- a round may have a task that a search leaves
+  if results[i] ~= CLEAR and results[i] ~= FULL and not (args.searchEnd and results[i] == LEFT) then -- a round may have a task that a search leaves
     decided[#decided + 1] = move.id
   end
 end
