@@ -26,6 +26,12 @@ func TestABadSigningSecretIsRefusedAndNotShown(t *testing.T) {
 	}
 }
 
+func TestASignedCallIsNotRepeatedIfItsTaskSaysSo(t *testing.T) {
+	for _, settings := range []string{"repeatable: false", eastAndWest} {
+		equal(t, mustParse(t, configWithTask(settings+", sign: "+signingSecret)).Tasks["t"].IsRepeatable(), false)
+	}
+}
+
 func TestSigningMakesACallRepeatableAndLeavesItsIdentity(t *testing.T) {
 	plain, signed := mustParse(t, configWithTask("method: POST")).Tasks["t"], mustParse(t, configWithTask("sign: "+signingSecret)).Tasks["t"]
 	equal(t, []bool{plain.IsRepeatable(), signed.IsRepeatable()}, []bool{false, true})

@@ -115,6 +115,9 @@ func (c *Config) readTask(v value) *Task {
 		f["url"].check(task.CheckHost())
 	}
 	checkPool(f["limits"], &task.Task)
+	if !f["repeatable"].present() { // the receiver tells a repeat by its webhook-id, which the next member of a pool would not know
+		task.Repeatable = task.Sign != nil && task.Pool() == nil
+	}
 	task.OAuth2 = c.readOAuth2(f["oauth2"].forCalls(), &task.Task)
 	if task.Lookup != nil && !v.faulty() {
 		c.openLookup(f["lookup"], &task.Task)

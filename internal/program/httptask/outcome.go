@@ -76,10 +76,10 @@ func (t *Task) taken(cause error) error {
 }
 
 // IsRepeatable tells whether a call that may have been carried out is safe to send again.
-// The API tells a repeat by its idempotency key, or by the ID of a signed call. The next member of a pool would know neither.
+// The API tells a repeat by its idempotency key, which the next member of a pool would not know.
 func (t *Task) IsRepeatable() bool {
 	idempotent := []string{http.MethodGet, http.MethodHead, http.MethodPut, http.MethodDelete}
-	return t.Repeatable || (t.hasIdempotencyKey() || t.Sign != nil) && t.Pool() == nil || slices.Contains(idempotent, t.Method)
+	return t.Repeatable || t.hasIdempotencyKey() && t.Pool() == nil || slices.Contains(idempotent, t.Method)
 }
 
 // hasIdempotencyKey goes by the two names that net/http knows, since it resends such a request by itself.
