@@ -3,6 +3,7 @@ package worker_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -118,4 +119,21 @@ func TestCallbacksThatWaitTakeRedisOnlyALittlePastItsMemory(t *testing.T) {
 	if got := mostWaiting.Load() * replyBytes; got > mostBytes*3/2 || calls.Load() != tasks {
 		t.Errorf("after %d calls of %d, callbacks had held %d bytes of a Redis of %d", calls.Load(), tasks, got, mostBytes)
 	}
+}
+
+func TestRetriesDrainFromAFullRedis(t *testing.T) {
+	t.Parallel()
+	f := withPolicy(fleetOn(t, redistest.Real(t).Client(t), perSecond(10_000)), worker.Policy{})
+	f.asynq.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return 0 }
+	f.asynq.DelayedTaskCheckInterval = 50 * time.Millisecond
+	f.work = func(_ context.Context, _ string, run int) error {
+		if run == 1 {
+			return errors.New("the receiver is down")
+		}
+		return nil
+	}
+	f.add("a", "b", "c")
+	f.check(f.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	f.start()
+	f.started(6)
 }

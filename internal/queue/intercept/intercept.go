@@ -51,16 +51,17 @@ type interceptor struct {
 	stateScript atomic.Pointer[redis.Script]
 	doneWriters map[string]*doneWriter // by the key of their queue's active list
 	// Queues by the key that tells their calls apart.
-	byActive, byScheduled, byLease map[string]*queue.Queue
+	byActive, byDelayed, byLease map[string]*queue.Queue
 }
 
 // Client wraps rdb, which it does not change, for asynq.NewServerFromRedisClient.
 func Client(rdb redis.UniversalClient, queues []*queue.Queue, d Dispatcher) redis.UniversalClient {
-	c := &interceptor{UniversalClient: rdb, dispatcher: d, byActive: map[string]*queue.Queue{}, byScheduled: map[string]*queue.Queue{}, byLease: map[string]*queue.Queue{}}
+	c := &interceptor{UniversalClient: rdb, dispatcher: d, byActive: map[string]*queue.Queue{}, byDelayed: map[string]*queue.Queue{}, byLease: map[string]*queue.Queue{}}
 	c.doneWriters = map[string]*doneWriter{}
 	for _, q := range queues {
 		c.doneWriters[q.AsynqKey("active")] = &doneWriter{queue: q}
-		c.byActive[q.AsynqKey("active")], c.byScheduled[q.AsynqKey("scheduled")], c.byLease[q.AsynqKey("lease")] = q, q, q
+		c.byActive[q.AsynqKey("active")], c.byLease[q.AsynqKey("lease")] = q, q
+		c.byDelayed[q.AsynqKey("scheduled")], c.byDelayed[q.AsynqKey("retry")] = q, q
 	}
 	return c
 }
@@ -99,10 +100,10 @@ func (c *interceptor) dequeue() *redis.Cmd {
 	return redis.NewCmdResult(message, nil)
 }
 
-// forward leaves parked tasks where they are. Retries are forwarded by asynq's own script.
+// forward leaves parked tasks where they are. Unlike asynq's script it works while Redis is full, which retries may be the cause of.
 func (c *interceptor) forward(ctx context.Context, keys []string, args []any) *redis.Cmd {
-	if q := c.byScheduled[keys[0]]; q != nil {
-		return q.Run(ctx, forwardScript, queue.Named("seconds", args[0], "nanoseconds", args[2], "groupPrefix", args[3]))
+	if q := c.byDelayed[keys[0]]; q != nil {
+		return q.Run(ctx, forwardScript, queue.Named("areRetries", keys[0] == q.AsynqKey("retry"), "seconds", args[0], "nanoseconds", args[2], "groupPrefix", args[3]))
 	}
 	return c.UniversalClient.EvalSha(ctx, asynqForwardSHA, keys, args...)
 }
