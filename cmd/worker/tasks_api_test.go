@@ -50,7 +50,7 @@ func (s *site) askAPI(method, url, body string) (status int, text string) {
 }
 
 func TestTheManualsCurlCommandsPrintWhatItShows(t *testing.T) {
-	if _, err := exec.LookPath("curl"); err != nil {
+	if _, err := exec.LookPath("curl"); err != nil && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	page, err := os.ReadFile("../../docs/http.md")

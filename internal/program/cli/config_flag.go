@@ -14,27 +14,18 @@ type ConfigFlag struct {
 	Config string `short:"c" required:"" env:"SLUICE_CONFIG" placeholder:"FILE" help:"The YAML config file."`
 }
 
-// load reads a config that must name a Redis, since other processes are to see
-// what the command does.
-func (f ConfigFlag) load() (*config.Config, error) { return f.loadWith(config.Load) }
-
-func (f ConfigFlag) loadWith(load func(file string) (*config.Config, error)) (*config.Config, error) {
-	cfg, err := loadConfigWith(load, f.Config)
-	if err == nil && cfg.Redis == nil {
-		err = lacksRedis(f.Config)
-	}
-	return cfg, err
-}
-
 func lacksRedis(file string) error {
 	return &config.Error{File: file, Field: "redis", Message: "this command needs a shared store; add a line such as redis: redis://127.0.0.1:6379/0"}
 }
 
 // with runs a short command against the config's Redis. The command must call no API, since the API's secrets are not read.
 func (f ConfigFlag) with(ctx context.Context, command func(*session) error) error {
-	cfg, err := f.loadWith(config.LoadWithoutSecrets)
+	cfg, err := loadConfigWith(config.LoadWithoutSecrets, f.Config)
 	if err != nil {
 		return err
+	}
+	if cfg.Redis == nil {
+		return lacksRedis(f.Config)
 	}
 	s, err := connect(ctx, cfg, cfg.Logger(os.Stderr), "")
 	if err != nil {
