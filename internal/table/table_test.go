@@ -208,6 +208,26 @@ func TestAFileIsNotReadWhileItIsBeingWritten(t *testing.T) {
 	})
 }
 
+func TestACellThatAStalledWriterHasCutIsNeverGivenOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := fileWith(t, shops)
+		w := watchFile(t, path)
+		write(t, path, "shop,host,token\nacme,acme.example,hunter-tw")
+		w.after(5*time.Second, "hunter-one", 1)
+		write(t, path, shops+"new,new.example,hunter-tw")
+		if w.after(5*time.Second, "hunter-one", 2); w.view.File().Len() != 1 {
+			t.Error("half of a new row was taken")
+		}
+		// A file that is renamed into place is whole, however it ends.
+		must(t, os.Rename(write(t, path+".new", "shop,host,token\nacme,acme.example,hunter-two"), path))
+		w.after(2*time.Second, "hunter-two", 2)
+		write(t, path, "shop,host,token\nb,b,b\nacme,acme.example,hunter-two")
+		if w.after(2*time.Second, "hunter-two", 2); w.view.File().Len() != 2 {
+			t.Error("an edit above the last line was not taken")
+		}
+	})
+}
+
 func TestAReadingHoldsUpNoRow(t *testing.T) {
 	path := fileWith(t, shops)
 	file, err := Open(path)

@@ -21,6 +21,8 @@ const (
 type watch struct {
 	seen  fs.FileInfo // nil if the file was missing
 	since time.Time
+	// replaced means that it came in another file's place at one stroke, as by a rename.
+	replaced bool
 	// settled means that this state of the file has been taken or refused, and warned that the log has the refusal.
 	settled, warned bool
 }
@@ -70,12 +72,12 @@ func (f *File) hasMoved() bool {
 	if now == nil && before == nil || os.SameFile(now, before) && now.Size() == before.Size() && now.ModTime().Equal(before.ModTime()) {
 		return false
 	}
-	f.watch = watch{seen: now, since: time.Now()}
+	f.watch = watch{seen: now, since: time.Now(), replaced: before != nil && !os.SameFile(now, before)}
 	return true
 }
 
 func (f *File) accept(next *version) error {
-	if err := checkWhole(f.current.Load(), next); err != nil {
+	if err := checkWhole(f.current.Load(), next, f.watch.replaced); err != nil {
 		return fmt.Errorf("%s may be half written: %w", f.path, err)
 	}
 	for _, view := range f.views {
@@ -87,19 +89,21 @@ func (f *File) accept(next *version) error {
 }
 
 // checkWhole spots what a writer leaves that stalls or dies. Half of a host's name may be another's host.
-func checkWhole(old, next *version) error {
+func checkWhole(old, next *version, replaced bool) error {
 	if len(next.rows) == 0 {
 		if len(old.rows) > 0 {
 			return errors.New("it has no rows")
 		}
 		return nil
 	}
-	last := next.rows[len(next.rows)-1]
-	if i, known := old.byKey[last.cell(next.keyAt)]; known && !next.endsLine {
-		end := len(next.header.Text) - 1
-		if was, is := old.rows[i].cell(end), last.cell(end); was != is && strings.HasPrefix(was, is) {
-			return fmt.Errorf("line %d stops in the middle of what its last cell held; end the line if that is meant", last.number)
-		}
+	last, end := next.rows[len(next.rows)-1], len(next.header.Text)-1
+	var was string
+	if i, known := old.byKey[last.cell(next.keyAt)]; known {
+		was = old.rows[i].cell(end)
+	}
+	// A writer that removes the file and then makes it anew can look like a rename.
+	if is := last.cell(end); !next.endsLine && is != was && (!replaced || strings.HasPrefix(was, is)) {
+		return fmt.Errorf("the last cell of line %d has changed, and no line break follows it; end the line if it is whole", last.number)
 	}
 	return nil
 }
