@@ -27,6 +27,7 @@ func TestTasksThatLoseTheirRowLeaveASharedLaneAndComeBackInOrder(t *testing.T) {
 			_, err := shops.Row(string(task.Payload()))
 			return "", err
 		}}}
+		f.timeout = time.Minute
 		f.start()
 		f.enqueue(1, "call", "b")
 		f.started(1)
@@ -41,7 +42,7 @@ func TestTasksThatLoseTheirRowLeaveASharedLaneAndComeBackInOrder(t *testing.T) {
 			t.Errorf("after %v the calls are %v, want the next token to go to the tenant with a row", took, idsOf(f.api.Calls()))
 		}
 
-		time.Sleep(5 * time.Minute)
+		time.Sleep(5 * time.Minute) // longer than any other rule may fail
 		f.complaints.Store(0)
 		write("a,a.test\nb,b.test\n")
 		since = time.Now()

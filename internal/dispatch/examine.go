@@ -79,6 +79,7 @@ func (c *candidate) recoverRule() {
 }
 
 // postpone has a task whose rule failed examined again later, unless that has gone on for too long.
+// A lack is no fault that may never pass, but an edit that is awaited, so it has no such bound.
 func (d *Dispatcher) postpone(c *candidate) {
 	now, longest := d.now(), time.Minute
 	if c.lack() != "" { // only the first of its tasks is tried, so that can be done often
@@ -86,7 +87,7 @@ func (d *Dispatcher) postpone(c *candidate) {
 	}
 	c.Wait = c.Wait.For(queue.RuleFails, now)
 	failingFor := c.Wait.Length(now)
-	if failingFor > d.cfg.HoldTimeout {
+	if failingFor > d.cfg.HoldTimeout && c.lack() == "" {
 		c.end(fmt.Errorf("still failing after %s: %w", d.cfg.HoldTimeout, c.err))
 		return
 	}
