@@ -98,7 +98,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if resp.Request == nil || resp.Request.Context() == ctx { // a hand-written Base may leave it out
 		resp.Request = req
 	}
-	admission.Made(req.Context()).Report(req.Context(), resp, follow.ReplyOptions{ViaTransport: true})
+	admission.Made(req.Context()).Report(req.Context(), resp, follow.ReplyOptions{ViaTransport: true, Hide: follow.HideOf(ctx)})
 	if resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
 		done()
 	} else {

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,6 +18,19 @@ const (
 
 // harmlessHeaders hold no secrets, and their values are ordinary words of an API's message.
 var harmlessHeaders = []string{"Accept", "Accept-Encoding", "Content-Length", "Content-Type"}
+
+type hideKey struct{}
+
+// WithHide gives a request's context a [ReplyOptions.Hide], for secrets that the request does not show to be such.
+func WithHide(ctx context.Context, hide func(string) string) context.Context {
+	return context.WithValue(ctx, hideKey{}, hide)
+}
+
+// HideOf gives what [WithHide] was given, or nil.
+func HideOf(ctx context.Context) func(string) string {
+	hide, _ := ctx.Value(hideKey{}).(func(string) string)
+	return hide
+}
 
 // wordsOf makes an API's message safe to store and show. req and hide may be nil.
 func wordsOf(status int, message string, req *http.Request, hide func(string) string) ledger.Words {

@@ -32,8 +32,12 @@ func (e *noReplyError) Temporary() bool { return false }
 
 func (c *call) noReply(cause error) error {
 	network, ok := errors.AsType[net.Error](cause)
-	text := newMask(c.to.Credentials, c.to.PossibleSecrets()).text(c.to.Hide(cause.Error()))
-	return &noReplyError{text: redact.Printable(text), timeout: ok && network.Timeout()}
+	return &noReplyError{text: redact.Printable(c.hide(cause.Error())), timeout: ok && network.Timeout()}
+}
+
+// hide takes the route's secrets out of text that the API or the network wrote.
+func (c *call) hide(text string) string {
+	return newMask(c.to.Credentials, c.to.PossibleSecrets()).text(c.to.Hide(text))
 }
 
 // explain gives the answer to a call that has no reply to pass on.

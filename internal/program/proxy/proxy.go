@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice/internal/limit/follow"
 	"github.com/sluice/sluice/internal/problem"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/table"
@@ -100,7 +101,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *call) forward(w http.ResponseWriter, r *http.Request) {
-	ctx := c.ctx
+	ctx := follow.WithHide(c.ctx, c.hide)
 	if c.route.settles() {
 		ctx, c.settle = throttle.WithSettle(ctx)
 	}
