@@ -12,6 +12,9 @@ import (
 	"github.com/sluice/sluice/internal/limit/ledger"
 )
 
+// tasksProbeFirst is how late a direct caller comes for a probe. If its own calls opened the breaker, it would else keep it open.
+const tasksProbeFirst = 200 * time.Millisecond
+
 // Wait admits a call as soon as there is room. It gives up with a refusal if there will be
 // none by giveUp, unless that is zero. If ctx ends first it gives ctx's error, with the last refusal.
 func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time) (Admission, limit.Refusal, error) {
@@ -52,6 +55,9 @@ func (l *Limiter) Wait(ctx context.Context, needs []limit.Need, giveUp time.Time
 			return Admission{}, refusal, nil
 		}
 		last = refusal
+		if refusal.Reason == limit.ReasonOutage && task == nil {
+			retryAfter += tasksProbeFirst
+		}
 		var goOn bool
 		if k := l.Key(refusal.KeyName()); k != w.key {
 			goOn = w.joinLine(k)

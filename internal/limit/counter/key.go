@@ -74,6 +74,8 @@ type Trouble struct {
 	ListedUntil atomic.Int64
 	// Passed and Failed say how the last call went that this process made, if it has made one.
 	Passed, Failed atomic.Bool
+	// TaskPassedAt is when one of this process's tasks last had an answer, on the shared clock.
+	TaskPassedAt atomic.Int64
 	// ClientRefusesUntil is the local time until which the API's own client may refuse to send calls.
 	ClientRefusesUntil atomic.Int64
 }

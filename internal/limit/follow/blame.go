@@ -20,9 +20,16 @@ import (
 // keysToWiden is on how many keys calls must fail before a scope that is wider than a key is held.
 const keysToWiden = 3
 
+// taskVouchesFor is how long after a task has passed a direct caller's failures are taken for its own.
+// If the API has gone down meanwhile, the tasks' next calls show it.
+const taskVouchesFor = 10 * time.Second
+
 // blameFailure is for a call that failed. It tells whether every scope takes the failure for the task's own.
 func (c Call) blameFailure(ctx context.Context, k *counter.Key, r ledger.Report) (taskAtFault bool) {
 	f, lim, taskType := c.Follower, k.Limit, c.Task.typeUnder(k.Limit.Name)
+	if c.Task == nil && k.Until(k.Trouble.TaskPassedAt.Load()) > -taskVouchesFor {
+		return true
+	}
 	noteLastCall(k, false)
 	seen := f.evidenceOf(lim).noteFailure(taskType, k.Name, r.Stamp)
 	wide := r
@@ -73,7 +80,9 @@ func (c Call) creditAnswer(ctx context.Context, r ledger.Report) {
 		r.Stamp = s.Stamp()
 		if r.Health == ledger.Answered && i == c.Paused {
 			f.evidenceOf(lim).notePass(taskType, k.Name, r.Stamp, wasRefused(k))
-			noteLastCall(k, true)
+			if noteLastCall(k, true); c.Task != nil {
+				k.Trouble.TaskPassedAt.Store(f.env.Now().UnixMicro())
+			}
 		}
 		for _, scope := range []*counter.Key{k, lim.Whole, lim.KnownScope(taskType)} {
 			if scope != nil && isWatched(scope) {

@@ -42,8 +42,10 @@ func (c Call) Report(ctx context.Context, resp *http.Response, options ReplyOpti
 
 	log, denied := replyLogOf(ctx), c.denialOf(reply)
 	if len(c.Shares) > 0 {
+		// A direct caller's denial may be its own, and nothing tries it again to tell. Nor does it show that the key works.
+		saysNothing := c.Task == nil && reply.Denial != hint.NoDenial && !reply.OutOfCredit
 		// A handler may report a reply that its Transport has reported already.
-		if denied == nil && (reply.OutOfCredit || !log.isLatest(resp, c.pausedKey())) {
+		if denied == nil && !saysNothing && (reply.OutOfCredit || !log.isLatest(resp, c.pausedKey())) {
 			outcome.Refusal = c.ReportHealth(ctx, healthOf(resp.StatusCode, reply), outcome.Words)
 		}
 		if !outcome.Refusal.Refused() {

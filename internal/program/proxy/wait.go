@@ -78,5 +78,9 @@ func (c *call) tooLong(limit string, reason throttle.Reason, wait time.Duration)
 	if reason != "" {
 		detail += fmt.Sprintf(" (%s)", reason)
 	}
+	// A backlog takes a window's room as it opens, so a client that came back just after that would never get any.
+	if (reason == "" || reason == throttle.ReasonRate) && c.route.MaxWait >= time.Second {
+		wait = wait.Truncate(time.Second)
+	}
 	return &problem.Problem{Status: http.StatusTooManyRequests, Detail: detail, RetryAfter: max(wait, time.Second)}
 }

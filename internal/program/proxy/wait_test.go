@@ -271,3 +271,58 @@ func TestOnlyABodyThatALimitReadsIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAClientThatObeysRetryAfterGetsItsTurnBesideABacklog(t *testing.T) {
+	limit := throttle.Limit{Rates: []throttle.Rate{{Count: 4, Per: time.Minute}}}
+	withRig(t, limit, func(r *rig) {
+		r.route.MaxWait = 30 * time.Second
+		other, err := throttle.New(r.redis, throttle.Config{Limits: map[string]throttle.Limit{"api": limit}})
+		r.must(err)
+		defer other.Close()
+		var backlog sync.WaitGroup
+		defer backlog.Wait()
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		for range 20 {
+			backlog.Go(func() { _, _ = other.Wait(ctx, throttle.Need{Limit: "api"}) })
+		}
+		time.Sleep(10500 * time.Millisecond)
+		refused := r.get("/a")
+		r.wantProblem(refused, http.StatusTooManyRequests, "max_wait")
+		time.Sleep(retryAfter(refused))
+		if got := r.get("/a"); got.StatusCode != http.StatusOK || got.took > time.Second {
+			t.Errorf("on its return it got %d after %v", got.StatusCode, got.took)
+		}
+	})
+}
+
+func TestWhatTheAPISaidIsStoredWithNoSecret(t *testing.T) {
+	withRig(t, perSecond(100), func(r *rig) {
+		r.setURL("http://api.test/hunter2")
+		r.route.Secrets = map[string]string{"hunter2": "${ACCOUNT}"}
+		r.answer(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, `{"error":{"message":"hunter2 is too fast"}}`, http.StatusTooManyRequests)
+		})
+		r.get("/a")
+		usage, err := r.handler.Limiter.Usage(r.Context(), "api", "")
+		if r.must(err); usage.API.Message != "${ACCOUNT} is too fast" {
+			t.Errorf("the API's state is %+v", usage.API)
+		}
+	})
+}
+
+func TestA401NeitherOpensNorClosesABreaker(t *testing.T) {
+	withRig(t, perSecond(100), func(r *rig) {
+		for i, status := range []int{http.StatusUnauthorized, http.StatusInternalServerError, http.StatusUnauthorized} {
+			r.answer(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+			for range 10 {
+				r.get("/a")
+			}
+			usage, err := r.handler.Limiter.Usage(r.Context(), "api", "")
+			r.must(err)
+			if isOpen := usage.API != nil && !usage.API.DownSince.IsZero(); isOpen != (i > 0) {
+				t.Errorf("after step %d the API's state is %+v", i, usage.API)
+			}
+		}
+	})
+}
