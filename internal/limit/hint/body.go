@@ -3,6 +3,7 @@ package hint
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	"unsafe"
@@ -61,8 +62,13 @@ func (b *body) bytes() []byte {
 	if success {
 		patience = successPatience
 	}
-	peeked := &peekedBody{rest: resp.Body}
-	peeked.fill(time.After(patience))
+	room := int64(firstReadBytes)
+	if resp.ContentLength > 0 { // one read then takes it whole, and meets its end
+		room = min(resp.ContentLength, maxBodyBytes-1) + 1
+	}
+	peeked, giveUp := &peekedBody{start: make([]byte, 0, room), rest: resp.Body}, time.NewTimer(patience)
+	defer giveUp.Stop()
+	peeked.fill(giveUp.C)
 	resp.Body, b.read = peeked, peeked.start
 	return b.read
 }
@@ -106,7 +112,10 @@ type chunk struct {
 // fill reads in a goroutine, since a read cannot be interrupted without spoiling the body.
 func (b *peekedBody) fill(giveUp <-chan time.Time) {
 	for b.err == nil && len(b.start) < maxBodyBytes {
-		data := make([]byte, min(max(len(b.start), firstReadBytes), maxBodyBytes-len(b.start)))
+		if len(b.start) == cap(b.start) {
+			b.start = slices.Grow(b.start, len(b.start))
+		}
+		data := b.start[len(b.start):min(cap(b.start), maxBodyBytes)]
 		read := make(chan chunk, 1)
 		go func() {
 			n, err := b.rest.Read(data)
@@ -114,7 +123,7 @@ func (b *peekedBody) fill(giveUp <-chan time.Time) {
 		}()
 		select {
 		case c := <-read:
-			b.start, b.err = append(b.start, c.data...), c.err
+			b.start, b.err = b.start[:len(b.start)+len(c.data)], c.err
 		case <-giveUp:
 			b.pending = read
 			return
