@@ -51,7 +51,10 @@ type Handler struct {
 	transport *http.Transport
 	buffers   bufferPool
 	lines     lines
-	settling  sync.WaitGroup
+
+	mu       sync.Mutex
+	closed   bool
+	settling sync.WaitGroup
 
 	stopping context.Context
 	stop     context.CancelFunc
@@ -76,9 +79,12 @@ func (h *Handler) SetRoutes(routes map[string]*Route) { h.routes.Store(&routes) 
 // Stop turns away the requests that wait for room, now and from now on. Those that have been sent go on.
 func (h *Handler) Stop() { h.stop() }
 
-// Close waits for the costs that are being settled. Call it when no more requests are served.
+// Close waits for the costs that are being settled. A request that ends later keeps its estimate.
 func (h *Handler) Close() {
 	h.stop()
+	h.mu.Lock()
+	h.closed = true
+	h.mu.Unlock()
 	h.settling.Wait()
 	h.transport.CloseIdleConnections()
 }

@@ -41,6 +41,11 @@ func (b *settlingBody) Close() error {
 
 // settleLater does not keep the end of the reply waiting for Redis.
 func (c *call) settleLater(u *usage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed { // a server that cuts its requests does not wait for their handlers
+		return
+	}
 	c.settling.Go(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 		defer cancel()
