@@ -6,7 +6,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -15,8 +14,8 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
-	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/sluice/sluice/internal/memnet"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/testkit/mockapi"
@@ -45,7 +44,7 @@ type Demo struct {
 type demo struct {
 	*session // the first worker's, which also produces and serves
 	api      atomic.Pointer[mockapi.API]
-	listener *bufconn.Listener // the API's
+	listener *memnet.Listener // the API's
 }
 
 // Run shows a fleet at work.
@@ -92,7 +91,7 @@ func readDemoConfig() (*config.Config, error) {
 
 // serveAPI serves the mock API in memory.
 func (d *demo) serveAPI() *http.Server {
-	d.listener = bufconn.Listen(4 << 10)
+	d.listener = memnet.Listen()
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.api.Load().ServeHTTP(w, r) })}
 	go func() { _ = server.Serve(d.listener) }() // until Close
 	return server
@@ -112,7 +111,7 @@ func (d *demo) startWorkers(ctx context.Context, cfg *config.Config, listen stri
 		if err != nil {
 			return stop, err
 		}
-		s.dialAPI = func(ctx context.Context, _, _ string) (net.Conn, error) { return d.listener.DialContext(ctx) }
+		s.dialAPI = d.listener.Dial
 		shutdown, err := s.work(cfg.Queues)
 		if err != nil {
 			s.close()

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/memnet"
 	"github.com/sluice/sluice/internal/problem"
 )
 
@@ -39,28 +40,21 @@ func TestTheAPIAndTheProxyAlwaysNeedTheToken(t *testing.T) {
 	}
 }
 
-type pipeListener chan net.Conn
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, ok := <-l; ok {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-func (l pipeListener) Close() error   { close(l); return nil }
-func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
-
 // post serves api in memory, and sends it a request that announces a body of 4 bytes.
 func post(t *testing.T, api http.HandlerFunc, body string) (*Server, net.Conn) {
-	listener := make(pipeListener)
+	listener := memnet.Listen()
 	server := serveOn(listener, &net.TCPAddr{}, Site{Token: testToken, API: api})
-	client, conn := net.Pipe()
+	client, err := listener.Dial(t.Context(), "", "")
+	if err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
 		client.Close()
 		server.Close()
 	})
-	listener <- conn
-	listener <- func() net.Conn { unused, _ := net.Pipe(); return unused }()
+	if _, err := listener.Dial(t.Context(), "", ""); err != nil { // one that never sends a request
+		t.Fatal(err)
+	}
 	if _, err := io.WriteString(client, "POST /v1/x HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\nX-Api-Key: "+testToken+"\r\n\r\n"+body); err != nil {
 		t.Fatal(err)
 	}

@@ -41,7 +41,7 @@ func TestNoPathLeavesTheBase(t *testing.T) {
 
 func TestTheClientDoesNotChooseTheHost(t *testing.T) {
 	withRig(t, perSecond(100), func(r *rig) {
-		conn, err := r.front.Dial()
+		conn, err := r.front.Dial(r.Context(), "", "")
 		r.must(err)
 		defer conn.Close()
 		fmt.Fprint(conn, "GET http://other.test/proxy/api/a HTTP/1.1\r\nHost: other.test\r\nX-Forwarded-Host: other.test\r\nConnection: Authorization\r\n\r\n")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -12,8 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/sluice/sluice/internal/memnet"
 	"github.com/sluice/sluice/internal/problem"
 	"github.com/sluice/sluice/internal/program/httptask"
 	"github.com/sluice/sluice/internal/testkit"
@@ -35,7 +34,7 @@ type rig struct {
 	handler *Handler
 	redis   *redis.Client
 	client  *http.Client
-	front   *bufconn.Listener
+	front   *memnet.Listener
 	start   time.Time
 
 	mu    sync.Mutex
@@ -67,10 +66,10 @@ func withRig(t *testing.T, limit throttle.Limit, test func(r *rig)) {
 		r.setURL("http://api.test/v1")
 		r.handler = New(Config{Limiter: limiter, Token: token, Log: slog.New(slog.DiscardHandler)}, map[string]*Route{"api": r.route})
 		t.Cleanup(r.handler.Close)
-		r.handler.transport.Proxy, r.handler.transport.DialContext = nil, dialer(r.serve(http.HandlerFunc(r.arrive)))
+		r.handler.transport.Proxy, r.handler.transport.DialContext = nil, r.serve(http.HandlerFunc(r.arrive)).Dial
 		r.front = r.serve(r.handler)
 		r.client = &http.Client{
-			Transport:     &http.Transport{DialContext: dialer(r.front)},
+			Transport:     &http.Transport{DialContext: r.front.Dial},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		}
 		t.Cleanup(r.client.CloseIdleConnections)
@@ -78,15 +77,11 @@ func withRig(t *testing.T, limit throttle.Limit, test func(r *rig)) {
 	})
 }
 
-func (r *rig) serve(h http.Handler) *bufconn.Listener {
-	listener, server := bufconn.Listen(256<<10), &http.Server{Handler: h}
+func (r *rig) serve(h http.Handler) *memnet.Listener {
+	listener, server := memnet.Listen(), &http.Server{Handler: h}
 	go func() { _ = server.Serve(listener) }()
 	r.Cleanup(func() { server.Close() })
 	return listener
-}
-
-func dialer(l *bufconn.Listener) func(context.Context, string, string) (net.Conn, error) {
-	return func(ctx context.Context, _, _ string) (net.Conn, error) { return l.DialContext(ctx) }
 }
 
 func (r *rig) must(err error) {
