@@ -70,12 +70,19 @@ func (p *planner) pendingDecided(r *round) {
 // It gives how many those are, which is fewer if the round was so slow that its slots went to others.
 func (p *planner) confirm(r *round, had, wanted int, now time.Time) (slots int) {
 	p.dropLapsedBookings(now)
-	lapsed := max(had-r.booked, 0)
-	r.booked, r.kept = max(r.booked-had, 0), max(r.kept-lapsed, 0)
+	left := min(had, r.booked-r.sent)
+	r.booked, r.kept = r.booked-left, max(r.kept-(had-left), 0)
 	slots = min(wanted, max(p.freeSlots(), 0))
 	r.booked += slots
 	p.keepFromLowerQueues(r, wanted-slots)
 	r.lapsesAt = now.Add(p.patience(r.queue))
+	return slots
+}
+
+// confirmForCommit also keeps the slots for that commit. After a lapse, the round's next commit would take them for its own.
+func (p *planner) confirmForCommit(r *round, had, wanted int, now time.Time) (slots int) {
+	slots = p.confirm(r, had, wanted, now)
+	r.sent += slots
 	return slots
 }
 
@@ -88,6 +95,7 @@ func (p *planner) committing(r *round) {
 // committed turns the confirmed slots into running tasks. It gives
 // how many of the started tasks have a slot, which is all unless Redis was slow.
 func (p *planner) committed(r *round, c lanes.Commit, v view, confirmed, started int, now time.Time) (running int) {
+	r.sent = max(r.sent-confirmed, 0)
 	running = p.confirm(r, confirmed, started, now)
 	r.booked -= running
 	p.running += running

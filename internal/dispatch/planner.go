@@ -44,6 +44,7 @@ type round struct {
 	localStart  time.Time
 
 	booked   int // slots
+	sent     int // those of them that are for commits on their way
 	lapsesAt time.Time
 	// slotsFreed is set if some of those are still in use. It is closed when they are free.
 	slotsFreed chan struct{}
@@ -196,7 +197,7 @@ func (p *planner) dropLapsedBookings(now time.Time) {
 			if p.strict && r.booked > 0 {
 				r.kept, r.outrunBy = r.kept+r.booked, 0
 			}
-			r.booked, r.gates, r.wasLate = 0, nil, true
+			r.booked, r.sent, r.gates, r.wasLate = 0, 0, nil, true
 		}
 	}
 }

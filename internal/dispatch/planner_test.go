@@ -18,7 +18,7 @@ func seededPlanner(slots int, priorities map[string]int, strict bool) *planner {
 // runOne tells the planner of a round that starts one task, which ends at once.
 func runOne(p *planner, r *round, c lanes.Claim, after view, now time.Time) {
 	p.claimed(r, c, after, now)
-	p.committed(r, lanes.Commit{}, after, p.confirm(r, 1, 1, now), 1, now)
+	p.committed(r, lanes.Commit{}, after, p.confirmForCommit(r, 1, 1, now), 1, now)
 	p.ended(r, now)
 	p.slotFreed()
 }
@@ -53,6 +53,21 @@ func TestQueuesShareASlotByTheirPriorities(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestEachCommitOfALateRoundKeepsItsSlot(t *testing.T) {
+	p, backlog := seededPlanner(4, map[string]int{"q": 1}, false), view{View: lanes.View{Pending: 100}}
+	p.queues[0].saw(backlog, epoch)
+	begun, _ := p.plan(epoch)
+	r, late := begun[0], epoch.Add(2*basePatience)
+	p.claimed(r, lanes.Claim{Pending: make([]lanes.Task, 4), PendingQuota: 4}, backlog, epoch)
+	first, second := p.confirmForCommit(r, 1, 1, late), p.confirmForCommit(r, 3, 1, late)
+	p.pendingDecided(r)
+	running := p.committed(r, lanes.Commit{}, backlog, first, 1, late)
+	p.plan(late) // which books every free slot
+	if running += p.committed(r, lanes.Commit{}, backlog, second, 1, late); running != 2 {
+		t.Errorf("%d of the 2 tasks that were started have a slot", running)
 	}
 }
 

@@ -332,7 +332,7 @@ func (d *Dispatcher) commitGroups(r *round, groups []*group, askedAt time.Time) 
 			}
 		}
 	}
-	d.update(func(p *planner, now time.Time) { confirmed = p.confirm(r, had, wanted, now) })
+	d.update(func(p *planner, now time.Time) { confirmed = p.confirmForCommit(r, had, wanted, now) })
 	dec := d.newDecision(confirmed)
 	// If the shared clock has stepped during the round, a refusal may be from before that, and its wait must not count from after it.
 	dec.now = min(dec.now, r.sharedStart+(time.Since(r.localStart)+limit.ShortestStep).Microseconds())
