@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -108,9 +106,7 @@ func (r *run) submitRound(program string, tasks int, withIDs bool, own, stock, e
 }
 
 func serveNothing() {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	log.Printf("http://%s", listener.Addr())
-	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) })))
+	serveHTTP(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) }))
 }
 
 func submitByHTTP(ctx context.Context, transport http.RoundTripper, url, id string) error {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -44,12 +42,10 @@ var chatRequest = `{"model":"small","messages":[{"role":"user","content":"` + st
 
 func serveAsBareProxy(target string) {
 	address := must(url.Parse(target))
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	log.Printf("http://%s", listener.Addr())
-	log.Fatal(http.Serve(listener, &httputil.ReverseProxy{
+	serveHTTP(&httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(address) },
 		Transport: &http.Transport{MaxIdleConnsPerHost: goroutines},
-	}))
+	})
 }
 
 func measureForward(r *run) {

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -67,6 +70,13 @@ func (w *workerProcess) kill() {
 type httpProcess struct {
 	workerProcess
 	url string
+}
+
+// serveHTTP is the other end of startHTTP. It never returns.
+func serveHTTP(handler http.Handler) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	log.Printf("http://%s", listener.Addr())
+	log.Fatal(http.Serve(listener, handler))
 }
 
 // startHTTP takes the address from the first URL that the process logs.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/tasksapi"
 )
 
@@ -21,14 +20,10 @@ import (
 // the caller is shown. A task that it gives no [asynq.Retention] is kept for a day after its end.
 func (in *Inspector) TasksAPI(token string, accept func(*asynq.Task) ([]asynq.Option, error)) http.Handler {
 	handler, _ := tasksapi.Handler(tasksapi.Config{ // NewInspector has checked the config
-		Token: token, Redis: in.rdb, Workers: in.cfg.forScheduler(nil), Accept: accept, Cancel: in.cancel,
+		Token: token, Redis: in.rdb, Workers: in.cfg.forScheduler(nil), Accept: accept,
 		ExpectedStarts: func(ctx context.Context, ids []string) ([]time.Time, error) {
 			return inspect(ctx, in, func(s *snapshot) ([]time.Time, error) { return s.expectedStarts(ctx, ids) })
 		},
 	})
 	return handler
-}
-
-func (in *Inspector) cancel(ctx context.Context, t stored.Task) (stored.Result, error) {
-	return stored.Cancel(ctx, t, in.policies.Callback)
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/problem"
-	"github.com/sluice/sluice/internal/queue/stored"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/token"
 	"github.com/sluice/sluice/scheduler"
@@ -38,8 +37,6 @@ type Config struct {
 	Workers scheduler.Config
 	// Accept gives a task's options, or refuses it.
 	Accept func(*asynq.Task) ([]asynq.Option, error)
-	// Cancel is [stored.Cancel].
-	Cancel func(context.Context, stored.Task) (stored.Result, error)
 	// ExpectedStarts gives a time for each ID, which is zero if none can be told.
 	ExpectedStarts func(ctx context.Context, ids []string) ([]time.Time, error)
 }

@@ -23,7 +23,7 @@ func (a *api) cancel(w http.ResponseWriter, r *http.Request, id string) error {
 		case task.State == stored.Running || task.State.HasEnded():
 			return notCancelled("its state is " + string(task.State))
 		}
-		result, err := a.Cancel(ctx, *task)
+		result, err := stored.Cancel(ctx, *task, a.policies.Callback)
 		switch {
 		case err != nil:
 			return err

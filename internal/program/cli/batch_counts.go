@@ -15,11 +15,17 @@ import (
 	"github.com/sluice/sluice/internal/limit/ledger"
 	"github.com/sluice/sluice/internal/limit/pipe"
 	"github.com/sluice/sluice/internal/program/journal"
+	"github.com/sluice/sluice/throttle"
 )
+
+// countsPath is the same for a batch and a proxy, so that each goes by what the other has spent.
+func countsPath(configFile, limitName string) (string, error) {
+	return stateFile("counts", absolute(configFile), limitName)
+}
 
 // openCounts takes a limit's counts from the state folder into the embedded store, and keeps other commands from the limit.
 func (r *batchRun) openCounts(ctx context.Context, name string) (*journal.Counts, error) {
-	path, err := stateFile("counts", absolute(r.flags.Config), name)
+	path, err := countsPath(r.flags.Config, name)
 	if err == nil && !r.flags.DryRun {
 		err = r.lock(path)
 	}
@@ -28,7 +34,7 @@ func (r *batchRun) openCounts(ctx context.Context, name string) (*journal.Counts
 	} else if err != nil {
 		return nil, err
 	}
-	recent := recentSpends{limiter: admit.Of(r.limiter), now: r.limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
+	recent := newRecentSpends(r.limiter)
 	counts, err := journal.OpenCounts(path, recent.add)
 	if err != nil {
 		return nil, err
@@ -56,6 +62,10 @@ type recentSpends struct {
 	limiter *admit.Limiter
 	now     int64
 	merged  map[spendGroup]journal.Spend
+}
+
+func newRecentSpends(limiter *throttle.Limiter) recentSpends {
+	return recentSpends{limiter: admit.Of(limiter), now: limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
 }
 
 type spendGroup struct {

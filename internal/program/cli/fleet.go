@@ -43,12 +43,9 @@ func joinFleet(ctx context.Context, connected *session) (s *fleetSession, err er
 	for name, limit := range s.merged.Limits {
 		limits[name] = throttle.Limit(limit)
 	}
-	checked, err := throttle.New(s.limits, throttle.Config{Limits: limits, MeterProvider: noop.NewMeterProvider()})
-	if err != nil {
+	if err := s.redeclare(limits); err != nil {
 		return nil, fmt.Errorf("this release cannot use what the workers declare: %w", err)
 	}
-	defer checked.Close()
-	admit.Of(s.limiter).Redeclare(admit.Of(checked).Registry)
 
 	s.options.Tasks, s.options.Policies, s.options.Schedules = worker.Rules{}, worker.Policies{}, map[string]scheduler.Schedule{}
 	for name, taskType := range s.merged.Types {
@@ -62,6 +59,17 @@ func joinFleet(ctx context.Context, connected *session) (s *fleetSession, err er
 	}
 	s.client, err = s.clientWith(nil)
 	return s, err
+}
+
+// redeclare gives other limits to the limiter of a session that has no worker.
+func (s *session) redeclare(limits map[string]throttle.Limit) error {
+	checked, err := throttle.New(s.limits, throttle.Config{Limits: limits, MeterProvider: noop.NewMeterProvider()})
+	if err != nil {
+		return err
+	}
+	defer checked.Close()
+	admit.Of(s.limiter).Redeclare(admit.Of(checked).Registry)
+	return nil
 }
 
 func (s *fleetSession) limit(name string) (declared.Limit, error) {

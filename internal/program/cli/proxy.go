@@ -5,14 +5,11 @@ import (
 	"context"
 	"os"
 
-	"go.opentelemetry.io/otel/metric/noop"
-
 	"github.com/sluice/sluice/internal/declared"
 	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/embedded"
 	"github.com/sluice/sluice/internal/program/proxy"
-	"github.com/sluice/sluice/throttle"
 )
 
 // startProxy comes before the session serves. A worker has a proxy even with no routes, since a reload may add some.
@@ -85,26 +82,16 @@ func (c *Run) runProxy(ctx context.Context, cfg *config.Config, hangups <-chan o
 }
 
 func (p *loneProxy) reload(ctx context.Context, current, next *config.Config) error {
-	if err := p.redeclare(next); err != nil {
+	if err := p.redeclare(next.Limits); err != nil {
 		return err
 	}
 	if p.counts != nil {
 		if err := p.counts.open(ctx, next); err != nil {
-			return cmp.Or(p.redeclare(current), err)
+			return cmp.Or(p.redeclare(current.Limits), err)
 		}
 	}
 	p.watchLookups(next)
 	p.proxy.SetRoutes(next.Proxies)
 	p.publisher.Declare((&session{cfg: next}).declaration(), nil)
-	return nil
-}
-
-func (p *loneProxy) redeclare(cfg *config.Config) error {
-	checked, err := throttle.New(p.limits, throttle.Config{Limits: cfg.Limits, MeterProvider: noop.NewMeterProvider()})
-	if err != nil {
-		return err
-	}
-	defer checked.Close()
-	admit.Of(p.limiter).Redeclare(admit.Of(checked).Registry)
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/limit/admit"
 	"github.com/sluice/sluice/internal/program/config"
 	"github.com/sluice/sluice/internal/program/journal"
 	"github.com/sluice/sluice/throttle"
@@ -23,7 +22,6 @@ const (
 )
 
 // proxyCounts keeps what a proxy with no Redis spends in the state folder, so that a restart starts no window afresh.
-// The files are those of a batch with the same config.
 type proxyCounts struct {
 	session    *session
 	configFile string
@@ -48,7 +46,7 @@ func (p *proxyCounts) open(ctx context.Context, cfg *config.Config) error {
 }
 
 func (p *proxyCounts) openLimit(ctx context.Context, name string) (err error) {
-	path, err := stateFile("counts", absolute(p.configFile), name)
+	path, err := countsPath(p.configFile, name)
 	if err != nil {
 		return err
 	}
@@ -132,7 +130,7 @@ func (f *countsFile) merge() error {
 	f.spent, f.merging = nil, true
 	f.mu.Unlock()
 
-	recent := recentSpends{limiter: admit.Of(f.limiter), now: f.limiter.Now().UnixMicro(), merged: map[spendGroup]journal.Spend{}}
+	recent := newRecentSpends(f.limiter)
 	for _, s := range old {
 		recent.add(s)
 	}

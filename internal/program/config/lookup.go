@@ -57,10 +57,7 @@ func (c *Config) openLookup(v value, task *httptask.Task) {
 		return
 	}
 	written := v.fields(schema.Lookup)["file"]
-	path := filepath.Clean(written.word(""))
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(v.doc.file), path)
-	}
+	path := filepath.Clean(written.path())
 	if c.Lookups[path] == nil {
 		file, err := table.Open(path)
 		if written.check(err); err != nil {

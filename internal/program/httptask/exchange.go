@@ -30,12 +30,13 @@ const (
 	ruleBodyBytes = 64 << 10
 )
 
-func newTransport(workerSlots int) *http.Transport {
+// NewTransport gives the transport for the calls of tasks, and for those of the proxy.
+func NewTransport(idleConnections int) *http.Transport {
 	return &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
 		TLSHandshakeTimeout:    connectTimeout,
-		MaxIdleConnsPerHost:    workerSlots,
+		MaxIdleConnsPerHost:    idleConnections,
 		IdleConnTimeout:        longestIdle,
 		MaxResponseHeaderBytes: 1 << 20,
 		ForceAttemptHTTP2:      true,

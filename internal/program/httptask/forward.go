@@ -12,9 +12,6 @@ import (
 
 // This file has what the proxy needs of a Task, whose calls it does not build but forwards.
 
-// NewTransport gives a transport like that of the tasks' calls.
-func NewTransport(idleConnections int) *http.Transport { return newTransport(idleConnections) }
-
 // Placeholders lists what the url and the headers would take from a payload or its task.
 func (t *Task) Placeholders() (paths []string) {
 	for _, part := range t.URL.parts {

@@ -32,7 +32,7 @@ type Handler struct {
 
 // NewHandler returns a handler that keeps a connection open for each worker slot.
 func NewHandler(tasks map[string]*Task, workerSlots int, log *slog.Logger) *Handler {
-	transport := newTransport(workerSlots)
+	transport := NewTransport(workerSlots)
 	// A redirect would take the client's secret to wherever it points.
 	tokenClient := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &Handler{tasks: tasks, transport: transport, log: log, tokenClient: tokenClient}
@@ -69,7 +69,11 @@ const RequestHeader = "sluice-request"
 func (h *Handler) Settings() map[string]rules.Settings {
 	settings := map[string]rules.Settings{}
 	for taskType, t := range h.tasks {
-		settings[taskType] = rules.Settings{Once: !t.IsRepeatable(), Check: t.CheckRow}
+		own := rules.Settings{Once: !t.IsRepeatable()}
+		if t.Lookup != nil {
+			own.Check = t.CheckRow
+		}
+		settings[taskType] = own
 	}
 	return settings
 }

@@ -71,7 +71,11 @@ func (c *call) explain(err error) *problem.Problem {
 }
 
 func (c *call) cannotCount(err error) *problem.Problem {
-	// The cause may name hosts and users.
-	c.failureLog.Do(func() { c.Log.Warn("the proxy turns calls away", "proxy", c.name, "error", err) })
-	return unavailable("the limits cannot be counted at present")
+	return c.unavailableFor(err, "the limits cannot be counted at present")
+}
+
+// unavailableFor gives the cause only to the log, since it may name hosts and users.
+func (c *call) unavailableFor(cause error, why string) *problem.Problem {
+	c.failureLog.Do(func() { c.Log.Warn("the proxy turns calls away", "proxy", c.name, "error", cause) })
+	return unavailable(why)
 }

@@ -117,7 +117,7 @@ func (c *call) forward(w http.ResponseWriter, r *http.Request) {
 			Limiter: c.Limiter,
 			Needs:   func(*http.Request) ([]throttle.Need, error) { return c.needs, nil },
 			Base:    roundTripFunc(c.send),
-			MaxWait: max(c.timeLeft(), 1), // zero would mean no bound,
+			MaxWait: max(c.timeLeft(), 1), // zero would mean no bound
 		},
 		ModifyResponse: c.prepareReply,
 		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { c.refuse(w, c.explain(err)) },

@@ -58,8 +58,7 @@ func (c *call) send(admitted *http.Request) (*http.Response, error) {
 		req.URL = c.target(c.to.URL)
 	}
 	if err := c.noteSpent(); err != nil {
-		c.failureLog.Do(func() { c.Log.Warn("the proxy turns calls away", "proxy", c.name, "error", err) })
-		return nil, c.abandon(unavailable("the limits' counts cannot be saved"))
+		return nil, c.abandon(c.unavailableFor(err, "the limits' counts cannot be saved"))
 	}
 	maps.Copy(req.Header, c.to.Header)
 	req.Host = req.Header.Get("Host")
